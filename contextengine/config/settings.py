@@ -1,0 +1,33 @@
+"""The project's own settings: the object under the config file's `contextengine` key."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from contextengine.config.memory import MemorySettings
+from contextengine.config.models import ModelSettings
+from contextengine.config.results import ResultSettings
+from contextengine.config.routing import RoutingSettings
+from contextengine.config.telemetry import TelemetrySettings
+from contextengine.core.scope import Scope
+
+Exposure = Literal["auto", "routed", "stable", "all"]
+
+
+class Settings(RoutingSettings, ModelSettings, ResultSettings, MemorySettings, TelemetrySettings):
+    exposure: Exposure = "auto"
+    separator: Literal["__", "."] = "__"
+    workspace: str = Field("default", min_length=1)
+    role: str | None = Field(None, min_length=1)
+    start_timeout: float = Field(30, gt=0)
+    call_timeout: float = Field(60, gt=0)
+    idle_timeout: float | None = Field(None, gt=0)
+    on_change: Literal["flag", "block"] = "flag"
+    catalog_ttl: float = Field(24 * 3600, gt=0)
+    downloads: bool = True
+    allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.workspace, self.role)

@@ -1,0 +1,85 @@
+"""What travels with a call: its scope, its client, and the way back to that client."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from contextengine.core.errors import RpcError
+from contextengine.core.payloads import Json
+from contextengine.core.protocol import LOG_LEVELS, METHOD_NOT_FOUND, QUESTIONS
+from contextengine.core.scope import Scope
+
+
+class Channel(Protocol):
+    """The way back to a client. Notifications arrive in the order given."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def request(self, method: str, params: Json) -> Json: ...
+
+
+@dataclass(eq=False)
+class Connection:
+    """One client, and what is remembered about it between calls."""
+
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    client: str = ""
+    stateless: bool = False
+    capabilities: Json = field(default_factory=dict)
+    channel: Channel | None = None
+    """For messages outside any request. A stateless client has none."""
+    log_level: str | None = None
+    """As the client set it. Until it does, a handshake client gets every message."""
+    exposure: str = "stable"
+    routed: dict[str, int] = field(default_factory=dict)
+    """The tools that routes have added to its list, in listed order, each with the number of its latest route."""
+    introduced: set[str] = field(default_factory=set)
+    """The servers whose instructions this client has been given."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    scope: Scope = field(default_factory=Scope)
+    connection: Connection = field(default_factory=Connection)
+    channel: Channel | None = None
+    capabilities: Json = field(default_factory=dict)
+    log_level: str | None = None
+    meta: Json = field(default_factory=dict)
+    """The caller's `_meta`, less the protocol's envelope."""
+    extra: Json = field(default_factory=dict)
+    """The request's other fields, such as a stateless client's `requestState`, to be relayed as they are."""
+    retries_for_input: bool = False
+    """The caller takes an `input_required` result and sends the same request again with the answers."""
+    indirect: bool = False
+    """The client did not see this tool's name, so its own approval rules did not apply."""
+    read_only: bool = False
+
+    def inner(self) -> "CallContext":
+        """The context for one of several calls that a built-in tool makes for its caller."""
+        return replace(self, indirect=True, extra={}, retries_for_input=False)
+
+    def progress(self, update: Json) -> None:
+        token = self.meta.get("progressToken")
+        if token is not None and self.channel:
+            self.channel.notify("notifications/progress", {**update, "progressToken": token})
+
+    def log(self, message: Json) -> None:
+        level = message.get("level")
+        if self.channel and self.log_level in LOG_LEVELS and level in LOG_LEVELS[LOG_LEVELS.index(self.log_level) :]:
+            self.channel.notify("notifications/message", message)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """Puts a server's elicitation, sampling or roots request to the client."""
+        if self.channel is None or QUESTIONS.get(method) not in self.capabilities:
+            raise RpcError(METHOD_NOT_FOUND, f"The client does not support {method}.")
+        return await self.channel.request(method, params)
+
+
+def outside_requests(connection: Connection) -> CallContext:
+    """The context for what a server says to a client while none of its calls is running."""
+    return CallContext(
+        connection=connection,
+        channel=connection.channel,
+        capabilities=connection.capabilities,
+        log_level=connection.log_level or "debug",
+    )

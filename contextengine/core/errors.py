@@ -1,0 +1,49 @@
+"""The few error classes, sorted by who can act on them. Every message names the cause and the remedy."""
+
+from typing import Any
+
+
+class ContextEngineError(Exception):
+    """The base of every error that this package raises on purpose."""
+
+
+class ConfigError(ContextEngineError):
+    """The user has to change a file, a flag or the installation."""
+
+
+class BudgetError(ContextEngineError):
+    """What must be included does not fit; the caller has to drop it or raise the budget."""
+
+
+class CallRefused(ContextEngineError):
+    """The model has to change its call. Nothing ran."""
+
+
+class DefinitionChanged(CallRefused):
+    """The server, once started, defines the tool differently from the cached list. Nothing ran."""
+
+
+class ServerUnavailable(ContextEngineError):
+    """A downstream server gave no answer. The message says whether the call may have run."""
+
+
+class LoginRequired(ServerUnavailable):
+    """A remote server wants credentials that only the user can give."""
+
+
+class StoreError(ContextEngineError):
+    """The database cannot be opened or written."""
+
+
+class ModelError(ContextEngineError):
+    """A configured language model gave no usable answer."""
+
+
+class RpcError(ContextEngineError):
+    """A JSON-RPC error, kept whole so that it can be relayed."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.data = data

@@ -1,0 +1,49 @@
+"""JSON values as they cross the wire. They stay plain dicts, so that no unknown field is lost."""
+
+import hashlib
+import json
+from typing import Any
+
+Json = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 64 * 1024 * 1024
+MAX_NESTING = 128
+
+_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
+_escaped = json.JSONEncoder(separators=(",", ":"))
+_canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
+
+
+def compact(value: Any) -> str:
+    """JSON as a model should see it: no padding and no escaped letters."""
+    return _readable.encode(value)
+
+
+def encode(value: Any) -> bytes:
+    """JSON for a wire or a file. Escaping keeps even the half emoji that JavaScript servers send."""
+    return _escaped.encode(value).encode("ascii")
+
+
+def digest(value: Any) -> str:
+    """A hash of a value's content, the same whatever the order of its keys."""
+    return hashlib.sha256(_canonical.encode(value).encode("ascii")).hexdigest()[:32]
+
+
+def well_formed(text: str) -> str:
+    """The text without lone surrogates, which databases, tokenizers and terminals refuse."""
+    return text.encode("utf-8", "replace").decode("utf-8")
+
+
+def as_object(value: Any) -> Json:
+    """A field that should be an object, from a peer that may have sent anything."""
+    return value if isinstance(value, dict) else {}
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        containers = [item for item in level if isinstance(item, (dict, list))]
+        if not containers:
+            return False
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    return True

@@ -1,0 +1,82 @@
+"""Tools, the one interface to anything that has them, and their results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from contextengine.core.context import CallContext
+from contextengine.core.payloads import Json, as_object
+
+BUILTIN_SERVER = "contextengine"
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    """What clients see."""
+    server: str
+    original: str
+    """What its own server calls it."""
+    definition: Json
+    revision: str = ""
+    """The hash of the definition as its server sent it, whatever a wrapper has changed since."""
+    aliases: tuple[str, ...] = ()
+    read_only: bool = False
+    pinned: bool = False
+    """Listed in every exposure."""
+    ask: bool = False
+    """Callable only by its own name, so that the client's approval applies."""
+
+    @property
+    def description(self) -> str:
+        return str(self.definition.get("description") or "")
+
+    @property
+    def schema(self) -> Json:
+        return as_object(self.definition.get("inputSchema"))
+
+    @property
+    def listed(self) -> Json:
+        return {**self.definition, "name": self.name}
+
+
+class Toolset(Protocol):
+    """A downstream server, a feature's `ce_*` tools, or a wrapper around either."""
+
+    def list(self) -> Sequence[Tool]:
+        """The tools known now. Never waits and never starts anything."""
+
+    async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        """An MCP tool result. A tool's own failure is a result; failing to reach it is an exception."""
+
+
+class Wrapper:
+    """A toolset that passes everything on. Subclasses override what they change."""
+
+    def __init__(self, inner: Toolset) -> None:
+        self.inner = inner
+
+    def list(self) -> Sequence[Tool]:
+        return self.inner.list()
+
+    async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        return await self.inner.call(tool, arguments, context)
+
+
+def text_result(text: str, **meta: Any) -> Json:
+    """A built-in tool's answer. Each keyword becomes `_meta["contextengine/<keyword>"]`."""
+    result: Json = {"content": [{"type": "text", "text": text}]}
+    if meta:
+        result["_meta"] = {f"contextengine/{key}": value for key, value in meta.items()}
+    return result
+
+
+def error_result(text: str) -> Json:
+    return {**text_result(text), "isError": True}
+
+
+def result_text(result: Json) -> str:
+    """The text parts of a result, joined."""
+    content = result.get("content")
+    parts = [as_object(part) for part in content] if isinstance(content, list) else []
+    return "\n".join(part["text"] for part in parts if isinstance(part.get("text"), str))
