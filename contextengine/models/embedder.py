@@ -1,0 +1,120 @@
+"""The local embedding model. It loads in the background; until it is ready, search is lexical."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextengine.core.background import in_daemon_thread
+from contextengine.core.payloads import well_formed
+
+log = logging.getLogger(__name__)
+
+Vectors = NDArray[np.float32]
+
+_MAX_TOKENS = 128
+_MAX_CHARACTERS = 2000
+_WEIGHTS = "onnx/model_quantized.onnx"
+_TOKENIZER = "tokenizer.json"
+
+
+class Embedder:
+    def __init__(self, model: str | None, *, downloads: bool) -> None:
+        """`model` is a Hugging Face repository or a folder with the same files; None turns embedding off."""
+        self.name = model or ""
+        self.problem: str | None = None
+        """Why there will be no model, once that is known."""
+        self._downloads = downloads
+        self._model: _OnnxModel | None = None
+        self._settled = asyncio.Event()
+        self._indexer = ThreadPoolExecutor(1, "embedder", initializer=_yield_to_requests)
+
+    @property
+    def ready(self) -> bool:
+        return self._model is not None
+
+    async def wait(self) -> bool:
+        """Whether there is a model, once loading has ended either way. Not for a request's path."""
+        await self._settled.wait()
+        return self.ready
+
+    async def load(self) -> None:
+        try:
+            if not self.name:
+                self.problem = "`embedding_model` is turned off"
+                return
+            files = await in_daemon_thread(self._fetch)
+            self._model = await asyncio.to_thread(_OnnxModel, *files)
+        except Exception as error:
+            cause = type(error).__name__ if self._downloads else "`downloads` is off"
+            self.problem = f"the embedding model {self.name} could not be had ({cause})"
+            log.warning("Search is lexical: %s", self.problem)
+            log.debug("The embedding model failed to load", exc_info=True)
+        finally:
+            self._settled.set()
+
+    async def embed_queries(self, texts: Sequence[str]) -> Vectors:
+        """Unit vectors, for a request that is waiting."""
+        assert self._model
+        return await asyncio.to_thread(self._model.embed, texts)
+
+    async def embed_documents(self, texts: Sequence[str]) -> Vectors:
+        """Unit vectors, computed at low priority so that requests keep their speed."""
+        assert self._model
+        return await asyncio.get_running_loop().run_in_executor(self._indexer, self._model.embed, texts)
+
+    def close(self) -> None:
+        self._indexer.shutdown(wait=False, cancel_futures=True)
+
+    def _fetch(self) -> tuple[Path, Path]:
+        return self._file(_WEIGHTS), self._file(_TOKENIZER)
+
+    def _file(self, name: str) -> Path:
+        if (folder := Path(self.name).expanduser()).is_absolute():
+            return folder / name
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.name, name)
+        if isinstance(cached, str):  # without asking the hub whether it has a newer one
+            return Path(cached)
+        return Path(hf_hub_download(self.name, name, local_files_only=not self._downloads))
+
+
+class _OnnxModel:
+    def __init__(self, weights: Path, tokenizer: Path) -> None:
+        import onnxruntime
+        import tokenizers
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        self._session = onnxruntime.InferenceSession(str(weights), options, providers=["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(_MAX_TOKENS)
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        # One at a time: a quantised model scales by the whole batch, so a vector would depend on its neighbours.
+        return np.stack([self._embed_one(text) for text in texts])
+
+    def _embed_one(self, text: str) -> Vectors:
+        ids = np.array([self._tokenizer.encode(well_formed(text[:_MAX_CHARACTERS])).ids], dtype=np.int64)
+        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        mean = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0].mean(axis=0)
+        return np.asarray(mean / np.linalg.norm(mean), dtype=np.float32)
+
+
+def _yield_to_requests() -> None:
+    if sys.platform == "linux":  # elsewhere a priority applies to the whole process
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)

@@ -1,0 +1,50 @@
+"""The one way that text becomes search terms, in memory and in the database alike."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+import Stemmer
+
+# Scripts that put no spaces between words, or glue particles to them: Thai, kana, Han and Hangul.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002fa1f"
+_VOWEL_SIGNS = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the marks inside Indic words
+_RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)")
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_LONGEST_WORD = 64
+
+_FUNCTION_WORDS = """
+    a about am an and any are as at be been being but by can could d did do does doing for from had has have having he
+    her here hers him his how i if in into is it its just ll m me my of on or our ours please re s she should so some
+    such t than that the their theirs them then there these they this those to too us ve very was we were what when
+    where which while who whom whose why will with would you your yours
+"""
+STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+
+
+def terms(text: str) -> list[str]:
+    """Folded, stemmed words less stop words. Identifiers are split; unspaced scripts give characters and pairs."""
+    found: list[str] = []
+    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
+        if word:
+            found += _word_terms(word[:_LONGEST_WORD])
+        else:
+            found += unspaced
+            found += (unspaced[start : start + 2] for start in range(len(unspaced) - 1))
+    return found
+
+
+def spaced(identifier: str) -> str:
+    """`getFileInfo` or `get_file_info` as words, for a model that was trained on prose."""
+    return " ".join(re.split(r"[_\-.\s]+", _HUMP.sub(" ", identifier))).strip()
+
+
+@lru_cache(maxsize=50_000)
+def _word_terms(word: str) -> tuple[str, ...]:
+    parts = _HUMP.split(word)
+    if len(parts) > 1:
+        parts.append(word)  # so that "github" finds "GitHub"
+    folded = (_ACCENTS.sub("", unicodedata.normalize("NFKD", part.casefold())) for part in parts)
+    # A stemmer must not be shared between threads, and is cheap to make.
+    return tuple(Stemmer.Stemmer("english", 0).stemWords([part for part in folded if part not in STOP_WORDS]))

@@ -1,0 +1,34 @@
+"""BM25 over analysed texts that fit in memory."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from contextengine.search.fusion import Scores
+
+
+class Bm25:
+    def __init__(self, documents: Sequence[Sequence[str]], *, k1: float = 1.2, b: float = 0.75) -> None:
+        self._size = size = len(documents)
+        self._term_ids: dict[str, int] = {}
+        ids = self._term_ids
+        lengths = np.array([len(document) for document in documents], dtype=np.int64)
+        occurrences = np.fromiter((ids.setdefault(term, len(ids)) for doc in documents for term in doc), np.int64)
+        # One posting per (term, document), sorted by term, so that a term's postings are a slice.
+        pairs, counts = np.unique(occurrences * size + np.repeat(np.arange(size), lengths), return_counts=True)
+        posting_terms, posting_documents = np.divmod(pairs, max(size, 1))
+        frequency = np.bincount(posting_terms, minlength=len(ids))
+        rarity = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
+        relative_length = lengths[posting_documents] * size / max(int(lengths.sum()), 1)
+        saturated = counts * (k1 + 1) / (counts + k1 * (1 - b + b * relative_length))
+        self._starts = np.concatenate(([0], np.cumsum(frequency)))
+        self._documents = posting_documents.astype(np.int32)
+        self._weights = (rarity[posting_terms] * saturated).astype(np.float32)
+
+    def scores(self, query: Iterable[str]) -> Scores:
+        scores = np.zeros(self._size, dtype=np.float32)
+        for term in dict.fromkeys(query):
+            if (term_id := self._term_ids.get(term)) is not None:
+                postings = slice(self._starts[term_id], self._starts[term_id + 1])
+                scores[self._documents[postings]] += self._weights[postings]
+        return scores

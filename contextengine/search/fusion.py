@@ -1,0 +1,20 @@
+"""The one way that scores on different scales are combined."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.float32]
+
+
+def fuse(*weighted: tuple[float, Scores]) -> Scores:
+    """A weighted sum of z-scores. Unlike rank fusion, it keeps how far ahead a clear winner is."""
+    total = np.zeros(len(weighted[0][1]), dtype=np.float32)
+    for weight, scores in weighted:
+        if len(scores) and (spread := scores.std()) > 0:
+            total += weight * (scores - scores.mean()) / spread
+    return total
+
+
+def best(scores: Scores, limit: int) -> list[int]:
+    """The positions of the highest scores, best first; ties go to the earlier."""
+    return [int(position) for position in np.argsort(-scores, kind="stable")[:limit]]

@@ -1,0 +1,1 @@
+"""The one database: its tables, migrations and queries. No SQL stands anywhere else."""

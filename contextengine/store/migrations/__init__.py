@@ -1,0 +1,39 @@
+"""Brings a database up to this version's schema. Revisions are numbered files in `versions/`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, inspect, text
+
+from contextengine.core.errors import StoreError
+
+if TYPE_CHECKING:
+    from contextengine.store.database import Database
+
+_FOLDER = Path(__file__).parent
+
+
+async def migrate(database: "Database") -> None:
+    known = sorted(file.name[:4] for file in (_FOLDER / "versions").glob("[0-9]*.py"))
+    async with database.read() as connection:
+        current = await connection.run_sync(_revision)
+    if current == known[-1]:
+        return
+    if current is not None and current not in known:
+        raise StoreError(f"{database.path} was written by a newer contextengine. Upgrade, or use another --data-dir.")
+    async with database.write() as connection:  # Alembic looks again, now that no other process can
+        await connection.run_sync(_upgrade)
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _upgrade(connection: Connection) -> None:
+    from alembic import command, config  # slow to import, so only when the schema is behind
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    command.upgrade(settings, "head")
