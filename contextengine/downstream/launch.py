@@ -1,0 +1,49 @@
+"""What starting a local server involves on every platform."""
+
+import logging
+import os
+
+from contextengine.config.servers import ServerEntry
+from contextengine.core.redaction import redact
+from contextengine.downstream.wire import NotDelivered
+
+log = logging.getLogger(__name__)
+
+_KEPT_BYTES = 16_384
+_SHOWN_CHARACTERS = 800
+
+
+def child_environment(entry: ServerEntry) -> dict[str, str]:
+    """The proxy's environment, which carries proxies, certificates and ssh, less its own variables."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CONTEXTENGINE_")}
+    return {**inherited, **entry.env}
+
+
+def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:
+    if entry.cwd and getattr(error, "filename", None) == entry.cwd:
+        return NotDelivered(f'could not be started: its folder {entry.cwd} cannot be entered; correct "cwd"')
+    if isinstance(error, FileNotFoundError):
+        return NotDelivered(
+            f"could not be started: the command `{entry.command}` was not found; install it or give its full path"
+        )
+    return NotDelivered(f"could not be started: {error}")
+
+
+class StderrTail:
+    """A server's last words, which usually say why it died."""
+
+    def __init__(self, entry: ServerEntry) -> None:
+        self._entry = entry
+        self._bytes = b""
+
+    def feed(self, data: bytes) -> None:
+        self._bytes = (self._bytes + data)[-_KEPT_BYTES:]
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s: %s", self._entry.name, self._readable(data[-_KEPT_BYTES:]))
+
+    def __str__(self) -> str:
+        # Cut after redacting, or the tail of a secret would no longer be recognised.
+        return self._readable(self._bytes)[-_SHOWN_CHARACTERS:]
+
+    def _readable(self, data: bytes) -> str:
+        return redact(data.decode("utf-8", "replace"), self._entry.secrets).strip()

@@ -1,0 +1,218 @@
+"""Keeps one link to a server: starts it when needed, notices its end, and backs off from a crash loop."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from contextengine.core.background import Background
+from contextengine.core.context import CallContext, Connection
+from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
+from contextengine.core.payloads import Json
+from contextengine.core.redaction import redact
+from contextengine.core.trace import span
+from contextengine.downstream import transports
+from contextengine.downstream.link import Host, Link
+from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
+
+log = logging.getLogger(__name__)
+
+State = Literal["stopped", "starting", "ready", "failed", "needs login"]
+
+_FREE_RESTARTS = 2
+_LONGEST_BACKOFF = 60.0
+_STABLE_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    start: float
+    call: float
+    idle: float | None
+
+
+class Supervisor:
+    def __init__(
+        self,
+        host: Host,
+        owner: Connection | None,
+        timeouts: Timeouts,
+        on_open: Callable[[Link], Awaitable[None]],
+        *,
+        stateless_first: bool,
+    ) -> None:
+        self.owner = owner
+        self.state: State = "stopped"
+        self.last_error: str | None = None
+        self.start_seconds: float | None = None
+        self.used = False
+        """Whether any client has needed it, as opposed to the catalog."""
+        self._host = host
+        self._timeouts = timeouts
+        self._on_open = on_open
+        self._stateless_first = stateless_first
+        self._background = Background()
+        self._opening: asyncio.Future[Link | None] | None = None
+        self._link: Link | None = None
+        self._failures = 0
+        self._retry_at = 0.0
+        self._subscriptions: Counter[str] = Counter()
+
+    @property
+    def running(self) -> Link | None:
+        return self._link if self._link and not self._link.ended.done() else None
+
+    def start(self) -> None:
+        """Starts the server unless it is running, starting or being backed off from."""
+        if not self.running and self.state != "starting" and time.monotonic() >= self._retry_at:
+            self.state = "starting"
+            self._opening = asyncio.get_running_loop().create_future()
+            self._background.spawn(self._own(self._opening))
+
+    async def link(self) -> Link:
+        if link := self.running:
+            return link
+        self.start()
+        if self.state == "starting" and self._opening:
+            with span("start", server=self._host.entry.name):
+                if link := await asyncio.shield(self._opening):
+                    return link
+        wait = self._retry_at - time.monotonic()
+        backoff = f" It keeps failing, so it will not be tried again for {wait:.0f} s." if wait >= 0.5 else ""
+        raise self._unavailable(f"Nothing ran.{backoff}")
+
+    async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
+        self.used = True
+        link = await self.link()
+        try:
+            result = await link.request(method, params, context, self._timeouts.call)
+        except TimeoutError:
+            self._note(link, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
+            raise self._unavailable("The call was cancelled, but may have had an effect.") from None
+        except NotDelivered as error:
+            self._lose(link, error)
+            if resend and not isinstance(error, Unauthorized):
+                return await self.request(method, params, context, resend=False)
+            raise self._unavailable("Nothing ran.") from None
+        except WireError as error:
+            self._note(link, str(error))
+            restart = " The server restarts on the next call." if link.ended.done() else ""
+            raise self._unavailable(f"The call may have had an effect, so it was not repeated.{restart}") from None
+        self._failures = 0
+        return result
+
+    async def subscribe(self, uri: str) -> None:
+        self.used = True
+        link = await self.link()
+        try:
+            async with asyncio.timeout(self._timeouts.call):
+                await link.subscribe(uri)
+        except (TimeoutError, WireError) as error:
+            self._note(link, str(error) or "did not answer in time")
+            raise self._unavailable("Nothing was subscribed.") from None
+        self._subscriptions[uri] += 1
+
+    def unsubscribe(self, uri: str) -> None:
+        self._subscriptions -= Counter([uri])
+        if uri not in self._subscriptions and (link := self.running):
+            link.unsubscribe(uri)
+
+    def stop(self) -> None:
+        """Lets a running server go. The next call starts it again."""
+        if link := self.running:
+            self._link, self.state = None, "stopped"
+            link.lost(WireError("was stopped"))
+
+    async def close(self) -> None:
+        self._retry_at = float("inf")
+        self.stop()
+        await self._background.close()
+
+    async def _own(self, opening: asyncio.Future[Link | None]) -> None:
+        """The transports' cancel scopes must be entered and left in one task: this one."""
+        deadline = asyncio.get_running_loop().time() + self._timeouts.start
+        failures: list[tuple[Link, Exception]] = []
+        try:
+            for transport in transports.candidates(self._host.entry):
+                link = Link(self._host, self.owner)
+                try:
+                    await self._run(link, transport, deadline, opening)
+                except (WireError, RpcError, TimeoutError) as error:
+                    failures.append((link, error))
+                    if opening.done() or isinstance(error, (Unauthorized, TimeoutError)):
+                        failures = failures[-1:]
+                        break
+                else:
+                    return
+            if not opening.done():
+                self._failed(*failures[0])
+        finally:
+            if not opening.done():
+                self.state = "stopped" if self.state == "starting" else self.state
+                opening.set_result(None)
+
+    async def _run(self, link: Link, transport: str, deadline: float, opening: asyncio.Future[Link | None]) -> None:
+        began = time.monotonic()
+        async with asyncio.timeout_at(deadline) as clock, link.connected(transport):
+            clock.reschedule(None)
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await link.greet(stateless_first=self._stateless_first)
+                    await self._on_open(link)
+                    for uri in list(self._subscriptions):
+                        with suppress(RpcError):
+                            await link.subscribe(uri)
+            except TimeoutError as error:  # say so now: ending a silent process takes a while longer
+                self._failed(link, error)
+                opening.set_result(None)
+                return
+            self._link, self.state, self.start_seconds = link, "ready", time.monotonic() - began
+            self._stateless_first = link.stateless
+            log.info("Server %s is ready", self._host.entry.name, extra={"seconds": round(self.start_seconds, 2)})
+            opening.set_result(link)
+            await self._until_ended(link)
+            if time.monotonic() - began > _STABLE_SECONDS:
+                self._failures = 0
+            self._lose(link, link.ended.result())
+
+    async def _until_ended(self, link: Link) -> None:
+        idle = self._timeouts.idle
+        while not link.ended.done():
+            await asyncio.wait([link.ended], timeout=idle and idle / 4)
+            unneeded = not link.callers.busy and not self._subscriptions and link is self._link
+            if idle and unneeded and time.monotonic() - link.callers.last_active >= idle:
+                self.stop()
+
+    def _lose(self, link: Link, error: WireError) -> None:
+        if link is self._link and self.state == "ready":
+            self._link = None
+            self._failed(link, error)
+        if isinstance(error, NotDelivered):
+            link.lost(WireError(str(error)))  # the other calls in flight may have been delivered
+
+    def _failed(self, link: Link, error: Exception) -> None:
+        self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
+        self._failures += 1
+        if self._failures > _FREE_RESTARTS:
+            self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
+        if isinstance(error, TimeoutError):
+            self._note(link, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)")
+        else:
+            self._note(
+                link, f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error)
+            )
+        log.warning("%s", self.last_error)
+
+    def _note(self, link: Link, cause: str) -> None:
+        entry = self._host.entry
+        last_words = f" Its stderr ends: {words}" if (words := str(link.stderr)) else ""
+        self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
+
+    def _unavailable(self, consequence: str) -> ServerUnavailable:
+        kind = LoginRequired if self.state == "needs login" else ServerUnavailable
+        cause = self.last_error or f"Server `{self._host.entry.name}` was stopped."
+        return kind(f"{cause}\n{consequence}")

@@ -1,0 +1,34 @@
+"""Chooses the transport for an entry. Those of the `mcp` package load only when an entry needs them."""
+
+import asyncio
+import importlib
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+from contextengine.config.servers import ServerEntry
+from contextengine.downstream.launch import StderrTail
+from contextengine.downstream.wire import Endpoint, Send
+
+
+def candidates(entry: ServerEntry) -> tuple[str, ...]:
+    """The transports to try, in order. A bare URL may be either kind."""
+    if entry.url is None:
+        return ("stdio",)
+    if entry.transport in ("http", "sse"):
+        return (entry.transport,)
+    return ("sse", "http") if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else ("http", "sse")
+
+
+@asynccontextmanager
+async def open_wire(transport: str, endpoint: Endpoint, stderr: StderrTail) -> AsyncIterator[Send]:
+    name = "remote" if transport != "stdio" else "windows" if sys.platform == "win32" else "process"
+    # In a thread, because importing `mcp` would stall every other call for over a second.
+    module = await asyncio.to_thread(importlib.import_module, f"{__package__}.{name}")
+    if transport == "stdio":
+        wire = module.open_process(endpoint, stderr)
+    else:
+        wire = module.open_remote(endpoint, sse=transport == "sse")
+    async with wire as send:
+        yield send
