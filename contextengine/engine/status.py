@@ -1,0 +1,48 @@
+"""`ce_status`."""
+
+from pydantic import Field
+
+from contextengine.calls.builtin import Arguments, Builtin
+from contextengine.core.context import CallContext
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import Json
+from contextengine.core.tools import text_result
+from contextengine.downstream.fleet import Fleet
+from contextengine.downstream.server import ServerStatus
+from contextengine.packing.forms import clip
+
+_MAX_INSTRUCTIONS = 20_000
+_ERROR_CHARACTERS_IN_ALL = 12_000
+
+
+class StatusArguments(Arguments):
+    server: str | None = Field(None, description="Only this server, with its instructions")
+
+
+def status_tool(fleet: Fleet) -> Builtin:
+    async def run(given: StatusArguments, context: CallContext) -> Json:
+        everyone = fleet.statuses(context.connection)
+        statuses = [status for status in everyone if given.server in (None, status.name)]
+        if given.server and not statuses:
+            raise CallRefused(f"There is no such server. There are: {', '.join(s.name for s in everyone)}.")
+        troubled = sum(1 for status in statuses if status.error or status.problems)
+        lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
+        if given.server and (server := fleet.get(given.server)) and server.listing.instructions:
+            lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
+        servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
+        return text_result("\n".join(lines) or "No servers are configured.", servers=servers)
+
+    return Builtin(
+        "ce_status",
+        "Show the status of each connected MCP server: ready, stopped, down or needing a login, and its last error.",
+        StatusArguments,
+        run,
+        "reads",
+    )
+
+
+def _line(status: ServerStatus, room: int) -> str:
+    state = "stopped (starts when needed)" if status.state == "stopped" else status.state
+    tools = "tools not known yet" if status.tools is None else f"{status.tools} tools"
+    trouble = " ".join([f"Last error: {status.error}"] * bool(status.error) + list(status.problems))
+    return f"{status.name}: {state}, {tools}. {clip(trouble, room)}".rstrip()

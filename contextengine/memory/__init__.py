@@ -1,0 +1,1 @@
+"""What agents remember between turns and across clients: facts, notes and handoffs, each readable by its roles."""

@@ -1,0 +1,1 @@
+"""Which tools there are, which of them a request needs, and how to show them within a budget."""

@@ -1,0 +1,73 @@
+"""A tool as the model sees it in a route's answer: from the full schema down to a one-line signature."""
+
+from collections.abc import Callable
+from typing import Any
+
+from contextengine.core.blocks import Form
+from contextengine.core.payloads import Json, as_object, compact
+from contextengine.core.tools import Tool
+from contextengine.packing.forms import clip, counted
+
+SHORTENED = "shortened"
+
+_NOISE = frozenset({"title", "$schema"})
+_PROSE = _NOISE | {"description", "examples", "example", "$comment"}
+_NAMED_SCHEMAS = ("properties", "$defs", "definitions", "patternProperties")
+_NESTED_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
+_SIGNATURE_CHARACTERS = 160
+
+
+def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
+    description = tool.description.strip()
+    summary = clip(description, 90)
+    return counted(
+        {
+            "full": _card(_heading(tool), description, _without(tool.schema, _NOISE)),
+            "brief": _card(_heading(tool, SHORTENED), clip(description, 300), _without(tool.schema, _PROSE)),
+            "signature": f"{tool.name}({_parameters(tool.schema)}){_marks(tool, SHORTENED)} {summary}".rstrip(),
+        },
+        count,
+    )
+
+
+def _card(heading: str, description: str, schema: Json) -> str:
+    takes_nothing = not schema.get("properties") and schema.keys() <= {"type", "properties", "required"}
+    lines = (heading, description, f"Arguments: {'none' if takes_nothing else compact(schema)}")
+    return "\n".join(line for line in lines if line)
+
+
+def _heading(tool: Tool, *marks: str) -> str:
+    return tool.name + _marks(tool, *marks)
+
+
+def _marks(tool: Tool, *marks: str) -> str:
+    how = ["call it directly"] if tool.ask else ["read-only"] if tool.read_only else []
+    return f" [{', '.join([*how, *marks])}]" if how or marks else ""
+
+
+def _parameters(schema: Json) -> str:
+    required = set(schema.get("required", ()))
+    properties = as_object(schema.get("properties"))
+    shown: list[str] = []
+    for name in sorted(properties, key=lambda name: name not in required):
+        kind = as_object(properties[name]).get("type")
+        parameter = f"{name}{'' if name in required else '?'}" + (f": {kind}" if isinstance(kind, str) else "")
+        if sum(map(len, shown)) + len(parameter) > _SIGNATURE_CHARACTERS:
+            return ", ".join([*shown, "…"])
+        shown.append(parameter)
+    return ", ".join(shown)
+
+
+def _without(schema: Any, keywords: frozenset[str]) -> Any:
+    """Follows the schema's own structure, so that a property that is named `title` stays."""
+    if isinstance(schema, list):
+        return [_without(part, keywords) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {}
+    for key, value in schema.items():
+        if key in _NAMED_SCHEMAS and isinstance(value, dict):
+            kept[key] = {name: _without(part, keywords) for name, part in value.items()}
+        elif key not in keywords:
+            kept[key] = _without(value, keywords) if key in _NESTED_SCHEMAS else value
+    return kept

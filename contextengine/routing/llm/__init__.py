@@ -1,0 +1,1 @@
+"""Routing with a language model. Whatever goes wrong with it, the local ranking answers."""
