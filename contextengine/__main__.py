@@ -1,0 +1,3 @@
+from contextengine.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `contextengine` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from contextengine.cli import approve, catalog, demo, login, memory, routing, serve, setup, traces
+from contextengine.core.errors import ContextEngineError
+from contextengine.core.redaction import redact
+from contextengine.core.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for group in (serve, setup, catalog, routing, demo, login, approve, traces, memory):
+    app.add_typer(group.commands)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"contextengine {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """One MCP server in front of many, showing only the tools a turn needs."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="contextengine")
+    except ContextEngineError as error:
+        typer.echo(f"contextengine: {redact(str(error))}", err=True)
+        sys.exit(1)

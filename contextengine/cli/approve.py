@@ -1,0 +1,5 @@
+"""`approve`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memory`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,38 @@
+"""The options that commands share, and the config that follows from them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from contextengine.config.entries import entry_from_flag
+from contextengine.config.loading import load_config
+from contextengine.config.model import Config
+from contextengine.telemetry.logs import log_to_stderr
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="An mcpServers file. Default: the user's own.")]
+DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Where the database lives. Default: the user's own.")]
+Project = Annotated[Path | None, typer.Option("--project", help="The folder that is being worked on.")]
+Role = Annotated[str | None, typer.Option("--role", help="Act in this role. With none, as the owner.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ExtraServers = Annotated[
+    list[str] | None, typer.Option("--mcp", metavar="NAME=COMMAND_OR_URL", help="One more server; may be repeated.")
+]
+
+
+def configure(
+    file: Path | None,
+    data_dir: Path | None,
+    *,
+    project: Path | None = None,
+    servers: Sequence[str] | None = None,
+    quiet: bool = True,
+    **overrides: object,
+) -> Config:
+    """Loads the config and sets up logging. A command that prints its own report logs only errors."""
+    extra = [entry_from_flag(flag) for flag in servers or ()]
+    config = load_config(file, data_dir=data_dir, project=project, extra_servers=extra, overrides=overrides)
+    level = config.settings.log_level
+    log_to_stderr("error" if quiet and level != "debug" else level)
+    return config

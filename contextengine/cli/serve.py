@@ -1,0 +1,34 @@
+"""`serve`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from contextengine.cli.options import ConfigFile, DataDir, Project, Role, configure
+from contextengine.config.settings import Exposure
+
+commands = typer.Typer()
+
+
+@commands.command("mcp-server", hidden=True)
+@commands.command()
+def serve(
+    http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve HTTP instead of stdio.")] = None,
+    role: Role = None,
+    exposure: Annotated[Exposure | None, typer.Option(help="Which tools `tools/list` holds.")] = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Run the proxy: the one MCP server to register in a client."""
+    configured = configure(config, data_dir, project=project, quiet=False, role=role, exposure=exposure)
+    if http is None:
+        from contextengine.server.stdio import serve_stdio
+
+        asyncio.run(serve_stdio(configured))
+    else:
+        from contextengine.server.address import Address
+        from contextengine.server.http import serve_http
+
+        asyncio.run(serve_http(configured, Address.parse(http)))

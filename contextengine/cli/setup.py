@@ -1,0 +1,5 @@
+"""`setup`."""
+
+import typer
+
+commands = typer.Typer()

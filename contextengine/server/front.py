@@ -1,0 +1,119 @@
+"""Answers a client's opening requests at once, while the engine loads behind it."""
+
+import asyncio
+import importlib
+import logging
+from typing import TYPE_CHECKING
+
+from contextengine.config.model import Config
+from contextengine.core import protocol
+from contextengine.core.context import Connection
+from contextengine.core.errors import ContextEngineError
+from contextengine.core.payloads import Json, as_object
+from contextengine.server.clients import choose_exposure
+from contextengine.server.request import Request
+from contextengine.server.snapshot import read_snapshot
+
+if TYPE_CHECKING:
+    from contextengine.server.methods import Methods
+
+log = logging.getLogger(__name__)
+
+# Which of these the servers have is not known when a client asks, and may change with the config.
+_CAPABILITIES = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"subscribe": True, "listChanged": True},
+    "completions": {},
+    "logging": {},
+}
+_INSTRUCTIONS = (
+    "This server fronts the user's other MCP servers. Call ce_route with the task in plain words to find their tools, "
+    "then call those with ce_read or ce_call."
+)
+
+
+class Front:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.methods: Methods | None = None
+        """Set once the engine has started."""
+        self._snapshot = read_snapshot(config)
+        self._starting: asyncio.Task[Methods] | None = None
+        self._early: dict[Connection, list[Json] | None] = {}
+        """The clients that came before the engine, each with the tool list that it was given."""
+
+    def start(self, sole_client: Connection | None) -> "asyncio.Task[Methods]":
+        if self._starting is None:
+            self._starting = asyncio.create_task(self._load(sole_client))
+        return self._starting
+
+    async def close(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        if self.methods:
+            await self.methods.close()
+
+    def identify(self, connection: Connection, method: str, params: Json) -> None:
+        """Learns who the client is from the request that it opened with."""
+        meta = as_object(params.get("_meta"))
+        connection.stateless = method != "initialize" and protocol.VERSION_KEY in meta
+        if connection.stateless:
+            client, capabilities = meta.get(protocol.CLIENT_KEY), meta.get(protocol.CAPABILITIES_KEY)
+        else:
+            client, capabilities = params.get("clientInfo"), params.get("capabilities")
+        connection.client = str(as_object(client).get("name", ""))[:100]
+        connection.capabilities = as_object(capabilities)
+        connection.exposure = choose_exposure(self.config.settings.exposure, connection)
+
+    async def answer(self, request: Request) -> Json:
+        stateless, method = request.connection.stateless, request.method
+        if stateless:
+            request.check_envelope()
+        if method == ("server/discover" if stateless else "initialize"):
+            result = self._greeting(request)
+        elif method == "ping" and not stateless:
+            result = {}
+        elif method == "tools/list" and not self.methods and "tools" in self._snapshot:
+            result = {"tools": self._snapshot["tools"]}
+            self._early[request.connection] = result["tools"]
+        else:
+            methods = self.methods or await asyncio.shield(self.start(request.connection))
+            result = await methods.answer(request)
+        return request.enveloped(result)
+
+    def notified(self, connection: Connection, method: str) -> None:
+        if method == "notifications/roots/list_changed" and self.methods:
+            self.methods.engine.fleet.roots_changed(connection)
+
+    def disconnect(self, connection: Connection) -> None:
+        self._early.pop(connection, None)
+        if self.methods:
+            self.methods.disconnect(connection)
+
+    def _greeting(self, request: Request) -> Json:
+        theirs = self.methods.exposure.instructions() if self.methods else self._snapshot.get("instructions")
+        greeting = {"capabilities": _CAPABILITIES, "instructions": theirs or _INSTRUCTIONS}
+        if request.connection.stateless:
+            return {**greeting, "supportedVersions": [protocol.STATELESS_VERSION]}
+        if self.methods:
+            self.methods.connect(request.connection)
+        else:
+            self._early[request.connection] = None
+        asked = request.params.get("protocolVersion")
+        version = asked if asked in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
+        return {**greeting, "protocolVersion": version, "serverInfo": protocol.IDENTITY}
+
+    async def _load(self, sole_client: Connection | None) -> "Methods":
+        module = await asyncio.to_thread(importlib.import_module, "contextengine.server.methods")
+        methods: Methods = module.Methods(self.config)
+        try:
+            await methods.start(sole_client)
+        except ContextEngineError as error:  # every request that needs the engine gets it too
+            log.error("%s", error)
+            raise
+        self.methods = methods
+        for connection, tools in self._early.items():
+            methods.connect(connection, tools)
+        return methods

@@ -1,0 +1,163 @@
+"""The protocol's methods, answered with the engine."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from contextengine.config.model import Config
+from contextengine.core import protocol
+from contextengine.core.background import Background
+from contextengine.core.context import Connection
+from contextengine.core.errors import ContextEngineError, RpcError
+from contextengine.core.payloads import Json, as_object
+from contextengine.downstream.listing import Kind
+from contextengine.engine.engine import ContextEngine
+from contextengine.server.exposure import Exposure
+from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
+from contextengine.server.questions import Questions
+from contextengine.server.request import Request
+
+Handler = Callable[[Request], Awaitable[Json]]
+
+
+class Methods:
+    def __init__(self, config: Config) -> None:
+        self.engine = ContextEngine(config=config)
+        self.exposure = Exposure(self.engine)
+        self._notifier = Notifier(self.engine, self.exposure)
+        self._questions = Questions()
+        self._listeners: dict[Connection, Listener] = {}
+        self._background = Background()
+        self._closing = asyncio.Event()
+        both: dict[str, Handler] = {
+            "tools/list": self._list_tools,
+            "tools/call": self._call_tool,
+            "prompts/list": self._list_prompts,
+            "prompts/get": self._get_prompt,
+            "resources/list": partial(self._list_resources, "resources", RESOURCES),
+            "resources/templates/list": partial(self._list_resources, "resourceTemplates", "templates"),
+            "resources/read": self._read_resource,
+            "completion/complete": self._complete,
+        }
+        self._stateless = {**both, "subscriptions/listen": self._listen}
+        self._handshake = {
+            **both,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
+            "logging/setLevel": self._set_log_level,
+        }
+
+    async def start(self, sole_client: Connection | None) -> None:
+        await self.engine.start_for(sole_client)
+        self._background.spawn(self._notifier.run())
+
+    def end_subscriptions(self) -> None:
+        self._closing.set()
+
+    async def close(self) -> None:
+        self._questions.close()
+        await self._background.close()
+        await self.engine.close()
+
+    async def answer(self, request: Request) -> Json:
+        handlers = self._stateless if request.connection.stateless else self._handshake
+        if request.method not in handlers:
+            raise RpcError(protocol.METHOD_NOT_FOUND, "Method not found", request.method)
+        return await handlers[request.method](request)
+
+    def connect(self, connection: Connection, tools_seen: list[Json] | None = None) -> None:
+        """Starts telling a handshake client of changes, from the tool list that it was given if it has one."""
+        if connection.channel:
+            listener = self._listeners[connection] = Listener(connection, connection.channel)
+            if tools_seen is not None:
+                listener.seen[TOOLS] = tools_seen
+            self._notifier.add(listener)
+
+    def disconnect(self, connection: Connection) -> None:
+        if listener := self._listeners.pop(connection, None):
+            self._notifier.remove(listener)
+        self.engine.fleet.release(connection)
+
+    def _seen(self, request: Request, name: str, items: list[Json]) -> list[Json]:
+        if listener := self._listeners.get(request.connection):
+            listener.seen[name] = items
+        return items
+
+    def _listener(self, request: Request) -> Listener:
+        if request.connection not in self._listeners:
+            raise RpcError(protocol.INVALID_REQUEST, "Send `initialize` first.")
+        return self._listeners[request.connection]
+
+    async def _list_tools(self, request: Request) -> Json:
+        await self.exposure.wait_until_known()
+        return {"tools": self._seen(request, TOOLS, await self.exposure.tools(request.connection))}
+
+    async def _list_prompts(self, request: Request) -> Json:
+        await self.engine.fleet.wait_until_known()
+        return {"prompts": self._seen(request, PROMPTS, self.engine.prompts.list())}
+
+    async def _list_resources(self, kind: Kind, name: str, request: Request) -> Json:
+        await self.engine.fleet.wait_until_known()
+        return {kind: self._seen(request, name, self.engine.resources.list(kind))}
+
+    async def _call_tool(self, request: Request) -> Json:
+        call = partial(self.engine.call, request.text("name"), request.params.get("arguments"))
+        return await self._questions.run(request, call)
+
+    async def _get_prompt(self, request: Request) -> Json:
+        params = {"arguments": request.params["arguments"]} if "arguments" in request.params else {}
+        return await self._questions.run(request, partial(self.engine.prompts.get, request.text("name"), params))
+
+    async def _read_resource(self, request: Request) -> Json:
+        return await self._questions.run(request, partial(self.engine.resources.read, request.text("uri")))
+
+    async def _complete(self, request: Request) -> Json:
+        reference, context = as_object(request.params.get("ref")), request.context()
+        if reference.get("type") == "ref/prompt":
+            field = "name"
+            server, original = await self.engine.prompts.owner(str(reference.get(field)), context)
+        else:
+            field = "uri"
+            server, original = (await self.engine.resources.owners(str(reference.get(field)), context))[0]
+        try:
+            return await server.request(request.method, {"ref": {**reference, field: original}}, context)
+        except RpcError as error:  # the client was told that we complete, and cannot know that this server does not
+            if error.code != protocol.METHOD_NOT_FOUND:
+                raise
+            return {"completion": {"values": []}}
+
+    async def _subscribe(self, request: Request) -> Json:
+        await self._notifier.subscribe(self._listener(request), request.text("uri"), request.context())
+        return {}
+
+    async def _unsubscribe(self, request: Request) -> Json:
+        self._notifier.unsubscribe(self._listener(request), request.text("uri"))
+        return {}
+
+    async def _set_log_level(self, request: Request) -> Json:
+        if (level := request.text("level")) not in protocol.LOG_LEVELS:
+            raise RpcError(protocol.INVALID_PARAMS, f"`level` must be one of {', '.join(protocol.LOG_LEVELS)}.")
+        request.connection.log_level = level
+        self.engine.fleet.log_level_changed(request.connection)
+        return {}
+
+    async def _listen(self, request: Request) -> Json:
+        asked = as_object(request.params.get("notifications"))
+        wanted = [method for method, flag in protocol.LIST_CHANGES.items() if asked.get(flag) is True]
+        stamp = {"_meta": {protocol.SUBSCRIPTION_KEY: request.id}}
+        listener = Listener(request.connection, request.channel, wanted, stamp)
+        honoured: Json = {protocol.LIST_CHANGES[method]: True for method in wanted}
+        try:
+            for uri in asked.get("resourceSubscriptions") or ():
+                with suppress(ContextEngineError):  # left out of the acknowledgement
+                    await self._notifier.subscribe(listener, str(uri), request.context())
+            if listener.subscriptions:
+                honoured["resourceSubscriptions"] = list(listener.subscriptions)
+            await self._notifier.compare([listener])
+            listener.notify("notifications/subscriptions/acknowledged", {"notifications": honoured})
+            self._notifier.add(listener)
+            await self._closing.wait()
+        finally:
+            self._notifier.remove(listener)
+        return stamp

@@ -1,0 +1,134 @@
+"""Tells each listening client what has changed for it, and nothing else."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from contextengine.core.context import CallContext, Channel, Connection, outside_requests
+from contextengine.core.errors import ContextEngineError
+from contextengine.core.events import ListingChanged, ServerNotified, SubsetChanged
+from contextengine.core.payloads import Json
+from contextengine.core.protocol import LIST_CHANGES
+from contextengine.downstream.supervisor import Supervisor
+from contextengine.engine.engine import ContextEngine
+from contextengine.server.exposure import Exposure
+
+TOOLS, PROMPTS, RESOURCES = LIST_CHANGES
+
+_BURST_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class _Subscription:
+    server: str
+    supervisor: Supervisor
+    original: str
+
+
+@dataclass(eq=False)
+class Listener:
+    """A handshake connection, or one `subscriptions/listen` of a stateless client."""
+
+    connection: Connection
+    channel: Channel
+    wanted: Iterable[str] = tuple(LIST_CHANGES)
+    stamp: Json = field(default_factory=dict)
+    seen: dict[str, object] = field(default_factory=dict)
+    """Each list as the client last knew it, by its change notification."""
+    subscriptions: dict[str, _Subscription] = field(default_factory=dict)
+
+    def notify(self, method: str, params: Json) -> None:
+        self.channel.notify(method, {**params, **self.stamp})
+
+
+class Notifier:
+    def __init__(self, engine: ContextEngine, exposure: Exposure) -> None:
+        self._engine = engine
+        self._exposure = exposure
+        self._listeners: set[Listener] = set()
+        self._changed = asyncio.Event()
+        engine.events.subscribe(ListingChanged, lambda _: self._changed.set())
+        engine.events.subscribe(ServerNotified, self._pass_on)
+        engine.events.subscribe(SubsetChanged, self._subset_changed)
+
+    def add(self, listener: Listener) -> None:
+        self._listeners.add(listener)
+        self._changed.set()
+
+    def remove(self, listener: Listener) -> None:
+        self._listeners.discard(listener)
+        for uri in list(listener.subscriptions):
+            self.unsubscribe(listener, uri)
+
+    async def subscribe(self, listener: Listener, uri: str, context: CallContext) -> None:
+        server, original = (await self._engine.resources.owners(uri, context))[0]
+        supervisor = server.supervisor(context.connection)
+        subscription = _Subscription(server.name, supervisor, original)
+        # Noted first, because a server may send an update before its acknowledgement.
+        if listener.subscriptions.setdefault(uri, subscription) is subscription:
+            try:
+                await supervisor.subscribe(original)
+            except (ContextEngineError, asyncio.CancelledError):
+                listener.subscriptions.pop(uri, None)
+                raise
+
+    def unsubscribe(self, listener: Listener, uri: str) -> None:
+        if subscription := listener.subscriptions.pop(uri, None):
+            subscription.supervisor.unsubscribe(subscription.original)
+
+    async def run(self) -> None:
+        # What a cold start brings is news only to a client that has listed already, and its list waited for that.
+        await self._engine.fleet.wait_until_known()
+        saved: object = None
+        while True:
+            self._changed.clear()
+            await self.compare(self._listeners)
+            if (tools := await self._exposure.tools()) is not saved:
+                saved = tools
+                await self._exposure.save_snapshot()
+            await self._changed.wait()
+            await asyncio.sleep(_BURST_SECONDS)
+
+    async def compare(self, listeners: Iterable[Listener]) -> None:
+        resources = self._engine.resources
+        shared = {
+            PROMPTS: self._engine.prompts.list(),
+            RESOURCES: resources.list("resources"),
+            "templates": resources.list("resourceTemplates"),
+        }
+        for listener in list(listeners):
+            lists = {**shared, TOOLS: await self._exposure.tools(listener.connection)}
+            changed = {name for name, now in lists.items() if listener.seen.get(name, now) != now}
+            listener.seen.update(lists)
+            for method in listener.wanted:
+                if method in changed or (method == RESOURCES and "templates" in changed):
+                    listener.notify(method, {})
+
+    def _subset_changed(self, event: SubsetChanged) -> None:
+        for listener in self._listeners:
+            if listener.connection is event.context.connection:
+                listener.seen.pop(TOOLS, None)
+        if event.context.channel:  # on the route's own stream, which every client reads
+            event.context.channel.notify(TOOLS, {})
+
+    def _pass_on(self, event: ServerNotified) -> None:
+        if event.method == "notifications/resources/updated":
+            updated = str(event.params.get("uri"))
+            for listener in self._listeners:
+                for uri, subscription in listener.subscriptions.items():
+                    theirs = subscription.server == event.server and subscription.supervisor.owner is event.owner
+                    if theirs and _within(updated, subscription.original):
+                        listener.notify(
+                            event.method, {**event.params, "uri": uri + updated[len(subscription.original) :]}
+                        )
+                        break
+        elif event.owner and event.owner.channel:
+            if event.method == "notifications/message":
+                outside_requests(event.owner).log(event.params)
+            else:
+                event.owner.channel.notify(event.method, event.params)
+
+
+def _within(uri: str, subscribed: str) -> bool:
+    """An update may be for a part of the resource that was subscribed to."""
+    return uri == subscribed or uri.startswith(subscribed.rstrip("/") + "/")

@@ -1,0 +1,83 @@
+"""The process's own standard input and output, as a callback and a function."""
+
+import asyncio
+import os
+import stat
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import BinaryIO
+
+Write = Callable[[bytes], object]
+
+_FLUSH_SECONDS = 2.0
+
+
+@asynccontextmanager
+async def standard_streams(on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> AsyncIterator[Write]:
+    with os.fdopen(os.dup(0), "rb", buffering=0) as reading, os.fdopen(os.dup(1), "wb") as writing:
+        os.dup2(2, 1)  # whatever a library prints now cannot corrupt the protocol
+        carry = _on_the_loop if _is_pipe(reading) and _is_pipe(writing) else _in_threads
+        async with carry(reading, writing, on_data, on_end) as write:
+            yield write
+
+
+def _is_pipe(file: BinaryIO) -> bool:
+    mode = os.fstat(file.fileno()).st_mode
+    return sys.platform != "win32" and (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode))
+
+
+@asynccontextmanager
+async def _on_the_loop(
+    reading: BinaryIO, writing: BinaryIO, on_data: Callable[[bytes], None], on_end: Callable[[], None]
+) -> AsyncIterator[Write]:
+    loop = asyncio.get_running_loop()
+    flushed = asyncio.Event()
+
+    class Input(asyncio.Protocol):
+        def data_received(self, data: bytes) -> None:
+            on_data(data)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            on_end()
+
+    class Output(asyncio.Protocol):
+        def connection_lost(self, exc: Exception | None) -> None:
+            flushed.set()
+            on_end()
+
+    output, _ = await loop.connect_write_pipe(Output, writing)
+    # Reading begins only after the caller has the function to answer with.
+    connecting = asyncio.create_task(loop.connect_read_pipe(Input, reading))
+    try:
+        yield lambda data: None if output.is_closing() else output.write(data)
+    finally:
+        (await connecting)[0].close()
+        output.close()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(flushed.wait(), _FLUSH_SECONDS)
+
+
+@asynccontextmanager
+async def _in_threads(
+    _reading: BinaryIO, writing: BinaryIO, on_data: Callable[[bytes], None], on_end: Callable[[], None]
+) -> AsyncIterator[Write]:
+    """For Windows, files and terminals, which an event loop cannot watch."""
+    loop = asyncio.get_running_loop()
+
+    def read() -> None:
+        with suppress(RuntimeError):  # the loop has ended
+            with suppress(OSError):
+                while data := os.read(0, 65_536):
+                    loop.call_soon_threadsafe(on_data, data)
+            loop.call_soon_threadsafe(on_end)
+
+    def write(data: bytes) -> None:
+        writing.write(data)
+        writing.flush()
+
+    threading.Thread(target=read, daemon=True).start()
+    with ThreadPoolExecutor(1) as writer:
+        yield lambda data: writer.submit(write, data)

@@ -1,0 +1,106 @@
+"""Lets a handshake server ask a stateless client.
+
+Such a server asks in the middle of a call, but such a client can only be answered `input_required` and come back.
+So the call is left running here, and the client's retry takes it up again.
+"""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from contextengine.core.context import CallContext
+from contextengine.core.errors import RpcError
+from contextengine.core.payloads import Json, as_object
+from contextengine.core.protocol import INVALID_PARAMS
+from contextengine.server.request import Request
+
+_PREFIX = "contextengine:"
+_PATIENCE_SECONDS = 900.0
+
+Work = Callable[[CallContext], Coroutine[Any, Any, Json]]
+
+
+class _Suspendable:
+    """A running call, and the channel that it takes for its client."""
+
+    def __init__(self, request: Request, work: Work) -> None:
+        self.current: Request | None = request
+        self.subject = _subject(request)
+        self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self.news = asyncio.Event()
+        self._numbers = itertools.count(1)
+        self.task = asyncio.create_task(work(replace(request.context(), channel=self)))
+        self.task.add_done_callback(lambda _: self.news.set())
+
+    def notify(self, method: str, params: Json) -> None:
+        if self.current is None:
+            return
+        if method != "notifications/progress":
+            self.current.channel.notify(method, params)
+        else:  # each retry has a progress token of its own
+            self.current.context().progress(params)
+
+    async def request(self, method: str, params: Json) -> Json:
+        key = f"question-{next(self._numbers)}"
+        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self.questions[key] = ({"method": method, "params": params}, answer)
+        self.news.set()
+        try:
+            return await answer
+        finally:
+            self.questions.pop(key, None)
+
+
+class Questions:
+    def __init__(self) -> None:
+        self._suspended: dict[str, tuple[_Suspendable, asyncio.TimerHandle]] = {}
+
+    async def run(self, request: Request, work: Work) -> Json:
+        if not request.connection.stateless:
+            return await work(request.context())
+        state = request.params.get("requestState")
+        ours = isinstance(state, str) and state.startswith(_PREFIX)
+        call = self._resume(str(state), request) if ours else _Suspendable(request, work)
+        try:
+            while not call.task.done() and not call.questions:
+                call.news.clear()
+                await call.news.wait()
+        except asyncio.CancelledError:
+            call.task.cancel()
+            raise
+        finally:
+            call.current = None
+        return call.task.result() if call.task.done() else self._suspend(call)
+
+    def close(self) -> None:
+        for state in list(self._suspended):
+            self._abandon(state)
+
+    def _suspend(self, call: _Suspendable) -> Json:
+        state = _PREFIX + secrets.token_urlsafe(24)
+        self._suspended[state] = (call, asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._abandon, state))
+        questions = {key: question for key, (question, _) in call.questions.items()}
+        return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
+
+    def _resume(self, state: str, request: Request) -> _Suspendable:
+        if state not in self._suspended or self._suspended[state][0].subject != _subject(request):
+            raise RpcError(INVALID_PARAMS, "This `requestState` is unknown or has expired. Make the call again.")
+        call, expiry = self._suspended.pop(state)
+        expiry.cancel()
+        call.current = request
+        for key, response in as_object(request.params.get("inputResponses")).items():
+            if key in call.questions and not (answer := call.questions.pop(key)[1]).done():
+                answer.set_result(as_object(response))
+        return call
+
+    def _abandon(self, state: str) -> None:
+        call, expiry = self._suspended.pop(state)
+        expiry.cancel()
+        call.task.cancel()
+
+
+def _subject(request: Request) -> object:
+    return request.scope, request.method, request.params.get("name"), request.params.get("uri")
