@@ -1,0 +1,57 @@
+import asyncio
+import os
+
+import pytest
+from hypothesis import settings
+
+from contextengine.config.settings import Settings
+from contextengine.models.embedder import Embedder
+from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from tests.support.home import ERAS, Home
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+# No test can reach a paid model by accident.
+for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_"))]:
+    del os.environ[name]
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+@pytest.fixture
+def home(tmp_path):
+    home = Home(tmp_path)
+    yield home
+    log = home.log.read_text(errors="replace") if home.log.exists() else ""
+    print(log)
+    assert "Traceback" not in log
+
+
+@pytest.fixture(params=ERAS)
+def era(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def count_tokens():
+    """Counts with the real vocabulary, which the proxy then finds on disk too."""
+    vocabulary_on_disk()
+    try:
+        return Tiktoken().count
+    except OSError as error:
+        pytest.skip(f"tiktoken's vocabulary cannot be had ({type(error).__name__}); set TIKTOKEN_CACHE_DIR")
+
+
+@pytest.fixture(scope="session")
+def embedding_model():
+    """The default model's name, once it is on disk."""
+
+    async def load():
+        embedder = Embedder(Settings().embedding_model, downloads=True)
+        await embedder.load()
+        return embedder
+
+    embedder = asyncio.run(load())
+    if not embedder.ready:
+        pytest.skip(embedder.problem)
+    return embedder.name
