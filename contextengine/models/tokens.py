@@ -20,7 +20,7 @@ _SLICE = 100_000  # tiktoken's splitter overflows its stack on a million spaces
 _CONSONANT = "[b-df-hj-np-tv-z]"
 _ASCII_PIECE = re.compile(
     rf"[ _]?(?:(?:[B-DF-HJ-NP-TV-Z]|s?[cpt][hr]|{_CONSONANT})?"
-    rf"[aeiou]{{1,2}}(?:[lnrs][dgst]|ct|pt|{_CONSONANT})?e?s?|[A-Za-z])"
+    rf"[aeiou]{{1,2}}(?:[lnrs][dgst]|ct|pt|{_CONSONANT})?e?s?|[A-Z]?[AEIO][A-Z]|[A-Za-z])"
     r"|\d{1,3}| ?[\"{}:,]{2,3}| ?[!-/:-~]| {1,8}|[\x00-\x7f]",
     re.ASCII,
 )
@@ -34,7 +34,7 @@ class Tokenizer(Protocol):
 
 
 class Estimator:
-    """Needs no vocabulary. It overcounts prose and JSON by about a half, so that budgets still hold."""
+    """Needs no vocabulary. It overcounts prose and JSON by up to twice, so that budgets still hold."""
 
     name = "estimate"
 

@@ -17,11 +17,7 @@ def pack(blocks: Sequence[Block], budget: int) -> Pack:
     seats = {index: _briefest(block) for index, block in enumerate(blocks) if block.required}
     left = budget - sum(form.tokens for form in seats.values())
     if left < 0:
-        names = ", ".join(f"`{blocks[index].id}` ({form.tokens:,})" for index, form in seats.items())
-        raise BudgetError(
-            f"What must be included takes {budget - left:,} tokens of {budget:,}: {names}. "
-            "Shorten it or raise the budget."
-        )
+        raise _too_small(blocks, budget - left, budget)
     reasons: dict[int, str] = {}
     ranked = sorted(range(len(blocks)), key=lambda index: (-blocks[index].priority, -blocks[index].score))
     for _, group in groupby(ranked, key=lambda index: blocks[index].priority):
@@ -52,16 +48,25 @@ def pack_text(
     blocks: Sequence[Block], budget: int, render: Callable[[Pack], str], count: Callable[[str], int]
 ) -> tuple[Pack, str]:
     """Packs so that the rendered text, with whatever `render` puts around the blocks, is within the budget."""
-    room = budget
+    least, room = sum(_briefest(block).tokens for block in blocks if block.required), budget
     while True:
         packed = pack(blocks, room)
         text = render(packed)
-        excess = count(text) - budget
-        if excess <= 0:
+        tokens = count(text)
+        if tokens <= budget:
             return replace(packed, budget=budget), text
-        if packed.tokens == 0:
-            raise BudgetError(f"Even an empty answer takes {budget + excess:,} tokens of {budget:,}. Raise the budget.")
-        room = max(packed.tokens - excess, 0)
+        if packed.tokens <= least:
+            raise _too_small(blocks, tokens, budget)
+        # In proportion, because most of what `render` adds goes away with the blocks that it surrounds.
+        room = max(packed.tokens * budget // tokens, least)
+
+
+def _too_small(blocks: Sequence[Block], tokens: int, budget: int) -> BudgetError:
+    required = (f"`{block.id}` ({_briefest(block).tokens:,})" for block in blocks if block.required)
+    names = ", ".join(required) or "the answer's own heading"
+    return BudgetError(
+        f"What must be included takes {tokens:,} tokens of {budget:,}: {names}. Shorten it or raise the budget."
+    )
 
 
 def _briefest(block: Block) -> Form:
