@@ -1,6 +1,8 @@
 # Sourced by the other scripts: sets $root and $venv, and defines what installs into them.
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=$root/.venv
+# Every test and every start of the proxy would otherwise compile the package again.
+unset PYTHONDONTWRITEBYTECODE
 
 find_python() {
     for candidate in python3 python3.13 python3.12 python3.11 python; do
