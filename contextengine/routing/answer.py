@@ -45,9 +45,13 @@ def instructions(server: Downstream, score: float, count: Count) -> Block:
     return Block(f"{server.name} instructions", "instructions", counted(forms, count), score, provenance=server.name)
 
 
+def unavailable(statuses: Iterable[ServerStatus]) -> list[ServerStatus]:
+    return [s for s in statuses if s.state in ("failed", "needs login") or (s.tools is None and s.state != "ready")]
+
+
 def missing_servers(statuses: Iterable[ServerStatus], count: Count) -> Sequence[Block]:
     """Names the servers whose tools are unknown or cannot be called. The causes compete with the cards for room."""
-    missing = [s for s in statuses if s.state in ("failed", "needs login") or (s.tools is None and s.state != "ready")]
+    missing = unavailable(statuses)
     if not missing:
         return []
     states = [f"{clip(status.name, 60)} ({_TROUBLE.get(status.state, _TROUBLE['starting'])})" for status in missing]

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
@@ -23,6 +22,7 @@ from contextengine.packing.packer import pack_text
 from contextengine.routing import answer
 from contextengine.routing.cards import card_forms
 from contextengine.routing.catalog import Catalog
+from contextengine.routing.costs import ListingCost
 from contextengine.routing.hierarchy import Hierarchies
 from contextengine.routing.index import Indexer
 from contextengine.routing.llm.chooser import Chooser
@@ -32,6 +32,7 @@ from contextengine.store.database import Database
 from contextengine.store.vectors import VectorCache
 
 DEFAULT_LIMIT = 8
+_NEAR_MISSES = 20
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Router:
         self._hierarchies = Hierarchies(settings, models, database)
         self._chooser = Chooser(settings, models, self._hierarchies)
         self._background = Background()
+        self._listing_cost = ListingCost()
         self._said_lexical = False
 
     def start(self) -> None:
@@ -82,7 +84,7 @@ class Router:
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
         """The router as a Source, for a caller that packs more than tools."""
         count = (await self._tokenizers.ready()).count
-        return self._cards(await self._rank(query, DEFAULT_LIMIT, None, context), count)
+        return self._cards((await self._rank(query, DEFAULT_LIMIT, None, context))[0], count)
 
     async def route(
         self,
@@ -94,7 +96,7 @@ class Router:
         keep: bool = False,
     ) -> Route:
         with trace(self._events, "route", "ce_route", context, query=redact(query)[:2000], limit=limit) as step:
-            ranking = await self._rank(query, limit, self._known_server(server), context)
+            ranking, near_misses = await self._rank(query, limit, self._known_server(server), context)
             tokenizer = await self._tokenizers.ready()
             count = tokenizer.count
             cards = self._cards(ranking, count)
@@ -103,24 +105,48 @@ class Router:
                 packed, text = pack_text(blocks, self._settings.route_budget, answer.render, count)
             shown = [match for match, decision in zip(ranking.matches, packed.decisions, strict=False) if decision.form]
             route = Route(text, count(text), shown, ranking.method, packed)
-            self._remember(route, context, keep, count)
+            listed_before = list(context.connection.routed)
+            subset_tokens = self._remember(route, context, keep, count)
             record_pack(packed)
             record_tokens("tools", route.tokens)
-            step.attributes.update(ranking=ranking.method, tokenizer=tokenizer.name)
+            step.attributes.update(
+                ranking=ranking.method,
+                tokenizer=tokenizer.name,
+                catalog_tokens=await self.catalog_tokens(),
+                catalog_tools=sum(tool.server != BUILTIN_SERVER for tool in self._catalog.inventory.tools),
+                subset_tokens=subset_tokens,
+                list_changed=listed_before != list(context.connection.routed),
+                near_misses=[[match.tool.name, round(match.score, 4)] for match in near_misses],
+                unavailable=[s.name for s in answer.unavailable(self._fleet.statuses(context.connection))],
+            )
             return route
 
-    async def _rank(self, query: str, limit: int, server: str | None, context: CallContext) -> Ranking:
+    async def catalog_tokens(self) -> int:
+        """What it would cost to list every permitted downstream tool."""
+        return await self._listing_cost.of(self._catalog.inventory, await self._tokenizers.ready())
+
+    async def _rank(
+        self, query: str, limit: int, server: str | None, context: CallContext
+    ) -> tuple[Ranking, list[Match]]:
         with span("catalog"):
             await self._fleet.wait_until_known([server] if server else None)
             index = await self.indexer.current()
+        passed_over: list[Match] = []
+
+        async def local(text: str, most: int, within: str | None) -> Ranking:
+            found = await rank(index, self._embedder, text, most + _NEAR_MISSES, within)
+            if text == query:
+                passed_over[:] = found.matches
+            return Ranking(found.matches[:most], found.method)
+
         with span("rank", offered=len(index.tools)):
-            ranking = await self._chooser.rank(
-                query, limit, server, index, partial(rank, index, self._embedder), context
-            )
+            ranking = await self._chooser.rank(query, limit, server, index, local, context)
         named = [t for t in self._catalog.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
         top = max((match.score for match in ranking.matches), default=0.0) + 1
         others = [match for match in ranking.matches if match.tool not in named]
-        return Ranking([*(Match(tool, top, named=True) for tool in named), *others][:limit], ranking.method)
+        matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
+        chosen = {match.tool.name for match in matches}
+        return Ranking(matches, ranking.method), [m for m in passed_over if m.tool.name not in chosen][:_NEAR_MISSES]
 
     def _known_server(self, name: str | None) -> str | None:
         known = [status.name for status in self._fleet.statuses()]
@@ -158,7 +184,7 @@ class Router:
             notes.append(answer.note("lexical", f"Ranking is lexical (by words only): {why}.", count))
         return notes
 
-    def _remember(self, route: Route, context: CallContext, keep: bool, count: answer.Count) -> None:
+    def _remember(self, route: Route, context: CallContext, keep: bool, count: answer.Count) -> int:
         connection = context.connection
         tools = [match.tool for match in route.matches]
         told = {b.provenance for b, form in route.pack.chosen if b.kind == "instructions" and form.name != "mention"}
@@ -167,11 +193,13 @@ class Router:
             self._fleet.start_ahead(tools[0].server, connection)
         if connection.exposure == "routed":
             before, budget = connection.routed, self._settings.route_budget
-            connection.routed = next_subset(
+            connection.routed, tokens = next_subset(
                 before, tools, self._catalog.inventory, keep=keep, budget=budget, count=count
             )
             if list(connection.routed) != list(before):
                 self._events.publish(SubsetChanged(context))
+            return tokens
+        return 0
 
     async def _index_ahead(self) -> None:
         changed = asyncio.Event()

@@ -17,8 +17,11 @@ def next_subset(
     keep: bool,
     budget: int,
     count: Callable[[str], int],
-) -> dict[str, int]:
-    """The newest route's tools go first, best first; with `keep`, earlier routes' fill the rest, newest first."""
+) -> tuple[dict[str, int], int]:
+    """The newest route's tools go first, best first; with `keep`, earlier routes' fill the rest, newest first.
+
+    Returns the subset and what its definitions cost.
+    """
     number = max(current.values(), default=0) + 1
     candidates = {tool.name: (tool, number) for tool in routed if not tool.pinned}
     for name, earlier in current.items() if keep else ():
@@ -31,4 +34,4 @@ def next_subset(
     packed, _ = pack_text(blocks, budget, lambda pack: ",".join(form.text for _, form in pack.chosen), count)
     chosen = {block.id: block.priority for block, _ in packed.chosen}
     # Tools that stay keep their places, so that the client's cached prompt changes as late as possible.
-    return {name: chosen[name] for name in [*current, *chosen] if name in chosen}
+    return {name: chosen[name] for name in [*current, *chosen] if name in chosen}, packed.tokens

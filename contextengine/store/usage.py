@@ -1,0 +1,110 @@
+"""Which tools were called after which route queries. Deleting a row is all it takes to unlearn it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text, delete, func, insert, select, update
+
+from contextengine.core.payloads import digest
+from contextengine.core.scope import Scope
+from contextengine.store.database import Database, metadata
+
+tool_uses = Table(
+    "tool_uses",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("role", Text),
+    Column("query", Text, nullable=False),
+    Column("server", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("previous_server", Text),
+    Column("previous_tool", Text),
+    Column("times", Integer, nullable=False),
+    Column("used", Double, nullable=False),
+    # The query's vector is in the row, and not in the shared cache, so that it is erased with the query.
+    Column("model", Text),
+    Column("vector", LargeBinary),
+    Index("tool_uses_by_time", "workspace", "used"),
+)
+
+MAX_USES = 2000
+"""For each workspace. The least recently repeated go first."""
+
+Version = tuple[int, float | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    workspace: str
+    role: str | None
+    query: str
+    server: str
+    tool: str
+    previous_server: str | None
+    previous_tool: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class StoredUse:
+    id: str
+    query: str
+    tool: tuple[str, str]
+    previous: tuple[str, str] | None
+    times: int
+    vector: bytes | None
+
+
+class UsageStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def add(self, uses: Sequence[Use], now: float) -> None:
+        async with self._database.write() as connection:
+            for row in map(asdict, uses):
+                key = digest(row)
+                again = update(tool_uses).where(tool_uses.c.id == key).values(times=tool_uses.c.times + 1, used=now)
+                if not (await connection.execute(again)).rowcount:
+                    await connection.execute(insert(tool_uses), {**row, "id": key, "times": 1, "used": now})
+            for workspace in {use.workspace for use in uses}:
+                own = select(tool_uses.c.id).where(tool_uses.c.workspace == workspace)
+                oldest = own.order_by(tool_uses.c.used.desc()).offset(MAX_USES)
+                await connection.execute(delete(tool_uses).where(tool_uses.c.id.in_(oldest)))
+
+    async def version(self, workspace: str) -> Version:
+        """Differs after any process has added, repeated or deleted a use."""
+        query = select(func.count(), func.sum(tool_uses.c.used)).where(tool_uses.c.workspace == workspace)
+        async with self._database.read() as connection:
+            count, times = (await connection.execute(query)).one()
+        return count, times
+
+    async def all(self, workspace: str, model: str) -> list[StoredUse]:
+        """With the vectors that this model made."""
+        async with self._database.read() as connection:
+            rows = await connection.execute(select(tool_uses).where(tool_uses.c.workspace == workspace))
+        return [
+            StoredUse(
+                row.id,
+                row.query,
+                (row.server, row.tool),
+                None if row.previous_tool is None else (row.previous_server, row.previous_tool),
+                row.times,
+                row.vector if row.model == model else None,
+            )
+            for row in rows
+        ]
+
+    async def set_vectors(self, vectors: Mapping[str, bytes], model: str) -> None:
+        async with self._database.write() as connection:
+            for key, vector in vectors.items():
+                await connection.execute(
+                    update(tool_uses).where(tool_uses.c.id == key).values(model=model, vector=vector)
+                )
+
+    async def reset(self, scope: Scope) -> int:
+        """Forgets the workspace's uses, or a role's own. Returns how many there were."""
+        statement = delete(tool_uses).where(tool_uses.c.workspace == scope.workspace)
+        if scope.role is not None:
+            statement = statement.where(tool_uses.c.role == scope.role)
+        async with self._database.write() as connection:
+            return (await connection.execute(statement)).rowcount
