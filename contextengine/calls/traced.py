@@ -6,7 +6,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json, encode
 from contextengine.core.tools import Tool, Toolset, Wrapper
-from contextengine.core.trace import trace
+from contextengine.core.trace import trace, with_trace_context
 
 
 class Traced(Wrapper):
@@ -15,15 +15,18 @@ class Traced(Wrapper):
         self._events = events
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
-        about = {"server": tool.server, "tool": tool.original, "indirect": context.indirect}
-        with trace(self._events, "call", tool.name, context, **about, **_outline("arguments", arguments)) as step:
-            result = await self.inner.call(tool, arguments, context)
-            step.attributes.update(_outline("result", result))
+        events = self._events
+        with trace(events, "call", tool.name, context, server=tool.server, tool=tool.original) as step:
+            about = step.attributes
+            about["indirect"] = context.indirect
+            about["arguments_bytes"], about["arguments_hash"] = _outline(arguments)
+            result = await self.inner.call(tool, arguments, with_trace_context(context, events))
+            about["result_bytes"], about["result_hash"] = _outline(result)
             if result.get("isError") is True:
                 step.error = "the tool reported an error"
             return result
 
 
-def _outline(name: str, payload: Json) -> Json:
+def _outline(payload: Json) -> tuple[int, str]:
     encoded = encode(payload)
-    return {f"{name}_bytes": len(encoded), f"{name}_hash": hashlib.sha256(encoded).hexdigest()[:16]}
+    return len(encoded), hashlib.sha256(encoded).hexdigest()[:16]

@@ -2,11 +2,12 @@
 
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from asyncio import CancelledError
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakSet
 
 from contextengine.core.blocks import Pack
 from contextengine.core.context import CallContext
@@ -15,8 +16,16 @@ from contextengine.core.events import Event, Events
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
+from contextengine.core.trace_context import TraceContext, continued, read_trace_context
 
 _ids = random.Random()  # apart from the host program's generator, which it may seed
+
+exported: WeakSet[Events] = WeakSet()
+"""The event streams whose traces go to a collector."""
+
+
+def _new_id(size: int = 8) -> str:
+    return _ids.randbytes(size).hex()
 
 
 @dataclass(slots=True)
@@ -26,7 +35,7 @@ class Span:
     name: str
     attributes: Json
     parent: str | None = None
-    id: str = field(default_factory=lambda: _ids.randbytes(8).hex())
+    id: str = field(default_factory=_new_id)
     started: float = field(default_factory=time.time)
     seconds: float = 0.0
     error: str | None = None
@@ -45,42 +54,106 @@ class Trace(Event):
     spans: list[Span]
     decisions: list[Json]
     tokens: dict[str, int]
+    caller: TraceContext | None = None
+    """The client's own span, of which this trace is a part."""
+    route: str | None = None
+    """For a call, the id of the route that offered its tool."""
+    definitions: dict[str, int] | None = None
+    """What tool definitions cost the model's requests around this trace, with the proxy and without."""
 
     @property
     def root(self) -> Span:
         return self.spans[0]
 
+    def as_json(self) -> Json:
+        """The form in which it is stored and printed. It shares the attributes, and is for reading only."""
+        return {
+            "id": self.id,
+            "kind": self.kind,
+            "name": self.name,
+            "scope": {"workspace": self.scope.workspace, "role": self.scope.role},
+            "client": self.client,
+            "connection": self.connection,
+            "caller": self.caller and self.caller._asdict(),
+            "route": self.route,
+            "tokens": self.tokens,
+            "definitions": self.definitions,
+            "spans": [
+                {
+                    "name": step.name,
+                    "id": step.id,
+                    "parent": step.parent,
+                    "started": step.started,
+                    "seconds": round(step.seconds, 6),
+                    "error": step.error,
+                    "attributes": step.attributes,
+                }
+                for step in self.spans
+            ],
+            "decisions": self.decisions,
+        }
 
-_current: ContextVar[tuple[Trace, Span] | None] = ContextVar("trace", default=None)
+
+_Open = tuple[Trace, Span]
+_current: ContextVar[_Open | None] = ContextVar("trace", default=None)
 
 
-@contextmanager
-def trace(events: Events, kind: str, name: str, context: CallContext, **attributes: Any) -> Iterator[Span]:
+class _Step:
+    """Times a span and makes it the open one. A class, since a generator would triple the cost on every call."""
+
+    __slots__ = ("_began", "_events", "_owner", "_span", "_token")
+
+    def __init__(self, owner: Trace, step: Span, events: Events | None = None) -> None:
+        self._owner = owner
+        self._span = step
+        self._events = events
+
+    def __enter__(self) -> Span:
+        self._owner.spans.append(self._span)
+        self._token = _current.set((self._owner, self._span))
+        self._began = time.perf_counter()
+        return self._span
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._span.seconds = time.perf_counter() - self._began
+        _current.reset(self._token)
+        if isinstance(error, RpcError):
+            self._span.error = f"JSON-RPC error {error.code}"  # its message may quote the arguments
+        elif isinstance(error, CancelledError):
+            self._span.error = "cancelled"
+        elif error is not None:
+            self._span.error = redact(str(error))[:500] or type(error).__name__
+        if self._events:
+            self._events.publish(self._owner)
+
+
+def trace(
+    events: Events, kind: str, name: str, context: CallContext, /, **attributes: Any
+) -> AbstractContextManager[Span, None]:
     """Opens a trace, or only a span when one is open already."""
     if _current.get():
-        with span(name, **attributes) as step:
-            yield step
-        return
-    root = Span(name, attributes)
+        return span(name, **attributes)
     connection = context.connection
-    opened = Trace(kind, name, context.scope, connection.client, connection.id, _ids.randbytes(16).hex(), [], [], {})
-    try:
-        with _running(opened, root):
-            yield root
-    finally:
-        events.publish(opened)
+    opened = Trace(kind, name, context.scope, connection.client, connection.id, _new_id(16), [], [], {})
+    if "traceparent" in context.meta:
+        opened.caller = read_trace_context(context.meta)
+    return _Step(opened, Span(name, attributes), events)
 
 
-@contextmanager
-def span(name: str, **attributes: Any) -> Iterator[Span]:
+def span(name: str, /, **attributes: Any) -> AbstractContextManager[Span, None]:
     """A step of the open trace. Outside a trace it records nothing."""
+    if current := _current.get():
+        return _Step(current[0], Span(name, attributes, current[1].id))
+    return nullcontext(Span(name, attributes))
+
+
+def with_trace_context(context: CallContext, events: Events) -> CallContext:
+    """The context for a downstream call, naming the open span as its parent if anyone is there to collect it."""
     current = _current.get()
-    if current is None:
-        yield Span(name, attributes)
-        return
-    step = Span(name, attributes, parent=current[1].id)
-    with _running(current[0], step):
-        yield step
+    if current is None or not (current[0].caller or events in exported):
+        return context
+    opened, step = current
+    return replace(context, meta=continued(context.meta, opened.caller, opened.id, step.id))
 
 
 def record_pack(pack: Pack) -> None:
@@ -105,21 +178,3 @@ def record_tokens(kind: str, tokens: int) -> None:
     if current := _current.get():
         totals = current[0].tokens
         totals[kind] = totals.get(kind, 0) + tokens
-
-
-@contextmanager
-def _running(owner: Trace, step: Span) -> Iterator[None]:
-    owner.spans.append(step)
-    token = _current.set((owner, step))
-    began = time.perf_counter()
-    try:
-        yield
-    except RpcError as error:
-        step.error = f"JSON-RPC error {error.code}"  # its message may quote the arguments
-        raise
-    except BaseException as error:
-        step.error = redact(str(error))[:500] or type(error).__name__
-        raise
-    finally:
-        step.seconds = time.perf_counter() - began
-        _current.reset(token)
