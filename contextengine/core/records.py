@@ -1,21 +1,72 @@
 """Stored content that is scoped, versioned and names its sources."""
 
-from dataclasses import dataclass
-from datetime import datetime
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from contextengine.core.payloads import Json, digest
+
+Visibility = tuple[str, ...] | None
+"""The roles that may read a record, or None for all of them. The owner reads everything."""
 
 
-@dataclass(frozen=True, slots=True)
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Record:
-    """A fact, note or handoff. An empty `visibility` means every role; the author can always read it."""
+    """A fact, note, event, handoff or summary. Those with the same entity, kind and key are versions of one another."""
 
-    id: str
+    id: str = field(default_factory=lambda: f"m{secrets.token_hex(6)}")
     kind: str
     entity: str
     text: str
-    time: datetime
     key: str | None = None
     version: int = 1
+    """Counted among the versions that the reader may see, so that a gap gives no hidden one away."""
+    time: datetime = field(default_factory=now)
+    """When it happened or was said."""
+    written: datetime = field(default_factory=now)
+    expires: datetime | None = None
     speaker: str | None = None
     author: str | None = None
-    visibility: tuple[str, ...] = ()
+    """The role that wrote it; None is the owner."""
+    source: str | None = None
+    """The tool whose result it came from."""
+    visibility: Visibility = None
     sources: tuple[str, ...] = ()
+    """The records that it was derived from. Erasing one of them erases this one."""
+    pinned: bool = False
+    cold: bool = False
+    conceded: bool = False
+    """Its writer has since agreed with another value, so it is no longer in conflict."""
+    details: Json = field(default_factory=dict)
+    """What is particular to its kind, such as a handoff's receiver."""
+
+    @property
+    def digest(self) -> str:
+        return digest(" ".join(self.text.split()))
+
+    @property
+    def expired(self) -> bool:
+        return self.expires is not None and self.expires <= now()
+
+    def readable_by(self, role: str | None) -> bool:
+        return role is None or self.visibility is None or role in self.visibility
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """An edge of the entity graph. It lives and dies with the record that states it."""
+
+    subject: str
+    relation: str
+    object: str
+
+
+def shared_by(visibilities: Iterable[Visibility]) -> Visibility:
+    """The roles that are in every one."""
+    limits = [set(roles) for roles in visibilities if roles is not None]
+    return tuple(sorted(set.intersection(*limits))) if limits else None

@@ -1,8 +1,115 @@
-"""The memory tools."""
+"""The memory tools. The four that are listed are paid for on every turn, so they say little."""
 
-from contextengine.calls.builtin import Builtin
-from contextengine.memory.memory import Memory
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from contextengine.calls.builtin import Arguments, Builtin
+from contextengine.core.context import CallContext
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import Json
+from contextengine.core.records import Record
+from contextengine.core.tools import error_result, text_result
+from contextengine.core.trace import span
+from contextengine.memory import reports
+from contextengine.memory.fields import MAX_TEXT, OptionalName
+from contextengine.memory.handoffs import Handoff
+from contextengine.memory.memory import DEFAULT_LIMIT, Caller, Memory
+from contextengine.memory.writing import Draft
+
+
+class RecallArguments(Arguments):
+    query: str | None = Field(None, max_length=MAX_TEXT)
+    entity: OptionalName = None
+    limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000)
+    deep: bool = Field(False, description="Also old and superseded records")
+
+
+class HandoffArguments(Handoff):
+    accept: OptionalName = Field(None, description="A handoff's id")
+
+
+class EraseArguments(Arguments):
+    entity: OptionalName = None
+    id: OptionalName = None
 
 
 def memory_tools(memory: Memory) -> list[Builtin]:
-    return []
+    def scoped(run: Callable[[Any, Caller], Awaitable[Json]]) -> Callable[[Any, CallContext], Awaitable[Json]]:
+        async def call(given: Any, context: CallContext) -> Json:
+            project = None if given.entity else await memory.projects.current(context)
+            try:
+                return await run(
+                    given, Caller(role=context.scope.role, workspace=context.scope.workspace, project=project)
+                )
+            except CallRefused as refusal:  # as a result, because an exception's words would go into the trace
+                return error_result(str(refusal))
+
+        return call
+
+    async def remember(given: Draft, caller: Caller) -> Json:
+        remembered = await memory.remember(**dict(given), **caller)
+        return _answer(reports.of_write(remembered), [remembered.record])
+
+    async def recall(given: RecallArguments, caller: Caller) -> Json:
+        recalled = await memory.recall(**dict(given), **caller)
+        return _answer(recalled.text, recalled.records)
+
+    async def handoff(given: HandoffArguments, caller: Caller) -> Json:
+        if not given.accept:
+            left = await memory.handoff(**given.model_dump(exclude={"accept"}), **caller)
+            return _answer(reports.of_handoff(left, given.records or []), [left])
+        if given.summary:
+            raise CallRefused("Give either `accept`, or `to` and `summary`. Make two calls to do both.")
+        accepted = await memory.accept(given.accept, **caller)
+        return _answer(accepted.text, accepted.records)
+
+    async def erase(given: EraseArguments, caller: Caller) -> Json:
+        erased = await memory.erase(**dict(given), **caller)
+        status = "pending" if erased.pending else "complete"
+        return text_result(reports.of_erasure(erased), erasure={"records": erased.records, "status": status})
+
+    return [
+        Builtin(
+            "ce_remember",
+            "Save a fact, note or event for later conversations and other clients.",
+            Draft,
+            scoped(remember),
+            "adds",
+            listed=True,
+        ),
+        Builtin(
+            "ce_recall",
+            "Search memory. With no query: the current state and open handoffs; check it when starting work.",
+            RecallArguments,
+            scoped(recall),
+            "reads",
+            listed=True,
+        ),
+        Builtin(
+            "ce_handoff",
+            "Leave work for another role or client, or accept it.",
+            HandoffArguments,
+            scoped(handoff),
+            "adds",
+            listed=True,
+        ),
+        Builtin(
+            "ce_erase",
+            "Erase an entity or one record from memory for good.",
+            EraseArguments,
+            scoped(erase),
+            "destroys",
+            listed=True,
+            ask=True,
+            aliases=("ce_erase_memory",),
+        ),
+    ]
+
+
+def _answer(text: str, records: Sequence[Record]) -> Json:
+    # The entity is noted only when it has records, so that asking after an erased one does not store its name again.
+    about = {"entity": records[0].entity} if records else {}
+    with span("memory", record_ids=[record.id for record in records], **about):
+        return text_result(text, records=[{"id": record.id} for record in records])

@@ -19,6 +19,7 @@ metadata = MetaData()
 
 FILE_NAME = "contextengine.db"
 _BUSY_SECONDS = 30
+_SCRUB_SECONDS = 2  # writers wait for as long as a scrub waits for a reader
 
 
 class Database:
@@ -54,12 +55,29 @@ class Database:
             raise self._failure(error.orig or error) from error
 
     @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        """For several reads that have to agree with one another."""
+        async with self.read() as connection:
+            await connection.exec_driver_sql("BEGIN")
+            yield connection
+
+    @asynccontextmanager
     async def write(self) -> AsyncIterator[AsyncConnection]:
         """A transaction that holds the write lock from its start, so that a read-then-write never loses a race."""
         async with self._writer, self.read() as connection:
             await connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             await connection.commit()
+
+    async def scrub(self) -> bool:
+        """Takes what was deleted out of the files' bytes. False while a reader still holds an older snapshot."""
+        async with self._writer:
+            try:
+                return await asyncio.to_thread(_scrub, self.path)
+            except sqlite3.Error as error:
+                if _is_busy(error):
+                    return False
+                raise self._failure(error) from error
 
     def _failure(self, cause: BaseException) -> StoreError:
         return StoreError(
@@ -79,9 +97,26 @@ def _prepare(path: Path) -> None:
                 connection.execute("PRAGMA journal_mode=WAL")
             return
         except sqlite3.OperationalError as error:  # the switch to WAL ignores the busy timeout
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if not _is_busy(error) or time.monotonic() > deadline:
                 raise
             time.sleep(0.02)
+
+
+def _scrub(path: Path) -> bool:
+    with closing(sqlite3.connect(path, timeout=_SCRUB_SECONDS, isolation_level=None)) as connection:
+
+        def empty_log() -> bool:
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+        if not empty_log():  # first, or each try would add a copy of the database to a log that cannot be emptied
+            return False
+        connection.execute("PRAGMA secure_delete=ON")
+        connection.execute("VACUUM")
+        return empty_log()
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
 
 
 def _configure(connection: Any, _record: Any) -> None:

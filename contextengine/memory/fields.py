@@ -1,0 +1,80 @@
+"""The checks that a value passes on its way into memory, whichever door it came through."""
+
+import json
+import unicodedata
+from datetime import datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, WithJsonSchema
+
+from contextengine.config.problems import describe
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import well_formed
+from contextengine.core.redaction import redact
+from contextengine.memory.dates import parse_expiry, parse_time
+
+M = TypeVar("M", bound=BaseModel)
+
+MAX_TEXT = 100_000
+
+
+def storable(text: str) -> str:
+    """As every database takes it. PostgreSQL refuses NUL."""
+    return well_formed(text).replace("\0", "").strip()
+
+
+def one_line(name: str) -> str:
+    """A name in one spelling, however its accents and spaces were typed."""
+    return " ".join(unicodedata.normalize("NFC", storable(name)).split())
+
+
+def checked(model: type[M], given: Any) -> M:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise CallRefused(f"Nothing was stored: {describe(error, model)}") from None
+
+
+def _text(given: Any) -> Any:
+    return storable(given) if isinstance(given, str) else given
+
+
+def _name(given: Any) -> Any:
+    return one_line(given) if isinstance(given, str) else given
+
+
+def _blank_as_none(given: Any) -> Any:
+    return None if _name(given) == "" else given  # models fill the arguments they do not need with ""
+
+
+def _listed(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    return json.loads(given) if given.lstrip().startswith("[") else [given] if given.strip() else None
+
+
+def _names(given: Any) -> Any:
+    plain = isinstance(given, str) and not given.lstrip().startswith("[")
+    return [part for part in given.split(",") if part.strip()] or None if plain else _listed(given)
+
+
+def _time(given: Any) -> datetime | None:
+    return None if given in (None, "") else parse_time(given if isinstance(given, datetime) else str(given))
+
+
+def _expiry(given: Any) -> datetime | None:
+    if given in (None, ""):
+        return None
+    return parse_expiry(given if isinstance(given, datetime | timedelta) else str(given))
+
+
+_A_STRING = WithJsonSchema({"type": "string"})
+
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), BeforeValidator(_text), AfterValidator(redact)]
+Name = Annotated[str, Field(min_length=1, max_length=500), BeforeValidator(_name)]
+OptionalName = Annotated[Name | None, BeforeValidator(_blank_as_none)]
+OptionalText = Annotated[Text | None, BeforeValidator(_blank_as_none)]
+Names = Annotated[Annotated[list[Name], Field(max_length=1000)] | None, BeforeValidator(_names)]
+Texts = Annotated[Annotated[list[Text], Field(max_length=100)] | None, BeforeValidator(_listed)]
+Time = Annotated[datetime | None, BeforeValidator(_time), _A_STRING]
+Expiry = Annotated[datetime | None, BeforeValidator(_expiry), _A_STRING]

@@ -1,0 +1,56 @@
+"""Which entity is meant when a call names none."""
+
+import asyncio
+import logging
+from pathlib import Path
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
+
+from contextengine.core.context import CallContext, Connection
+from contextengine.core.errors import ContextEngineError
+from contextengine.core.payloads import as_object
+from contextengine.memory.fields import one_line
+
+log = logging.getLogger(__name__)
+
+USER = "user"
+
+_PATIENCE_SECONDS = 3.0
+
+
+class Projects:
+    def __init__(self, folder: Path | None) -> None:
+        self.configured = _entity(folder) if folder else None
+        self._roots: WeakKeyDictionary[Connection, str | None] = WeakKeyDictionary()
+
+    async def current(self, context: CallContext) -> str | None:
+        """`--project`, or else the client's first root. A stateless client is not asked: it would have to retry."""
+        connection = context.connection
+        if self.configured or connection.stateless or "roots" not in context.capabilities:
+            return self.configured
+        if connection not in self._roots:
+            self._roots[connection] = await _first_root(context)
+        return self._roots[connection]
+
+    def roots_changed(self, connection: Connection) -> None:
+        self._roots.pop(connection, None)
+
+
+async def _first_root(context: CallContext) -> str | None:
+    from urllib.request import url2pathname
+
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            roots = (await context.ask("roots/list", {})).get("roots")
+        uri = as_object(roots[0]).get("uri") if isinstance(roots, list) and roots else None
+        if not isinstance(uri, str) or not uri.startswith("file:"):
+            return None
+        return _entity(Path(url2pathname(urlsplit(uri).path)))
+    except (TimeoutError, ContextEngineError, ValueError, OSError) as error:
+        log.warning("The client named no root (%s), so memory defaults to `user`", type(error).__name__)
+        return None
+
+
+def _entity(folder: Path) -> str:
+    """By the whole path, since many projects have a folder called `api`."""
+    return one_line(f"project:{folder.expanduser().resolve().as_posix()}")

@@ -1,0 +1,145 @@
+"""Finding records: by a query, or as an entity's current state."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from contextengine.core.blocks import Block, Pack
+from contextengine.core.records import Record
+from contextengine.core.scope import Scope
+from contextengine.core.trace import record_pack, record_tokens
+from contextengine.memory.graph import follow
+from contextengine.memory.ranking import Query, rank
+from contextengine.memory.rendering import Hit, block
+from contextengine.memory.versions import Versions
+from contextengine.models.embedder import Embedder
+from contextengine.models.tokens import Tokenizer
+from contextengine.packing.forms import clip
+from contextengine.packing.packer import pack_text
+from contextengine.search.analyser import terms
+from contextengine.store.record_index import Outline
+from contextengine.store.records import Records, RecordStore
+
+_MOST_TERMS = 500
+_QUERY_CHARACTERS = 10_000
+_PLAIN_NAME = re.compile(r"\w+(?:[-.@:/]\w+)*")
+_STANDING = {"fact": 2, "summary": 1}
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """`records` are exactly those in `text`, best first."""
+
+    text: str
+    records: list[Record] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Finder:
+    def __init__(self, store: RecordStore, embedder: Embedder) -> None:
+        self._store = store
+        self._embedder = embedder
+
+    async def search(self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool) -> list[Hit]:
+        text = text[:_QUERY_CHARACTERS]
+        wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
+        vector = (await self._embedder.embed_queries([text]))[0] if self._embedder.ready else None
+        async with self._store.reading(scope) as records:
+            versions = Versions(await records.versions(entities))
+            rows = await records.index.outlines(entities, deep=deep, model=self._embedder.name)
+            if not deep:
+                rows = [row for row in rows if _stands(row.id, versions)]
+            if not rows:
+                return []
+            present = {row.id for row in rows}
+            links = [link for id, link in await records.graph.links(entities) if id in present]
+            query = Query(text, wanted, follow(links, set(wanted)), vector)
+            found = await records.index.occurrences(entities, set(wanted).union(*query.linked))
+            scores: dict[str, float] = {}
+            for row, score in await asyncio.to_thread(rank, rows, found, query):
+                if len(scores) == limit:
+                    break
+                # A disputed value leads to the current one, which shows the dispute.
+                scores.setdefault(versions.latest(row.id) if _disputes(row.id, versions) else row.id, score)
+            return await hits(records, scores, versions)
+
+    async def state(
+        self, scope: Scope, entities: Sequence[str], limit: int, *, deep: bool, inbox: bool
+    ) -> tuple[list[Hit], int]:
+        """The hot tier, and how many records it leaves out. `inbox` adds the caller's handoffs about any entity."""
+        async with self._store.reading(scope) as records:
+            versions = Versions(await records.versions(entities))
+            rows = await records.index.outlines(entities, deep=deep)
+            rows = [row for row in rows if row.kind != "handoff" and not versions.superseded(row.id)]
+            handoffs = [
+                handoff.id
+                for handoff in reversed(await records.find(kind="handoff", cold=False))
+                if not handoff.details.get("accepted")
+                and (handoff.entity in entities or (inbox and scope.role in (None, handoff.details["to"])))
+            ]
+            ids = [*handoffs, *(row.id for row in sorted(rows, key=_heat, reverse=True))]
+            scores = {id: 1 / place for place, id in enumerate(ids[:limit], 1)}
+            return await hits(records, scores, versions), len(ids) - len(scores)
+
+    async def named_in(self, scope: Scope, query: str) -> list[str]:
+        """The entities whose names stand in a query."""
+        words = _PLAIN_NAME.findall(query[:_QUERY_CHARACTERS])[:_MOST_TERMS]
+        phrases = {" ".join(words[start : start + size]) for size in (1, 2, 3) for start in range(len(words))}
+        async with self._store.reading(scope) as records:
+            return await records.known(phrases | {phrase.lower() for phrase in phrases})
+
+
+async def hits(records: Records, scores: dict[str, float], versions: Versions) -> list[Hit]:
+    rivals = {id: [rival.id for rival in versions.rivals(id)] for id in scores}
+    ids = [*scores, *(rival for some in rivals.values() for rival in some)]
+    found = {record.id: versions.numbered(record) for record in await records.get(ids)}
+    return [
+        Hit(found[id], score, tuple(found[rival] for rival in rivals[id]), versions.superseded(id))
+        for id, score in scores.items()
+        if id in found and not found[id].expired
+    ]
+
+
+def blocks(found: Sequence[Hit], query: str, tokenizer: Tokenizer) -> list[Block]:
+    wanted = terms(query[:_QUERY_CHARACTERS])
+    return [block(hit, wanted, tokenizer.count) for hit in found]
+
+
+def present(
+    found: Sequence[Hit], tokenizer: Tokenizer, budget: int, *, query: str = "", more: int = 0, closing: str = ""
+) -> Recalled:
+    """Packs the hits under their entities' names. `more` counts the records that were not even offered."""
+    by_id = {hit.record.id: hit for hit in found}
+    while tokenizer.count(closing) > budget // 2:
+        closing = clip(closing, len(closing) // 2)
+
+    def render(pack: Pack) -> str:
+        lines, entity = [], None
+        for shown, form in pack.chosen:
+            if entity != (entity := by_id[shown.id].record.entity):
+                lines.append(f"# {entity}")
+            lines.append(form.text)
+        if left_out := more + len(found) - len(pack.chosen):
+            lines.append(f"{left_out:,} more not shown; ask with a {'narrower ' if query else ''}query.")
+        return "\n".join([*lines, closing]).strip()
+
+    pack, text = pack_text(blocks(found, query, tokenizer), budget, render, tokenizer.count)
+    record_pack(pack)
+    record_tokens("memory", tokenizer.count(text))
+    shown = (by_id[chosen.id] for chosen, _ in pack.chosen)
+    return Recalled(text, [record for hit in shown for record in (hit.record, *hit.rivals)])
+
+
+def _disputes(id: str, versions: Versions) -> bool:
+    return versions.superseded(id) and any(rival.id == id for rival in versions.rivals(versions.latest(id)))
+
+
+def _stands(id: str, versions: Versions) -> bool:
+    return not versions.superseded(id) or _disputes(id, versions)
+
+
+def _heat(row: Outline) -> tuple[bool, int, float, int]:
+    return row.pinned, _STANDING.get(row.kind, 0), row.used, row.seq

@@ -1,0 +1,93 @@
+"""Erasure: one transaction takes the records and all that came of them, and then the files are scrubbed."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, and_, delete, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from contextengine.core.scope import Scope
+from contextengine.store.database import Database
+from contextengine.store.mentions import delete_mentions
+from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
+from contextengine.store.tombstones import bury, drop_old, tombstones
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    records: int
+    """Only those that the caller could read are counted."""
+    pending: bool
+    """No query finds the text any more, but a reader keeps it in the files for now."""
+    hidden_too: bool
+    """Whether the erasure reached what the caller cannot read."""
+
+
+class Erasure:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
+        reach = Scope(scope.workspace) if hidden_too else scope
+        async with self._database.write() as connection:
+            ids, count = await _delete(connection, scope, and_(readable(reach), records.c.entity == entity), entity)
+            named = or_(record_links.c.subject == entity, record_links.c.object == entity)
+            within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
+            await connection.execute(delete(record_links).where(named, within_reach))
+            await delete_mentions(connection, reach, ids, entity)
+            await bury(connection, reach, entity, ids, whole=True)
+        return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
+
+    async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
+        """With its other versions. None if the caller can read no such record."""
+        reach = Scope(scope.workspace) if hidden_too else scope
+        async with self._database.write() as connection:
+            query = select(*records.c["entity", "kind", "key"]).where(readable(scope), records.c.id == id)
+            if (row := (await connection.execute(query)).first()) is None:
+                return None
+            versions = and_(records.c.entity == row.entity, records.c.kind == row.kind, records.c.key == row.key)
+            chosen = records.c.id == id if row.key is None else versions
+            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), row.entity)
+            await delete_mentions(connection, reach, ids, None)
+            await bury(connection, reach, row.entity, ids, whole=False)
+        return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
+
+    async def finish(self) -> bool:
+        """Scrubs the files if any process's erasure still waits for that. False while a reader is in the way."""
+        async with self._database.read() as connection:
+            waiting = list(await connection.scalars(select(tombstones.c.id).where(tombstones.c.pending)))
+        if not waiting:
+            return True
+        if not await self._database.scrub():
+            return False
+        async with self._database.write() as connection:
+            for some in batches(waiting):
+                await connection.execute(update(tombstones).where(tombstones.c.id.in_(some)).values(pending=False))
+        return True
+
+    async def drop_old_tombstones(self) -> None:
+        async with self._database.write() as connection:
+            await drop_old(connection)
+
+
+async def _delete(
+    connection: AsyncConnection, scope: Scope, chosen: ColumnElement[bool], entity: str
+) -> tuple[set[str], int]:
+    """Deletes the chosen records and those derived from them. Gives their ids, and how many the caller could read."""
+    query = select(records.c.id, readable(scope))
+    # Another entity's handoff only points at its records, and holds nothing of them.
+    derived = query.join(record_sources).where(
+        records.c.workspace == scope.workspace, or_(records.c.kind != "handoff", records.c.entity == entity)
+    )
+    doomed: dict[str, bool] = {}
+    fresh: dict[str, bool] = dict((await connection.execute(query.where(chosen))).all())
+    while fresh:
+        doomed |= fresh
+        fresh = {
+            id: seen
+            for some in batches(fresh)
+            for id, seen in await connection.execute(derived.where(record_sources.c.source.in_(some)))
+            if id not in doomed
+        }
+    for some in batches(doomed):
+        await connection.execute(delete(records).where(records.c.workspace == scope.workspace, records.c.id.in_(some)))
+    return set(doomed), sum(doomed.values())

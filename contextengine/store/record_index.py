@@ -1,0 +1,92 @@
+"""What ranking reads: the terms and vectors of the records that a scope may see."""
+
+import time
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, case, insert, null, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from contextengine.core.scope import Scope
+from contextengine.store.database import Database
+from contextengine.store.record_tables import batches, readable, record_terms, records, shelf
+
+
+class Outline(NamedTuple):
+    """A record without its text."""
+
+    seq: int
+    id: str
+    entity: str
+    kind: str
+    time: float
+    used: float
+    speaker: str | None
+    pinned: bool
+    asks: bool
+    length: int
+    vector: bytes | None
+
+
+class RecordIndex:
+    def __init__(self, connection: AsyncConnection, scope: Scope) -> None:
+        self._connection = connection
+        self._scope = scope
+
+    async def outlines(self, entities: Collection[str], *, deep: bool, model: str | None = None) -> list[Outline]:
+        """The records that have not expired, each entity's in the order they happened, with this model's vectors."""
+        vector = case((records.c.vector_model == model, records.c.vector)) if model else null()
+        query = select(*records.c[Outline._fields[:-1]], vector).where(
+            readable(self._scope),
+            records.c.entity.in_(entities),
+            or_(records.c.expires.is_(None), records.c.expires > time.time()),
+        )
+        rows = await self._connection.execute(query if deep else query.where(records.c.cold.is_not(True)))
+        return sorted(map(Outline._make, rows.all()), key=lambda row: (row.entity, row.time, row.seq))
+
+    async def occurrences(self, entities: Collection[str], terms: Collection[str]) -> dict[int, list[str]]:
+        """Each record's share of these terms, with repeats. Only its outline says whether the caller may see it."""
+        shelves = [shelf(self._scope.workspace, entity) for entity in entities]
+        query = select(*record_terms.c["seq", "term", "times"]).where(record_terms.c.shelf.in_(shelves))
+        found: dict[int, list[str]] = {}
+        for some in batches(terms):
+            for seq, term, times in (await self._connection.execute(query.where(record_terms.c.term.in_(some)))).all():
+                found.setdefault(seq, []).extend([term] * times)
+        return found
+
+    async def add(self, seq: int, entity: str, terms: Mapping[str, int]) -> None:
+        place = {"shelf": shelf(self._scope.workspace, entity), "seq": seq}
+        if rows := [{**place, "term": term, "times": times} for term, times in terms.items()]:
+            await self._connection.execute(insert(record_terms), rows)
+
+
+class Unembedded(NamedTuple):
+    seq: int
+    speaker: str | None
+    key: str | None
+    text: str
+
+
+class RecordVectors:
+    """The queue of warm records that have no vector, across all scopes."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def drop_other_models(self, model: str) -> None:
+        outdated = update(records).where(~records.c.cold, records.c.vector_model != model)
+        async with self._database.write() as connection:
+            await connection.execute(outdated.values(vector=None, vector_model=None))
+
+    async def missing(self, limit: int) -> list[Unembedded]:
+        query = select(*records.c[Unembedded._fields]).where(~records.c.cold, records.c.vector_model.is_(None))
+        async with self._database.read() as connection:
+            rows = await connection.execute(query.order_by(records.c.seq.desc()).limit(limit))
+            return list(map(Unembedded._make, rows))
+
+    async def put(self, model: str, vectors: Mapping[int, bytes]) -> None:
+        """A record that was erased or went cold meanwhile gets none."""
+        statement = update(records).where(records.c.seq == bindparam("row"), ~records.c.cold)
+        rows = [{"row": seq, "vector": vector, "vector_model": model} for seq, vector in vectors.items()]
+        async with self._database.write() as connection:
+            await connection.execute(statement, rows)

@@ -1,0 +1,126 @@
+"""The tables of records. Whatever hangs on a record goes when its row does."""
+
+from collections.abc import Collection, Iterator
+from typing import TypeVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    and_,
+    exists,
+    or_,
+)
+
+from contextengine.core.payloads import digest
+from contextengine.core.scope import Scope
+from contextengine.store.database import metadata
+
+T = TypeVar("T")
+
+_VALUES_PER_QUERY = 500
+
+records = Table(
+    "records",
+    metadata,
+    Column("seq", Integer, primary_key=True),
+    Column("id", Text, nullable=False),
+    Column("workspace", Text, nullable=False),
+    Column("entity", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("key", Text),
+    Column("digest", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("written", Double, nullable=False),
+    Column("used", Double, nullable=False),
+    Column("expires", Double),
+    Column("speaker", Text),
+    Column("author", Text),
+    Column("source", Text),
+    Column("restricted", Boolean, nullable=False),
+    Column("pinned", Boolean, nullable=False),
+    Column("cold", Boolean, nullable=False),
+    Column("conceded", Boolean, nullable=False),
+    Column("asks", Boolean, nullable=False),
+    Column("length", Integer, nullable=False),
+    Column("vector_model", Text),
+    Column("vector", LargeBinary),
+    Column("visibility", JSON, nullable=False),
+    Column("sources", JSON, nullable=False),
+    Column("details", JSON, nullable=False),
+    # Last, so that a scan need not read past a long text. A cold row has the second in place of the first.
+    Column("text", Text),
+    Column("compressed", LargeBinary),
+    Index("records_by_id", "workspace", "id", unique=True),
+    Index("records_by_key", "workspace", "entity", "key"),
+    Index("records_by_digest", "workspace", "entity", "digest"),
+    Index("records_by_kind", "kind", "workspace", "entity"),
+    Index("records_by_vector", "cold", "vector_model"),
+    sqlite_autoincrement=True,  # or a vector computed for an erased row could land on its successor
+)
+
+
+def _record(*, primary_key: bool = True) -> Column[int]:
+    return Column("seq", Integer, ForeignKey(records.c.seq, ondelete="CASCADE"), primary_key=primary_key)
+
+
+record_readers = Table("record_readers", metadata, _record(), Column("role", Text, primary_key=True))
+
+record_sources = Table(
+    "record_sources",
+    metadata,
+    _record(),
+    Column("source", Text, primary_key=True),
+    Index("record_sources_by_source", "source"),
+)
+
+# A plain table, not FTS5, whose BM25 counts every role's and entity's rows and which keeps deleted terms.
+record_terms = Table(
+    "record_terms",
+    metadata,
+    Column("shelf", BigInteger, primary_key=True),
+    Column("term", Text, primary_key=True),
+    _record(),
+    Column("times", Integer, nullable=False),
+    Index("record_terms_by_record", "seq"),
+    sqlite_with_rowid=False,
+)
+
+record_links = Table(
+    "record_links",
+    metadata,
+    _record(),
+    Column("subject", Text, primary_key=True),
+    Column("relation", Text, primary_key=True),
+    Column("object", Text, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+
+def readable(scope: Scope) -> ColumnElement[bool]:
+    """The one test of who may read a record. Every query for a caller has it."""
+    in_workspace = records.c.workspace == scope.workspace
+    if scope.role is None:
+        return in_workspace
+    listed = exists().where(record_readers.c.seq == records.c.seq, record_readers.c.role == scope.role)
+    return and_(in_workspace, or_(~records.c.restricted, listed))
+
+
+def shelf(workspace: str, entity: str) -> int:
+    """Keeps an entity's terms together, so that searching it costs the same however many others there are."""
+    return int(digest([workspace, entity])[:12], 16)
+
+
+def batches(values: Collection[T]) -> Iterator[list[T]]:
+    """Few enough at a time for an IN clause."""
+    listed = list(values)
+    return (listed[start : start + _VALUES_PER_QUERY] for start in range(0, len(listed), _VALUES_PER_QUERY))

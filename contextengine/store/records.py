@@ -1,0 +1,160 @@
+"""Reading and writing records, always on behalf of one scope."""
+
+import zlib
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Row, func, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from contextengine.core.payloads import Json
+from contextengine.core.records import Link, Record
+from contextengine.core.scope import Scope
+from contextengine.store.database import Database
+from contextengine.store.graph import Graph
+from contextengine.store.record_index import RecordIndex
+from contextengine.store.record_tables import batches, readable, record_readers, record_sources, records
+from contextengine.store.tombstones import erased_since
+
+_AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
+_TIMES = ("time", "written", "expires")
+_WHOLE = select(*records.c[(*_AS_THEY_ARE, *_TIMES, "visibility", "sources", "cold", "text", "compressed")])
+
+
+class Version(NamedTuple):
+    """Enough of a keyed record to tell which version stands."""
+
+    id: str
+    entity: str
+    kind: str
+    key: str
+    author: str | None
+    source: str | None
+    digest: str
+    expires: float | None
+    conceded: bool
+
+
+class Records:
+    """What one scope may read, on one connection."""
+
+    def __init__(self, connection: AsyncConnection, scope: Scope) -> None:
+        self.scope = scope
+        self.index = RecordIndex(connection, scope)
+        self.graph = Graph(connection, scope)
+        self._connection = connection
+        self._readable = readable(scope)
+
+    async def get(self, ids: Collection[str]) -> list[Record]:
+        """In the order asked for. One that is hidden is left out just like one that does not exist."""
+        found = {record.id: record for some in batches(ids) for record in await self._where(records.c.id.in_(some))}
+        return [found[id] for id in dict.fromkeys(ids) if id in found]
+
+    async def find(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        **equal: str | bool | None,
+    ) -> list[Record]:
+        """In the order written. Each other keyword names a column and its value; None is any."""
+        conditions = [records.c[name] == value for name, value in equal.items() if value is not None]
+        if since:
+            conditions.append(records.c.time >= since.timestamp())
+        if until:
+            conditions.append(records.c.time <= until.timestamp())
+        return await self._where(*conditions)
+
+    async def versions(self, entities: Collection[str], key: str | None = None) -> list[Version]:
+        """In the order written."""
+        keyed = records.c.key.is_not(None) if key is None else records.c.key == key
+        found: list[Version] = []
+        for some in batches(entities):
+            query = select(*records.c[Version._fields]).where(self._readable, records.c.entity.in_(some), keyed)
+            found += map(Version._make, await self._connection.execute(query.order_by(*records.c["written", "seq"])))
+        return found
+
+    async def entities(self) -> dict[str, int]:
+        """How many records each has, the last one written to first."""
+        query = select(records.c.entity, func.count()).where(self._readable).group_by(records.c.entity)
+        rows = await self._connection.execute(query.order_by(func.max(records.c.seq).desc()))
+        return dict(rows.all())
+
+    async def known(self, entities: Collection[str]) -> list[str]:
+        """Those of these names that have a record."""
+        query = select(records.c.entity).distinct().where(self._readable)
+        return [
+            entity
+            for some in batches(entities)
+            for entity in await self._connection.scalars(query.where(records.c.entity.in_(some)))
+        ]
+
+    async def erased_since(self, entity: str, began: datetime) -> bool:
+        return await erased_since(self._connection, self.scope.workspace, entity, began.timestamp())
+
+    async def add(self, record: Record, terms: Sequence[str], links: Collection[Link] = ()) -> None:
+        row = {
+            **{name: getattr(record, name) for name in (*_AS_THEY_ARE, "digest", "visibility", "sources", "cold")},
+            **{name: moment.timestamp() if (moment := getattr(record, name)) else None for name in _TIMES},
+            **stored_text(record.text, cold=record.cold),
+            "workspace": self.scope.workspace,
+            "used": record.written.timestamp(),
+            "restricted": record.visibility is not None,
+            "asks": any(mark in record.text for mark in "?？؟"),
+            "length": len(terms),
+        }
+        seq = (await self._connection.execute(insert(records).returning(records.c.seq), row)).scalar_one()
+        if record.visibility:
+            await self._connection.execute(insert(record_readers), [{"seq": seq, "role": r} for r in record.visibility])
+        if record.sources:
+            await self._connection.execute(insert(record_sources), [{"seq": seq, "source": s} for s in record.sources])
+        await self.index.add(seq, record.entity, Counter(terms))
+        await self.graph.add(seq, links)
+
+    async def amend(self, ids: Collection[str], **values: bool | float | Json) -> None:
+        """For what may change in place: `pinned`, `conceded`, `used` and `details`."""
+        for some in batches(ids):
+            await self._connection.execute(update(records).where(self._readable, records.c.id.in_(some)).values(values))
+
+    async def move(self, moving: Collection[Record], *, cold: bool) -> None:
+        """To or from the cold tier. A record that comes back gets its vector again in the background."""
+        for record in moving:
+            values = {**stored_text(record.text, cold=cold), "cold": cold, "vector": None, "vector_model": None}
+            await self._connection.execute(update(records).where(self._readable, records.c.id == record.id), values)
+
+    async def _where(self, *conditions: ColumnElement[bool]) -> list[Record]:
+        query = _WHOLE.where(self._readable, *conditions).order_by(records.c.written, records.c.seq)
+        return [_record(row) for row in await self._connection.execute(query)]
+
+
+class RecordStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @asynccontextmanager
+    async def reading(self, scope: Scope) -> AsyncIterator[Records]:
+        async with self._database.snapshot() as connection:
+            yield Records(connection, scope)
+
+    @asynccontextmanager
+    async def writing(self, scope: Scope) -> AsyncIterator[Records]:
+        async with self._database.write() as connection:
+            yield Records(connection, scope)
+
+
+def stored_text(text: str, *, cold: bool) -> Json:
+    return {"text": None, "compressed": zlib.compress(text.encode())} if cold else {"text": text, "compressed": None}
+
+
+def _record(row: Row[Any]) -> Record:
+    fields = row._asdict()
+    if compressed := fields.pop("compressed"):
+        fields["text"] = zlib.decompress(compressed).decode()
+    for name in _TIMES:
+        fields[name] = None if fields[name] is None else datetime.fromtimestamp(fields[name], UTC)
+    for name in ("visibility", "sources"):
+        fields[name] = None if fields[name] is None else tuple(fields[name])
+    return Record(**fields)

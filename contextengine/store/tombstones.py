@@ -1,0 +1,65 @@
+"""What stays of an erasure for a while, so that work which was under way cannot bring anything back.
+
+A tombstone holds record ids, which are random, and salted hashes of the entity's name. It holds no text.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Collection
+
+from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, Table, Text, delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from contextengine.core.scope import Scope
+from contextengine.store.database import metadata
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("workspace", Text, nullable=False),
+    Column("role", Text),
+    Column("erased", Double, nullable=False),
+    Column("entity_hash", Text, nullable=False),
+    Column("name_hash", Text),
+    Column("name_length", Integer),
+    Column("pending", Boolean, nullable=False),
+    Column("record_ids", JSON, nullable=False),
+    Index("tombstones_by_time", "erased"),
+)
+
+_KEPT_SECONDS = 24 * 3600
+
+
+async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], *, whole: bool) -> None:
+    """`whole` says that the entity itself was erased, and not only these records of it."""
+    salt, name = secrets.token_hex(16), entity.lower()
+    row = {
+        "id": salt,
+        "workspace": reach.workspace,
+        "role": reach.role,
+        "erased": time.time(),
+        "entity_hash": _hash(salt, entity),
+        "name_hash": _hash(salt, name) if whole else None,
+        "name_length": len(name) if whole else None,
+        "pending": True,
+        "record_ids": list(ids),
+    }
+    await connection.execute(insert(tombstones), row)
+
+
+async def erased_since(connection: AsyncConnection, workspace: str, entity: str, began: float) -> bool:
+    """Whether the entity, or any record of it, was erased after some work on it began."""
+    query = select(*tombstones.c["id", "entity_hash"])
+    rows = await connection.execute(query.where(tombstones.c.workspace == workspace, tombstones.c.erased >= began))
+    return any(_hash(salt, entity) == hashed for salt, hashed in rows)
+
+
+async def drop_old(connection: AsyncConnection) -> None:
+    old = tombstones.c.erased < time.time() - _KEPT_SECONDS
+    await connection.execute(delete(tombstones).where(old, ~tombstones.c.pending))
+
+
+def _hash(salt: str, name: str) -> str:
+    return hashlib.sha256(f"{salt}{name}".encode("utf-8", "replace")).hexdigest()
