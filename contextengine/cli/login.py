@@ -1,5 +1,62 @@
 """`login`."""
 
+import asyncio
+import io
+import sys
+from typing import Annotated
+
 import typer
 
+from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, configure
+from contextengine.cli.output import print_text
+from contextengine.config.model import Config
+from contextengine.config.servers import ServerEntry
+from contextengine.core.background import in_daemon_thread
+from contextengine.core.errors import ConfigError
+
 commands = typer.Typer()
+
+
+@commands.command()
+def login(
+    server: Annotated[str, typer.Argument(help="A remote server's name in the config file.")],
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
+    scope: Annotated[list[str] | None, typer.Option("--scope", help="One more permission; may be repeated.")] = None,
+    logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete the server's tokens instead.")] = False,
+    mcp: ExtraServers = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Log in to a remote server with OAuth. Running proxies use the login at once."""
+    loaded = configure(config, data_dir, servers=mcp)
+    entry = _remote_entry(loaded, server)
+
+    from contextengine.downstream.oauth_login import Terminal, log_in, log_out
+
+    if logout:
+        print_text(f"Logged out of {server}. {asyncio.run(log_out(entry, loaded.data_dir))}")
+    else:
+        terminal = Terminal(print_text, _read_line, has_browser=not no_browser)
+        asyncio.run(log_in(entry, loaded.data_dir, terminal, scope or ()))
+        print_text(f"Logged in to {server}.")
+
+
+def _remote_entry(config: Config, name: str) -> ServerEntry:
+    if name in config.skipped:
+        raise ConfigError(config.skipped[name])
+    remote = {entry.name: entry for entry in config.servers if entry.url}
+    if name not in remote:
+        raise ConfigError(
+            f'`{name}` is not a server with a "url" in {config.file}. Remote servers: {", ".join(remote) or "none"}.'
+        )
+    return remote[name]
+
+
+async def _read_line() -> str:
+    def read() -> str:
+        try:  # unbuffered: a thread that holds the buffer's lock would crash the exit
+            return io.FileIO(sys.stdin.fileno(), closefd=False).readline().decode(errors="replace")
+        except OSError:
+            return ""
+
+    return await in_daemon_thread(read) if sys.stdin else ""

@@ -7,22 +7,15 @@ from functools import partial
 
 import httpx2
 from mcp.client.sse import sse_client
-from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared import inbound
 
+from contextengine.core.errors import RpcError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object
 from contextengine.core.protocol import VERSION_KEY
-from contextengine.downstream.lines import TOO_LARGE
+from contextengine.downstream.remote_client import Rejected, RemoteClient, network_fault
 from contextengine.downstream.streams import pumped
-from contextengine.downstream.wire import Endpoint, NotDelivered, Send, Unauthorized, WireError
-
-
-class _Rejected(httpx2.RequestError):
-    """Carries the reason through the transport, which would otherwise drop the HTTP status."""
-
-    def __init__(self, reason: WireError) -> None:
-        super().__init__(str(reason))
-        self.reason = reason
+from contextengine.downstream.wire import Endpoint, Send, WireError
 
 
 @asynccontextmanager
@@ -30,7 +23,7 @@ async def open_remote(endpoint: Endpoint, *, sse: bool) -> AsyncIterator[Send]:
     url = endpoint.entry.url
     assert url
     # Reading the certificate store takes long enough to stall other servers' calls.
-    client = await asyncio.to_thread(_http_client, endpoint, sse)
+    client = await asyncio.to_thread(RemoteClient, endpoint, sse=sse)
     try:
         async with AsyncExitStack() as stack:
             if sse:
@@ -49,56 +42,24 @@ async def open_remote(endpoint: Endpoint, *, sse: bool) -> AsyncIterator[Send]:
             yield await stack.enter_async_context(
                 pumped(streams, endpoint, ending="closed the connection", headers_for=headers_for, translate=_translate)
             )
-    except Exception as error:
-        raise _translate(error) from error
+    except Exception as error:  # noqa: BLE001 - whatever the transport raises is this server's fault
+        cause = _ungrouped(error)
+        raise (cause if isinstance(cause, (RpcError, TimeoutError)) else _translate(cause)) from None
 
 
-def _http_client(endpoint: Endpoint, sse: bool) -> httpx2.AsyncClient:
-    async def inspect(response: httpx2.Response) -> None:
-        if reason := await _rejection(response):
-            if sse:  # this transport stops writing after a failed request, and tells nobody
-                endpoint.lost(reason)
-            raise _Rejected(reason)
-
-    return httpx2.AsyncClient(
-        headers=endpoint.entry.headers,
-        timeout=httpx2.Timeout(30, read=None, pool=None),  # `call_timeout` governs the wait for an answer
-        limits=httpx2.Limits(max_connections=None),
-        event_hooks={"response": [inspect]},
-    )
+def _ungrouped(error: Exception) -> Exception:
+    return _ungrouped(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
-async def _rejection(response: httpx2.Response) -> WireError | None:
-    status = f"HTTP {response.status_code}"
-    if response.status_code in (401, 403):
-        return Unauthorized(f"answered {status}")
-    if response.status_code == 429 or response.status_code >= 500:
-        wait = response.headers.get("retry-after", "")[:40]
-        return WireError(f"answered {status} {response.reason_phrase}" + (f" (Retry-After: {wait})" if wait else ""))
-    if int(response.headers.get("content-length", 0)) > MAX_MESSAGE_BYTES:
-        return WireError(f"answered with {TOO_LARGE}")
-    # The specification says 404 for a session that is gone; many servers say 400.
-    if response.status_code in (400, 404) and MCP_SESSION_ID in response.request.headers:
-        forgotten = response.status_code == 404 or b"session" in (await response.aread()).lower()
-        return NotDelivered("has forgotten the connection") if forgotten else None
-    return None
-
-
-def _translate(error: BaseException) -> WireError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+def _translate(error: Exception) -> WireError:
     match error:
         case WireError():
             return error
-        case _Rejected():
+        case Rejected():
             return error.reason
-        case httpx2.ConnectError() | httpx2.ConnectTimeout():
-            return NotDelivered(
-                f"could not be reached ({error or type(error).__name__}); check its URL and the network"
-            )
-        case httpx2.HTTPStatusError():
-            return NotDelivered(f"answered HTTP {error.response.status_code}; check its URL")
-    return WireError(f"lost the connection ({type(error).__name__})")
+        case httpx2.RequestError():
+            return network_fault(error)
+    return WireError(f"did not keep to the protocol ({type(error).__name__}); check its URL")
 
 
 def _protocol_headers(endpoint: Endpoint, message: Json) -> dict[str, str]:
