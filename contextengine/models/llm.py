@@ -28,10 +28,10 @@ class LanguageModels:
         self.background = Background()
         """For work with a model that no request waits for. It ends before the clients are closed."""
         self._settings = settings
-        self._events = events
+        self.events = events
         self._client = client
         self._made: dict[tuple[type[ProviderClient], str | None], ProviderClient] = {}
-        self._warmed: set[tuple[str, str | None]] = set()
+        self._started_as: object = None
         events.subscribe(SettingsChanged, lambda _: self.start())
 
     @property
@@ -41,10 +41,15 @@ class LanguageModels:
 
     def start(self) -> None:
         """Loads the configured models' packages in the background. With no model, nothing is loaded."""
-        for model in filter(None, (self.router_model, self._settings.memory_model)):
-            if (key := (model, self._settings.model_base_url)) not in self._warmed:
-                self._warmed.add(key)
-                self.background.spawn(self._warm(model))
+        settings = self._settings
+        setup = (settings.router, settings.router_model, settings.memory_model, settings.model_base_url)
+        if setup == self._started_as:
+            return
+        self._started_as = setup
+        if settings.router == "llm" and not settings.router_model:
+            log.warning("Routing is local: router is llm, but no router_model is set.")
+        for model in filter(None, {self.router_model, settings.memory_model}):
+            self.background.spawn(self._warm(model))
 
     async def client_for(self, model: str) -> LLMClient:
         """The user's own client, or else the one that the model's name calls for, ready to use."""
@@ -76,7 +81,7 @@ class LanguageModels:
 
             def report(usage: Usage) -> None:
                 step.attributes.update(vars(usage))
-                self._events.publish(ModelCalled(scope, purpose, model, **vars(usage)))
+                self.events.publish(ModelCalled(scope, purpose, model, **vars(usage)))
 
             client = await self.client_for(model)
             try:

@@ -1,13 +1,16 @@
-"""Sorts one server's tools into categories with no model, by what their names say that they act on."""
+"""One server's hierarchy with no model: its own description, and its tools by what their names say they act on."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from contextengine.core.tools import Tool
+from contextengine.packing.forms import clip
 from contextengine.search.analyser import spaced, terms
 
 OTHER = "other"
 MAX_CATEGORIES = 12
+SUMMARY_CHARACTERS = 200
 
 _FEW_TOOLS = 5
 _NAME_CHARACTERS = 200
@@ -21,6 +24,17 @@ _ACTION_TERMS = frozenset(terms(_ACTIONS))
 
 Words = dict[str, str]
 """The words of a name in order, by their stems."""
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    summary: str
+    categories: dict[str, tuple[Tool, ...]]
+
+
+def derived(description: str, tools: Sequence[Tool]) -> Hierarchy:
+    own = description.strip() or (tools[0].description.strip() if len(tools) == 1 else "")
+    return Hierarchy(clip(own or ", ".join(tool.original for tool in tools), SUMMARY_CHARACTERS), categories(tools))
 
 
 def categories(tools: Sequence[Tool]) -> dict[str, tuple[Tool, ...]]:

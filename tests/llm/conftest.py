@@ -1,5 +1,6 @@
 import pytest
 
+from tests.llm.office import Model, add_servers
 from tests.support.provider import Provider
 
 
@@ -9,3 +10,9 @@ def provider(monkeypatch, home):
         provider.use(monkeypatch)
         home.environment.update(provider.environment)
         yield provider
+
+
+@pytest.fixture
+def model(provider, home):
+    add_servers(home)
+    return Model(provider)

@@ -1,23 +1,98 @@
-"""Has the router model choose the tools."""
+"""Has the router model choose the tools: first the servers, then among their tools."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Mapping
 
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext
+from contextengine.core.errors import ModelError
+from contextengine.core.tools import Tool
+from contextengine.core.trace import span
 from contextengine.models.llm import LanguageModels
+from contextengine.routing.categories import Hierarchy
 from contextengine.routing.hierarchy import Hierarchies
 from contextengine.routing.index import ToolIndex
-from contextengine.routing.ranking import Ranking
+from contextengine.routing.llm import prompts
+from contextengine.routing.llm.questions import Asker, Choice, Questions
+from contextengine.routing.llm.shortlist import LocalRanker, shortlist
+from contextengine.routing.ranking import Match, Ranking
 
-LocalRanker = Callable[[str, int, str | None], Awaitable[Ranking]]
-"""Takes a query, a limit, and a server to keep to."""
+log = logging.getLogger(__name__)
+
+_BUILTIN_NAME = re.compile(r"ce[_.]\w+")  # the listed ones are in no index
+_LIKELY_TOOLS = 20
 
 
 class Chooser:
     def __init__(self, settings: Settings, models: LanguageModels, hierarchies: Hierarchies) -> None:
         self._settings = settings
+        self._models = models
+        self._hierarchies = hierarchies
+        self._questions = Questions(settings, models)
+        self._roster: tuple[Mapping[str, Hierarchy], prompts.Listing] | None = None
+        self._last_reason = ""
 
     async def rank(
         self, query: str, limit: int, server: str | None, index: ToolIndex, local: LocalRanker, context: CallContext
     ) -> Ranking:
+        """The method is `llm` only if the model chose. No matches then means that it found that nothing fits."""
+        model = self._models.router_model
+        if model and _needs_choosing(query, [tool for tool in index.tools if server in (None, tool.server)]):
+            with span("choose", router=self._settings.router, model=model) as step:
+                try:
+                    await self._models.client_for(model)  # loading its package is not the model's time
+                    servers = await self._hierarchies.kept_up(index)
+                    asker = Asker(model, context.scope, time.monotonic() + self._settings.router_timeout)
+                    tools = await self._choose(asker, query, limit, server, servers, local)
+                    return Ranking([Match(tool, 1 - place / len(tools)) for place, tool in enumerate(tools)], "llm")
+                except ModelError as error:
+                    step.error = step.attributes["fallback"] = reason = str(error)
+                    if reason != self._last_reason:
+                        self._last_reason = reason
+                        log.warning("Fell back to the local ranking. %s", reason)
         return await local(query, limit, server)
+
+    async def _choose(
+        self,
+        asker: Asker,
+        query: str,
+        limit: int,
+        server: str | None,
+        servers: Mapping[str, Hierarchy],
+        local: LocalRanker,
+    ) -> list[Tool]:
+        hybrid = self._settings.router == "hybrid" and server is None
+        plan = Choice([server]) if server else await self._plan(asker, query, servers, local, hybrid)
+        searches = [query, *plan.steps] if hybrid else []
+        found = await shortlist(query, {name: servers[name] for name in plan.names}, searches, local)
+        if not found:
+            return []
+        listing = await asyncio.to_thread(prompts.candidates, found, servers)
+        question = await asyncio.to_thread(prompts.request, query, listing, steps=plan.steps, limit=limit)
+        offered = {tool.name: tool for tool in found if tool.name in listing.names}
+        choice = await self._questions.tools(asker, question, list(offered.values()))
+        return [offered[name] for name in choice.names[:limit]]
+
+    async def _plan(
+        self, asker: Asker, query: str, servers: Mapping[str, Hierarchy], local: LocalRanker, hybrid: bool
+    ) -> Choice:
+        if self._roster is None or self._roster[0] is not servers:
+            self._roster = servers, await asyncio.to_thread(prompts.roster, servers)
+        roster, extra = self._roster[1], []
+        if roster.cramped and (matches := (await local(query, _LIKELY_TOOLS, None)).matches):
+            likely = sorted({match.tool.server for match in matches})
+            extra.append(prompts.likely_servers({name: servers[name] for name in likely}))
+        question = await asyncio.to_thread(prompts.request, query, *extra)
+        offered = [name for listing in (roster, *extra) for name in listing.names]
+        return await self._questions.servers(asker, roster.text, question, offered, steps=hybrid)
+
+
+def _needs_choosing(query: str, tools: list[Tool]) -> bool:
+    """Not when there is nothing to choose from or by, or when the query is a tool's name."""
+    name = query.strip(" `\"'\n")
+    if not (name.strip() and tools) or _BUILTIN_NAME.fullmatch(name):
+        return False
+    return not any(name in (tool.name, tool.original) or name in tool.aliases for tool in tools)

@@ -1,0 +1,124 @@
+"""Puts the two questions of a route to the model, and believes only names that it was offered."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from contextengine.config.settings import Settings
+from contextengine.core.errors import ModelError
+from contextengine.core.payloads import Json, compact, digest
+from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
+from contextengine.core.tools import Tool
+from contextengine.core.trace import span
+from contextengine.models.answers import json_object, strings
+from contextengine.models.client import ModelTimeout
+from contextengine.models.llm import LanguageModels
+from contextengine.packing.forms import clip
+from contextengine.routing.llm import prompts
+from contextengine.routing.llm.memo import Memo
+
+_REMEMBERED = 1024
+_ANSWER_TOKENS = 2048  # a model that reasons spends most of them before it answers
+_STEP_CHARACTERS = 200
+_TIMEOUTS_IN_A_ROW = 3
+_REST_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Asker:
+    """What one route's questions share."""
+
+    model: str
+    scope: Scope
+    deadline: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    names: Sequence[str]
+    steps: Sequence[str] = ()
+
+
+class Questions:
+    def __init__(self, settings: Settings, models: LanguageModels) -> None:
+        self._settings = settings
+        self._models = models
+        self._memo: Memo[Choice] = Memo(_REMEMBERED)
+        self._timeouts: list[float] = []
+        self._timed_out_under: object = None
+
+    async def servers(self, asker: Asker, roster: str, question: str, offered: Iterable[str], *, steps: bool) -> Choice:
+        def read(answer: Json) -> Choice:
+            names = _known(strings(answer, "servers"), dict.fromkeys(offered, ()), "server")
+            queries = strings(answer, "queries") if steps and answer.get("queries") else []
+            return Choice(
+                names[: prompts.MAX_SERVERS], [clip(q, _STEP_CHARACTERS) for q in queries[: prompts.MAX_STEPS]]
+            )
+
+        system = prompts.CHOOSE_SERVERS_AND_STEPS if steps else prompts.CHOOSE_SERVERS
+        return await self._ask("servers", asker, roster, system, question, read)
+
+    async def tools(self, asker: Asker, question: str, offered: Sequence[Tool]) -> Choice:
+        def read(answer: Json) -> Choice:
+            spellings = {tool.name: (*tool.aliases, tool.original) for tool in offered}
+            return Choice(_known(strings(answer, "tools"), spellings, "tool"))
+
+        return await self._ask("tools", asker, None, prompts.CHOOSE_TOOLS, question, read)
+
+    async def _ask(
+        self, about: str, asker: Asker, prefix: str | None, system: str, user: str, read: Callable[[Json], Choice]
+    ) -> Choice:
+        with span(f"choose {about}", memoised=True) as step:
+
+            async def ask() -> Choice:
+                step.attributes["memoised"] = False
+                return read(json_object(await self._complete(asker, prefix, system, user)))
+
+            # The prompt itself is in the key, so nothing that shaped it can be left out.
+            key = digest([asker.model, self._settings.model_base_url, repr(asker.scope), prefix, system, user])
+            choice = await self._memo.get(key, ask)
+            step.attributes["chosen"] = list(choice.names)
+            return choice
+
+    async def _complete(self, asker: Asker, prefix: str | None, system: str, user: str) -> str:
+        """Other failures are quick, but a model that hangs would cost every route its whole timeout."""
+        seconds = self._settings.router_timeout
+        if (setup := (asker.model, self._settings.model_base_url, seconds)) != self._timed_out_under:
+            self._timed_out_under, self._timeouts = setup, []
+        if len(self._timeouts) >= _TIMEOUTS_IN_A_ROW and time.monotonic() < self._timeouts[-1] + _REST_SECONDS:
+            raise ModelError(f"{asker.model} keeps timing out, so it is not asked for {_REST_SECONDS} s.")
+        try:
+            answer = await self._models.complete(
+                "route",
+                asker.scope,
+                model=asker.model,
+                system=system,
+                user=user,
+                max_tokens=_ANSWER_TOKENS,
+                stable_prefix=prefix,
+                json_mode=True,
+                timeout=asker.deadline - time.monotonic(),
+            )
+        except ModelTimeout:
+            self._timeouts = [*self._timeouts, time.monotonic()][-_TIMEOUTS_IN_A_ROW:]
+            raise ModelTimeout(f"{asker.model} timed out: router_timeout is {seconds:g} s.") from None
+        if prefix is None:  # a first pass that is in time says nothing of the second
+            self._timeouts = []
+        return answer
+
+
+def _known(given: Sequence[str], offered: Mapping[str, Iterable[str]], kind: str) -> list[str]:
+    """The offered names that were meant. Another spelling or case will do where it can mean only one."""
+    meanings: dict[str, set[str]] = {}
+    for name, spellings in offered.items():
+        for spelling in (name, *spellings):
+            meanings.setdefault(spelling.strip().casefold(), set()).add(name)
+    found: list[str] = []
+    for name in given:
+        meant = {name} if name in offered else meanings.get(name.casefold(), set())
+        if len(meant) != 1:
+            fault = "gave an ambiguous" if meant else "invented a"
+            raise ModelError(f"The model {fault} {kind} name: {compact(clip(redact(name), 60))}.")
+        found += meant
+    return list(dict.fromkeys(found))
