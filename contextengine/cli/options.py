@@ -1,5 +1,6 @@
 """The options that commands share, and the config that follows from them."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -35,4 +36,6 @@ def configure(
     config = load_config(file, data_dir=data_dir, project=project, extra_servers=extra, overrides=overrides)
     level = config.settings.log_level
     log_to_stderr("error" if quiet and level != "debug" else level)
+    for remark in config.remarks:
+        logging.getLogger(__name__).warning("%s", remark)
     return config

@@ -1,32 +1,41 @@
 """Turns one entry of an `mcpServers` file into a ServerEntry."""
 
+import io
 import os
-import re
 import shlex
-from typing import Any
+import shutil
+from pathlib import Path
 
 from pydantic import ValidationError
 
+from contextengine.config.documents import read_text
 from contextengine.config.problems import describe
 from contextengine.config.servers import ServerEntry
+from contextengine.config.spellings import respell
+from contextengine.config.variables import Variables, expand_home
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_TRANSPORTS = {"streamable-http": "http", "streamable_http": "http", "streamableHttp": "http"}
 
-
-def read_entry(name: str, raw: Any) -> ServerEntry | None:
-    """None for a disabled server."""
-    if not isinstance(raw, dict):
-        raise ConfigError('the entry must be an object such as {"command": "uvx", "args": ["mcp-server-git"]}')
-    if raw.get("disabled") is True or raw.get("enabled") is False:
-        return None
-    fields: Json = {**_resolved(raw), "name": name}
-    transport = fields.get("type", fields.get("transport"))
-    fields["transport"] = _TRANSPORTS.get(str(transport), transport)
+def resolve_entry(name: str, entry: Json, *, folder: Path, project: Path | None = None) -> ServerEntry:
+    """From what `respell` gives. A relative `cwd` or `envFile` starts at `folder`."""
+    if not name.strip():
+        raise ConfigError("a server needs a name")
+    fields = {key: value for key, value in entry.items() if key not in ("clients", "projects")}
+    description = fields.pop("description", "")  # prose, in which nothing is a reference
+    env_file = Variables(project).resolve(fields.pop("envFile", None))
+    env = _read_env_file(folder / expand_home(str(env_file))) if env_file else {}
+    written = Variables(project, env).resolve(fields.pop("env", {}))
+    # A variable that is only passed on stays unset if it is unset.
+    env |= {key: expand_home(value) for key, value in written.items() if value or entry["env"][key] != f"${{{key}:-}}"}
+    fields = Variables(project, env).resolve(fields)
+    if isinstance(fields.get("cwd"), str):
+        fields["cwd"] = str(folder / expand_home(fields["cwd"]))
+    if isinstance(fields.get("command"), str):
+        words = [*_command_words(expand_home(fields["command"]), fields.get("cwd")), *fields.get("args", [])]
+        fields["command"], *fields["args"] = map(expand_home, words)
     try:
-        return ServerEntry.model_validate(fields)
+        return ServerEntry.model_validate({**fields, "name": name, "env": env, "description": description})
     except ValidationError as error:
         raise ConfigError(describe(error, ServerEntry)) from None
 
@@ -34,31 +43,41 @@ def read_entry(name: str, raw: Any) -> ServerEntry | None:
 def entry_from_flag(flag: str) -> ServerEntry:
     """`NAME=COMMAND_OR_URL`, as `--mcp` takes it."""
     name, _, target = (part.strip() for part in flag.partition("="))
-    try:
-        words = shlex.split(target, posix=os.name != "nt")
-    except ValueError as error:
-        raise ConfigError(f"--mcp {name}: {error}. Close the quote.") from None
-    if not name or not words:
+    if not name or not target:
         raise ConfigError("--mcp takes NAME=COMMAND_OR_URL, for example --mcp 'git=uvx mcp-server-git'.")
-    raw = {"url": target} if target.startswith(("http://", "https://")) else {"command": words[0], "args": words[1:]}
-    entry = read_entry(name, raw)
-    assert entry
-    return entry
+    try:
+        raw = {"url": target} if target.startswith(("http://", "https://")) else {"command": _split(target)}
+        return resolve_entry(name, respell(raw), folder=Path.cwd())
+    except ConfigError as error:
+        raise ConfigError(f"--mcp {name}: {error}") from None
 
 
-def _resolved(value: Any) -> Any:
-    if isinstance(value, str):
-        return _VARIABLE.sub(_lookup, value)
-    if isinstance(value, list):
-        return [_resolved(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _resolved(item) for key, item in value.items()}
-    return value
+def _command_words(command: str, cwd: str | None) -> list[str]:
+    """Some clients let `command` hold the arguments too. A path with a space in it is still one word."""
+    if len(command.split()) < 2 or shutil.which(command) or os.path.exists(Path(cwd or "", command)):  # noqa: PTH110
+        return [command]
+    first = command.split()[0]
+    return _split(command) if first[0] in "\"'" or not set(first) & set("/\\") or shutil.which(first) else [command]
 
 
-def _lookup(reference: re.Match[str]) -> str:
-    name, default = reference.groups()
-    value = os.environ.get(name) if default is None else os.environ.get(name) or default
-    if value is None:
-        raise ConfigError(f"the variable {name} is not set; set it, or give a default as ${{{name}:-value}}")
-    return value
+def _split(line: str) -> list[str]:
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if os.name == "nt":
+        words.escape = ""
+    try:
+        return list(words)
+    except ValueError as error:
+        raise ConfigError(f"{error} in the command. Close the quote.") from None
+
+
+def _read_env_file(path: Path) -> dict[str, str]:
+    from dotenv.parser import parse_stream
+
+    values = {}
+    for binding in parse_stream(io.StringIO(read_text(path).removeprefix("\ufeff"))):
+        if binding.error:
+            raise ConfigError(f"{path}: line {binding.original.line} is not NAME=value; correct it or remove it")
+        if binding.key and binding.value is not None:
+            values[binding.key] = binding.value
+    return values

@@ -1,19 +1,24 @@
 """Reads the config file. A broken file is an error; a broken entry only loses its own server."""
 
-import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
-from contextengine.config.entries import read_entry
-from contextengine.config.model import Config
-from contextengine.config.paths import default_config_file, default_data_dir
+from contextengine.config import layouts
+from contextengine.config.documents import parse, read_text, refuse_repeats
+from contextengine.config.entries import resolve_entry
+from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config
+from contextengine.config.paths import config_file, default_data_dir, project_folder
 from contextengine.config.problems import describe
+from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
+from contextengine.config.spellings import is_disabled, respell, unknown_keys
+from contextengine.config.variables import Variables, expand_home
 from contextengine.core.errors import ConfigError
+from contextengine.core.names import nearest
 from contextengine.core.payloads import Json
 
 
@@ -26,61 +31,79 @@ def load_config(
     overrides: Mapping[str, object] | None = None,
 ) -> Config:
     """A file that was named must exist; the default one need not."""
-    path = (file or default_config_file()).expanduser().absolute()
+    path = config_file(file)
     document = _read(path) if file or path.exists() else {}
+    remarks = layouts.check_layout(document, path)
+    project = project_folder(project)
+    workspace = project or layouts.project_of(path)
     servers: dict[str, ServerEntry] = {}
     skipped: dict[str, str] = {}
-    for name, raw in _section(document, "mcpServers", path).items():
+    inactive: dict[str, str] = {}
+    for name, (place, raw) in layouts.server_entries(document, path, workspace).items():
+        where = f"{path}: {'.'.join(place)}.{name}"
         try:
-            if entry := read_entry(name, raw):
-                servers[name] = entry
+            if is_disabled(raw) or layouts.switched_off(document, name, workspace):
+                inactive[name] = "disabled"
+                continue
+            entry = respell(raw, bare_variables=path.parent.name == ".gemini")
+            if scope := _other_scope(entry, workspace):
+                inactive[name] = scope
+                continue
+            folder = layouts.project_of(path) or path.parent
+            servers[name] = without_loops(resolve_entry(name, entry, folder=folder, project=workspace), path)
+            remarks += [f"{where}: {_ignored(key)}" for key in unknown_keys(raw)]
         except ConfigError as error:
-            skipped[name] = f"{path}: mcpServers.{name}: {error}"
+            skipped[name] = f"{where}: {error}"
     servers.update((entry.name, entry) for entry in extra_servers)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
-    try:
-        settings = Settings.model_validate({**_section(document, "contextengine", path), **overrides})
-    except ValidationError as error:
-        raise ConfigError(f'{path}: under "contextengine": {describe(error, Settings)}') from None
     return Config(
         servers=tuple(servers.values()),
-        settings=settings,
+        settings=read_settings(document, path, overrides),
         skipped={name: reason for name, reason in skipped.items() if name not in servers},
+        inactive={name: reason for name, reason in inactive.items() if name not in servers},
+        remarks=tuple(remarks),
         data_dir=(data_dir or default_data_dir()).expanduser().absolute(),
-        project=project.expanduser().absolute() if project else None,
+        project=project,
         file=path,
         overrides=overrides,
     )
 
 
+def read_settings(document: Json, path: Path, overrides: Mapping[str, object] | None = None) -> Settings:
+    written = layouts.section(document, (layouts.SETTINGS_KEY,), path)
+    try:
+        refuse_repeats(written)
+        return Settings.model_validate({**Variables().resolve(written), **(overrides or {})})
+    except ValidationError as error:
+        problem = describe(error, Settings, layouts.ELSEWHERE)
+    except ConfigError as error:
+        problem = str(error)
+    raise ConfigError(f'{path}: under "{layouts.SETTINGS_KEY}": {problem}')
+
+
 def _read(path: Path) -> Json:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path given to --config.") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    document = _parse(text, path)
-    if not isinstance(document, dict):
-        raise ConfigError(f'{path} must hold an object such as {{"mcpServers": {{...}}}}.')
-    return document
+    text = read_text(path)
+    if not text.strip("\ufeff \t\r\n"):  # also what an editor leaves for a moment while it saves
+        raise ConfigError(f'{path} is empty. Write {{"mcpServers": {{}}}} in it, or run `contextengine init`.')
+    return parse(text, path)
 
 
-def _parse(text: str, path: Path) -> Any:
-    try:
-        return json.loads(text)  # hundreds of times faster than json5, and this is on the way to the first answer
-    except ValueError:
-        import json5
+def _other_scope(entry: Json, project: Path | None) -> str | None:
+    """Whose the server is, if not this proxy's. A proxy that was not told its client serves every client's."""
+    for name in entry.get("clients", ()):
+        if name not in CLIENT_NAMES:
+            choices = nearest(name, CLIENT_NAMES, limit=1) or CLIENT_NAMES
+            raise ConfigError(f'"clients": "{name}" is not known; did you mean {" or ".join(choices)}?')
+    client = os.environ.get(CLIENT_VARIABLE)
+    if client and client not in entry.get("clients", [client]):
+        return f"not for {client}"
+    folders = entry.get("projects")
+    if folders is not None and not any(layouts.is_within(project, expand_home(folder)) for folder in folders):
+        return f"only with --project {' or '.join(folders)}"
+    return None
 
-    try:
-        return json5.loads(text)
-    except ValueError as error:
-        place = str(error).replace("<string>:", "line ")
-        raise ConfigError(f"{path}: {place}. Look for a missing comma, quote or bracket just before it.") from None
 
-
-def _section(document: Json, key: str, path: Path) -> Json:
-    section = document.get(key, {})
-    if not isinstance(section, dict):
-        raise ConfigError(f'{path}: "{key}" must be an object, in braces.')
-    return section
+def _ignored(key: str) -> str:
+    if key in Settings.model_fields:
+        return f'"{key}" has no effect here; it belongs under "{layouts.SETTINGS_KEY}".'
+    return f'"{key}" is not known, and has no effect.'

@@ -8,6 +8,10 @@ from contextengine.config.paths import default_data_dir
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 
+CLIENT_NAMES = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini")
+CLIENT_VARIABLE = "CONTEXTENGINE_CLIENT"
+"""Set in a client's entry for the proxy, which then leaves out the servers of other clients."""
+
 
 @dataclass(frozen=True)
 class Config:
@@ -20,3 +24,7 @@ class Config:
     file: Path | None = None
     overrides: Mapping[str, object] = field(default_factory=dict)
     """The settings that came from flags, which win over the file's."""
+    inactive: Mapping[str, str] = field(default_factory=dict)
+    """The entries that are disabled, or another client's or project's, by name, each with the reason."""
+    remarks: tuple[str, ...] = ()
+    """What the file holds that has no effect."""

@@ -1,0 +1,33 @@
+"""Recognises this proxy among the servers of a file."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from contextengine.config.paths import default_config_file
+from contextengine.config.servers import ServerEntry
+from contextengine.core.errors import ConfigError
+
+_CALLERS_VARIABLE = "CONTEXTENGINE_CALLERS"
+_PROGRAM = re.compile(r"(?:^|[/\\])contextengine(?:\.exe|\[[\w,]*\]|[@=].*|[/\\]scripts[/\\]run)?$", re.IGNORECASE)
+
+
+def runs_the_proxy(words: Sequence[str]) -> bool:
+    """Whether a command line starts it, by its script, `python -m`, `uvx` or the like."""
+    pairs = pairwise(words)
+    return any(_PROGRAM.search(word) and following in ("serve", "mcp-server") for word, following in pairs)
+
+
+def without_loops(entry: ServerEntry, file: Path) -> ServerEntry:
+    """A proxy may front another, which is told the configs above it so that none comes round again."""
+    if not runs_the_proxy([entry.command or "", *entry.args]):
+        return entry
+    words = [part for word in entry.args for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    named = dict(pairwise(words)).get("--config")
+    target = Path(entry.cwd or "", named) if named else default_config_file()
+    callers = [*filter(None, os.environ.get(_CALLERS_VARIABLE, "").split(os.pathsep)), str(file.resolve())]
+    if str(target.resolve()) in callers:
+        raise ConfigError("this is the proxy itself, which would start itself without end; it belongs in the client")
+    return entry.model_copy(update={"env": {**entry.env, _CALLERS_VARIABLE: os.pathsep.join(callers)}})
