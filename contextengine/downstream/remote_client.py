@@ -5,10 +5,10 @@ It judges each exchange, and above all whether a request that failed can have ru
 
 import json
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import httpx2
-from mcp.client._message_kind import MESSAGE_KIND_EXTENSION
 from mcp.client.oauth import OAuthError
 from mcp.client.streamable_http import MCP_SESSION_ID
 from mcp.shared._httpx_utils import next_request_within_origin, redirect_location
@@ -21,10 +21,12 @@ from contextengine.downstream.oauth import Credentials, trusted_certificates
 from contextengine.downstream.oauth_gate import Gate
 from contextengine.downstream.refusals import Declined
 from contextengine.downstream.remote_bodies import EventLines, read_body
+from contextengine.downstream.remote_flight import Flight
 from contextengine.downstream.wire import Endpoint, NotDelivered, WireError
 
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
+_REQUEST_ID = "contextengine/request"
 _CHECK_URL = 'check that its "url" is the MCP endpoint, which often ends in /mcp or /sse'
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 _FORGOTTEN = re.compile(
@@ -67,47 +69,61 @@ class RemoteClient(httpx2.AsyncClient):
         )
         self._endpoint = endpoint
         self._sse = sse
+        self._flight = Flight(endpoint.peer)
 
     def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
-        if (message := options.pop("json", None)) is not None:  # httpx2's own encoding fails on half an emoji
-            options |= {"content": encode(message), "headers": {**options.get("headers", {}), "content-type": _JSON}}
-        return super().build_request(*arguments, **options)
+        message = options.pop("json", None)
+        if message is None:
+            return super().build_request(*arguments, **options)
+        # httpx2's own encoding fails on half an emoji.
+        request = super().build_request(*arguments, **{**options, "content": encode(message)})
+        request.headers["content-type"] = _JSON
+        if "method" in message and "id" in message:
+            request.extensions[_REQUEST_ID] = message["id"]
+        return request
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        asks = request.extensions.get(MESSAGE_KIND_EXTENSION) == "request"
+        request_id = request.extensions.get(_REQUEST_ID)
         if request.method == "DELETE":
             request.extensions["timeout"] = _GOODBYE
-        elif request.method == "POST" and not asks:  # every later message waits behind this one
+        elif request.method == "POST" and request_id is None:  # every later message waits behind this one
             request.extensions["timeout"] = _ACKNOWLEDGEMENT
-        opens = self._sse and request.method == "GET"
-        gate = Gate(self._credentials, None, self._endpoint.data_dir)
         try:
-            gate.check()
-            if auth := self._credentials.for_request():
-                options["auth"] = auth
-            response = await super().send(request, **options)
-            if next_request_within_origin(response):  # the transport follows it
-                return response
-            kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-            if response.is_success and kind == _EVENTS:
-                return _with_body(response, kind, EventLines(response, self._endpoint.lost if opens else None))
-            if not (asks or self._sse):  # no call waits for it, and the transport knows what a failure means
-                return response
-            body = await read_body(response)
-            if not response.is_success:
-                body, kind = self._relayable_error(response, body, kind, gate), _JSON
-            elif opens or not (self._sse or (kind == _JSON and b'"jsonrpc"' in body)):
-                what = "a web page" if "html" in kind else f"HTTP {response.status_code} and {kind[:60] or 'no type'}"
-                raise WireError(f"answered with {what} instead of MCP; {_CHECK_URL}")
-            return _with_body(response, kind, httpx2.ByteStream(body))
+            async with nullcontext() if request_id is None else self._flight.sending(request_id):
+                return await self._exchange(request, options)
         except WireError as error:
             raise Rejected(error) from None
+
+    async def _exchange(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        gate = Gate(self._credentials, None, self._endpoint.data_dir)
+        gate.check()
+        if auth := self._credentials.for_request():
+            options["auth"] = auth
+        try:
+            return await self._judged(await super().send(request, **options), gate)
         except OAuthError as error:
-            raise Rejected(gate.failed(error)) from None
+            raise gate.failed(error) from None
         except PerRequestError:  # how the package's OAuth reports a 404 on the legacy transport
-            raise Rejected(NotDelivered("has forgotten the connection")) from None
+            raise NotDelivered("has forgotten the connection") from None
         except httpx2.RequestError as error:
-            raise Rejected(network_fault(error)) from None
+            raise network_fault(error) from None
+
+    async def _judged(self, response: httpx2.Response, gate: Gate) -> httpx2.Response:
+        if next_request_within_origin(response):  # the transport follows it
+            return response
+        opens = self._sse and response.request.method == "GET"
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if response.is_success and kind == _EVENTS:
+            return _with_body(response, kind, EventLines(response, self._endpoint.lost if opens else None))
+        if not self._sse and _REQUEST_ID not in response.request.extensions:
+            return response  # no call waits for it, and the transport knows what a failure means
+        body = await read_body(response)
+        if not response.is_success:
+            body, kind = self._relayable_error(response, body, kind, gate), _JSON
+        elif opens or not (self._sse or (kind == _JSON and b'"jsonrpc"' in body)):
+            what = "a web page" if "html" in kind else f"HTTP {response.status_code} and {kind[:60] or 'no type'}"
+            raise WireError(f"answered with {what} instead of MCP; {_CHECK_URL}")
+        return _with_body(response, kind, httpx2.ByteStream(body))
 
     def _relayable_error(self, response: httpx2.Response, body: bytes, kind: str, gate: Gate) -> bytes:
         """The server's own JSON-RPC error. Any other failure is raised."""

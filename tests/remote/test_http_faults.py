@@ -25,6 +25,16 @@ async def test_after_a_restart_the_next_call_runs_once(remote, connect):
 
 
 @handshake_only
+async def test_after_a_restart_parallel_calls_each_run_once(remote, connect):
+    crm = await connect(remote.url)
+    await remote.stop()
+    await remote.start()
+    texts = list("abcdefgh")
+    assert await asyncio.gather(*(crm.ok(text=text) for text in texts)) == texts
+    assert sorted(remote.ran) == texts
+
+
+@handshake_only
 @pytest.mark.parametrize("words", ["Bad Request: No valid session ID provided", "Bad Request: Server not initialized"])
 async def test_a_forgotten_connection_is_recognised_in_a_400(remote, connect, words):
     crm = await connect(remote.url)
