@@ -1,13 +1,21 @@
+import asyncio
 import threading
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from contextengine.config.settings import Settings
+from contextengine.core.events import CatalogChanged, Events
 from contextengine.core.tools import Tool
+from contextengine.models.llm import LanguageModels
 from contextengine.routing.categories import MAX_CATEGORIES, Hierarchy, categories
+from contextengine.routing.hierarchy import Hierarchies
 from contextengine.routing.llm.memo import Memo
 from contextengine.routing.llm.prompts import roster
-from tests.llm.office import GPT, ranking, rows, running
+from contextengine.store.database import Database
+from tests.llm.office import CLAUDE, GPT, ranking, rows, running
 from tests.support.home import tool
 from tests.support.provider import Reply
 from tests.support.waiting import eventually
@@ -119,6 +127,43 @@ async def test_routes_do_not_wait_for_outlines_and_only_four_are_asked_for_at_on
         assert len(model.asked("summary")) == 4
         model.summary.hold.set()
         await eventually(lambda: len(model.asked("summary")) == 7)
+
+
+@pytest.fixture
+async def parts(home):
+    """The hierarchies alone, for catalogs that would take too many processes to serve."""
+    settings, events, database = Settings(router_model=CLAUDE), Events(), Database(home.data)
+    await database.open()
+    models = LanguageModels(settings, events)
+    yield Hierarchies(settings, models, database), events
+    await models.close()
+    await database.close()
+
+
+def catalog(servers, *names):
+    tools = [Tool(f"s{n}__{name}", f"s{n}", name, {}) for n in range(servers) for name in names]
+    return SimpleNamespace(tools=tools, descriptions={})
+
+
+async def test_a_tool_that_is_denied_while_its_server_waits_its_turn_is_never_sent(parts, model):
+    hierarchies, events = parts
+    model.summary = Reply('{"summary": "Late."}', hold=threading.Event())
+    preparing = asyncio.create_task(hierarchies.prepare(catalog(8, "look", "shred")))
+    await eventually(lambda: len(model.asked("summary")) == 4)
+    events.publish(CatalogChanged())
+    model.summary.hold.set()
+    await preparing
+    await hierarchies.prepare(catalog(8, "look"))
+    assert ["shred" in request.user for request in model.asked("summary")] == [True] * 4 + [False] * 8
+
+
+async def test_a_server_that_keeps_changing_is_described_only_a_few_times(parts, model):
+    hierarchies, _ = parts
+    for version in range(9):
+        await hierarchies.prepare(index := catalog(1, f"tool_v{version}"))
+    assert len(model.asked("summary")) == 5
+    assert hierarchies.of(index)["s0"].summary == "tool_v8"
+    assert hierarchies.of(index) is hierarchies.of(index)
 
 
 async def test_the_memo_forgets_what_was_used_longest_ago():
