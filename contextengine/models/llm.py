@@ -47,7 +47,7 @@ class LanguageModels:
             return
         self._started_as = setup
         if settings.router == "llm" and not settings.router_model:
-            log.warning("Routing is local: router is llm, but no router_model is set.")
+            log.error("Routing is local: router is llm, but no router_model is set.")
         for model in filter(None, {self.router_model, settings.memory_model}):
             self.background.spawn(self._warm(model))
 
@@ -118,7 +118,7 @@ class LanguageModels:
         try:
             await self.client_for(model)
         except ModelError as error:
-            log.warning("Going on without %s. %s", model, error)
+            log.error("Going on without %s. %s", model, error)
 
     def _provider_of(self, model: str) -> ProviderClient:
         base_url = self._settings.model_base_url

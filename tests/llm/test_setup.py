@@ -24,6 +24,14 @@ async def test_a_served_proxy_routes_with_the_model_and_its_stored_trace_explain
     assert KEY not in stored + home.log.read_text()
 
 
+def test_run_says_why_the_model_did_not_choose(home, model):
+    home.settings.update(router_model=GPT, router_timeout=60)
+    model.servers = Reply(status=401)
+    done = home.run("run", "Any storm warnings?")
+    assert "weather__alerts" in done.stdout
+    assert "did not accept the API key (HTTP 401). Check OPENAI_API_KEY." in done.stderr
+
+
 def test_with_no_model_no_provider_package_is_loaded(home, model):
     home.save()
     program = f"""

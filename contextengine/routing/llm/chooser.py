@@ -47,12 +47,13 @@ class Chooser:
                     servers = await self._hierarchies.kept_up(index)
                     asker = Asker(model, context.scope, time.monotonic() + self._settings.router_timeout)
                     tools = await self._choose(asker, query, limit, server, servers, local)
+                    self._last_reason = ""
                     return Ranking([Match(tool, 1 - place / len(tools)) for place, tool in enumerate(tools)], "llm")
                 except ModelError as error:
                     step.error = step.attributes["fallback"] = reason = str(error)
                     if reason != self._last_reason:
                         self._last_reason = reason
-                        log.warning("Fell back to the local ranking. %s", reason)
+                        log.error("Fell back to the local ranking. %s", reason)
         return await local(query, limit, server)
 
     async def _choose(
