@@ -60,7 +60,7 @@ class Gate:
         message = f"could not be authorized: {explain(error, self.credentials)}"
         if isinstance(error, oauth.OAuthUnavailableError) or error.error_code == "insufficient_scope":
             return Declined(message)
-        return self._hold(message, _CONFIGURED_HOLD_SECONDS)
+        return self._hold(message, error.retry_after or _CONFIGURED_HOLD_SECONDS)
 
     def _hold(self, message: str, seconds: float) -> Unauthorized:
         _refusals[self._key] = (message, self._login, time.monotonic() + seconds)

@@ -10,12 +10,17 @@ import httpx2
 import pytest
 from starlette.responses import Response
 
-from contextengine.config.entries import read_entry
+from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError, LoginRequired
 from contextengine.downstream.oauth_login import Terminal, log_in, log_out
 from tests.servers.authority import Authority
 
 SERVICE = {"grant": "client_credentials", "client_id": "robot", "client_secret": "robots-secret", "scopes": "read"}
+
+
+def loaded(home):
+    home.save()
+    return load_config(home.config)
 
 
 async def redirect_from(address):
@@ -30,7 +35,7 @@ async def login(home, *scopes):
     async def paste():
         return await redirect_from(re.search(r"http\S+", said.pop(0))[0]) if len(said) == 2 else ""
 
-    await log_in(read_entry("crm", home.servers["crm"]), home.data, Terminal(said.append, paste, False), scopes)
+    await log_in(loaded(home).servers[0], home.data, Terminal(said.append, paste, False), scopes)
 
 
 async def command(home, *words):
@@ -226,7 +231,7 @@ async def test_logging_out_revokes_the_tokens_and_reaches_a_running_proxy(protec
     assert await process.communicate() == (b"Logged out of crm. Its tokens are deleted and revoked.\n", b"")
     assert authority.refresh == {}
     assert "needs a login" in await crm.error()
-    assert await log_out(read_entry("crm", home.servers["crm"]), home.data) == "There was no login."
+    assert await log_out(loaded(home).servers[0], home.data) == "There was no login."
 
 
 async def test_a_declined_consent_and_a_server_without_oauth_are_explained(protected, authority, home):
@@ -253,6 +258,6 @@ def test_an_unknown_server_lists_the_remote_ones(home):
         ({"callbackPort": 70000}, "65535"),
     ],
 )
-def test_unusable_oauth_settings_name_the_remedy(options, problem):
-    with pytest.raises(ConfigError, match=problem):
-        read_entry("crm", {"url": "http://127.0.0.1:1/mcp", "oauth": options})
+def test_unusable_oauth_settings_name_the_remedy(home, options, problem):
+    home.servers["crm"] = {"url": "http://127.0.0.1:1/mcp", "oauth": options}
+    assert problem in loaded(home).skipped["crm"]
