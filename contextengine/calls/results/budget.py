@@ -1,0 +1,169 @@
+"""Holds every result to `result_budget`."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+
+from contextengine.calls.results.document import Document, joined_text, parts_of, text_of
+from contextengine.calls.results.preview import preview
+from contextengine.config.settings import Settings
+from contextengine.core.blocks import Block, Decision, Form, Pack
+from contextengine.core.context import CallContext
+from contextengine.core.errors import StoreError
+from contextengine.core.payloads import Json, as_object, compact
+from contextengine.core.scope import Scope
+from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
+from contextengine.core.trace import record_pack, record_tokens, span
+from contextengine.models.tokens import Tokenizers
+from contextengine.packing.forms import clip
+from contextengine.store.results import ResultStore
+
+log = logging.getLogger(__name__)
+
+READER = "ce_result"
+_BYTES_A_TOKEN = 4
+_SAMPLES = 50
+_SAMPLE_CHARACTERS = 2000
+_EXPIRY_SECONDS = 600.0
+
+_whole: ContextVar[bool] = ContextVar("whole_results", default=False)
+
+
+@contextmanager
+def whole_results() -> Iterator[None]:
+    """Calls made inside give their whole result, for a caller that passes it on to something other than the model."""
+    token = _whole.set(True)
+    try:
+        yield
+    finally:
+        _whole.reset(token)
+
+
+class Results:
+    def __init__(self, settings: Settings, store: ResultStore, tokenizers: Tokenizers) -> None:
+        self.settings = settings
+        self.tokenizers = tokenizers
+        self._store = store
+
+    async def keep(self, document: Document, scope: Scope) -> str:
+        """Stores it for `ce_result`, and returns its id."""
+        id, settings = f"r{secrets.token_hex(5)}", self.settings
+        await self._store.put(
+            id, scope, document.text, document.structured, settings.result_ttl, settings.result_max_bytes
+        )
+        return id
+
+    async def find(self, id: str, scope: Scope) -> Document | None:
+        stored = await self._store.get(id, scope, self.settings.result_ttl)
+        return Document(*stored) if stored else None
+
+    async def keep_expiring(self) -> None:
+        while True:
+            try:
+                await self._store.expire(self.settings.result_ttl, self.settings.result_max_bytes)
+            except StoreError as error:
+                log.warning("Old results could not be removed: %s", error)
+            await asyncio.sleep(max(min(self.settings.result_ttl, _EXPIRY_SECONDS), 1.0))
+
+    async def within_budget(self, result: Json, scope: Scope) -> Json:
+        """The result itself if it fits, and otherwise its preview."""
+        budget, value = self.settings.result_budget, result.get("structuredContent")
+        texts = [joined_text(result), "" if value is None else compact(value)]
+        size = sum(map(len, texts))
+        if size <= budget:
+            size = sum(len(text.encode("utf-8", "surrogatepass")) for text in texts)
+        if not budget or size <= budget:  # no token is shorter than a byte
+            record_tokens("results", -(-size // _BYTES_A_TOKEN))
+            return result
+        tokenizer = await self.tokenizers.ready()
+        with span("budget", tokenizer=tokenizer.name) as step:
+            tokens = await asyncio.to_thread(lambda: sum(_measure(text, budget, tokenizer.count) for text in texts))
+            if tokens > budget:
+                step.attributes["original_tokens"] = tokens
+                result, tokens = await self._shorten(result, tokens, budget, scope, tokenizer.count)
+            step.attributes["result_tokens"] = tokens
+            record_tokens("results", tokens)
+            return result
+
+    async def _shorten(
+        self, result: Json, tokens: int, budget: int, scope: Scope, count: Callable[[str], int]
+    ) -> tuple[Json, int]:
+        document = await asyncio.to_thread(Document.of, result)
+        about: Json = {"tokens": tokens, "chars": len(document.text), "lines": document.lines}
+        try:
+            about = {"id": await self.keep(document, scope), **about}
+        except StoreError as error:
+            log.warning("A large result could not be stored: %s", error)
+            about["error"] = str(error)
+        text = await asyncio.to_thread(lambda: preview(document, _headings(result, document, about), budget, count))
+        shown = Form("preview", text, await asyncio.to_thread(count, text))
+        block = Block(about.get("id", "result"), "results", (Form("full", "", tokens), shown))
+        record_pack(Pack(budget, (Decision(block, shown, f"in full it needs {tokens:,} tokens of {budget:,}"),)))
+        return _replaced(result, text, about), shown.tokens
+
+
+class Budgeted(Wrapper):
+    def __init__(self, inner: Toolset, results: Results) -> None:
+        super().__init__(inner)
+        self._results = results
+
+    def list(self) -> Sequence[Tool]:
+        tools = self.inner.list()
+        return [_without_output_schema(tool) for tool in tools] if self._results.settings.result_budget else tools
+
+    async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        result = await self.inner.call(tool, arguments, context)
+        unfinished = result.get("resultType", "complete") != "complete" or ("task" in result and not parts_of(result))
+        if unfinished or _whole.get() or (tool.original == READER and tool.server == BUILTIN_SERVER):
+            return result
+        return await self._results.within_budget(result, context.scope)
+
+
+def _without_output_schema(tool: Tool) -> Tool:
+    """A listed `outputSchema` promises `structuredContent`, and clients reject a result that has none."""
+    if "outputSchema" not in tool.definition:
+        return tool
+    return replace(tool, definition={key: value for key, value in tool.definition.items() if key != "outputSchema"})
+
+
+def _measure(text: str, budget: int, count: Callable[[str], int]) -> int:
+    """Exact, unless samples from all over the text show that it is far over the budget."""
+    if len(text) > 2 * _SAMPLES * _SAMPLE_CHARACTERS:
+        stride = len(text) // _SAMPLES
+        sampled = sum(count(text[n * stride : n * stride + _SAMPLE_CHARACTERS]) for n in range(_SAMPLES))
+        if (estimate := sampled * stride // _SAMPLE_CHARACTERS) > 4 * budget:
+            return estimate
+    return count(text)
+
+
+def _headings(result: Json, document: Document, about: Json) -> list[str]:
+    size = f"about {about['tokens']:,} tokens, {about['lines']:,} line(s), {about['chars']:,} characters"
+    if "id" not in about:
+        lost = "could not be stored, so the rest cannot be read. Ask the tool for less."
+        return [f"[Shortened from {size}. It {lost} {about['error']}]", f"[Shortened. It {lost}]", "[Cut; not stored]"]
+    is_json = any(section.value is not None for section in document.sections)
+    selectors = ("a JSONPath, " if is_json else "") + "lines:A-B, chars:A-B or re:PATTERN"
+    resources = [as_object(part["resource"]) for part in parts_of(result) if text_of(part) and part["type"] != "text"]
+    held = clip(", ".join(str(resource.get("uri")) for resource in resources), 300)
+    more = f'ce_result with id "{about["id"]}"'
+    return [
+        f"[Shortened from {size}{f', with the text of {held}' if held else ''}. Below are its shape and what stands "
+        f"out. For more, call {more} and `query` (words) or `select` ({selectors}).]",
+        f"[Shortened from {about['lines']:,} line(s). For more: {more} and query or select.]",
+        f"[Cut: ce_result id {about['id']}]",
+    ]
+
+
+def _replaced(result: Json, text: str, about: Json) -> Json:
+    """The preview takes the place of the first text. `structuredContent` goes, or clients would show it instead."""
+    parts = parts_of(result)
+    content = [part for part in parts if text_of(part) is None]
+    place, first = next(((n, part) for n, part in enumerate(parts) if text_of(part) is not None), (0, {}))
+    kept = {key: value for key, value in first.items() if key != "resource"}
+    content.insert(place, {**kept, "type": "text", "text": text})
+    meta = {**as_object(result.get("_meta")), "contextengine/result": about}
+    return {**{k: value for k, value in result.items() if k != "structuredContent"}, "content": content, "_meta": meta}
