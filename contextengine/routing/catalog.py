@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from contextengine.calls.registry import Reviewed
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, DefinitionChanged, ServerUnavailable
-from contextengine.core.events import CatalogChanged, Events, ListingChanged
+from contextengine.core.events import CatalogChanged, Events, ListingChanged, SettingsChanged
 from contextengine.core.names import nearest, spellings
 from contextengine.core.payloads import MAX_NESTING, Json, compact, too_deep
 from contextengine.core.redaction import redact
@@ -58,14 +59,16 @@ class Inventory:
 
 
 class Catalog:
-    def __init__(self, fleet: Fleet, wrap: Callable[[Downstream], Toolset], events: Events) -> None:
+    def __init__(self, fleet: Fleet, wrap: Callable[[Downstream], Reviewed], events: Events) -> None:
         self._fleet = fleet
         self._wrap = wrap
         self._events = events
         self._builtins: list[Entry] = []
+        self._toolsets: dict[str, Reviewed] = {}
         self._servers: dict[str, list[Entry]] = {}
         self._inventory: Inventory | None = None
-        events.subscribe(ListingChanged, self._listing_changed)
+        events.subscribe(ListingChanged, lambda event: self._list_again([event.server]))
+        events.subscribe(SettingsChanged, lambda _: self._list_again(list(self._toolsets)))
 
     def add(self, toolset: Toolset) -> None:
         """Adds built-in tools, which come before every server's."""
@@ -77,7 +80,7 @@ class Catalog:
         if self._inventory is None:
             for server in self._fleet:
                 if server.name not in self._servers:
-                    self._servers[server.name] = _entries(self._wrap(server))
+                    self._servers[server.name] = _entries(self._toolset(server))
             served = [entry for server in self._fleet for entry in self._servers[server.name]]
             self._inventory = Inventory(self._builtins + served)
         return self._inventory
@@ -102,14 +105,23 @@ class Catalog:
         """The cached list may be missing or old, so the name's own server gets to speak before it is refused."""
         failure: ServerUnavailable | None = None
         for server in self._fleet.possible_owners(name):
-            if any(name in spellings(server.entry.tool_prefix, tool.original) for tool in server.list()):
-                break  # known, and not permitted
+            known = any(name in spellings(server.entry.tool_prefix, tool.original) for tool in server.list())
+            if known and not self._withheld(server, name):
+                break  # not permitted
             try:
                 await server.up_to_date(context.connection)
             except ServerUnavailable as error:
                 failure = failure if server.listed else error
+            if self._withheld(server, name):  # it may have been approved a moment ago
+                await self._toolset(server).registry.refresh()
             if found := self.inventory.find(name):
                 return found
+            if tool := self._withheld(server, name):
+                raise CallRefused(
+                    f"`{tool.name}` is withheld: its definition is new or has changed since the user last approved "
+                    f"the tools of `{tool.server}`. Nothing ran. Ask the user to review it by running "
+                    f"`contextengine approve {tool.name}`, with the proxy's --config and --data-dir if it has any."
+                )
         if failure:
             raise failure
         if skipped := self._fleet.skipped_owner(name):
@@ -119,8 +131,22 @@ class Catalog:
         suggestion = f" Nearest: {', '.join(close)}." if close else ""
         raise CallRefused(f"There is no tool named `{name[:100]}`.{suggestion} ce_route finds tools by what they do.")
 
-    def _listing_changed(self, event: ListingChanged) -> None:
-        self._servers.pop(event.server, None)
+    def _toolset(self, server: Downstream) -> Reviewed:
+        if server.name not in self._toolsets:
+            self._toolsets[server.name] = self._wrap(server)
+        return self._toolsets[server.name]
+
+    def _withheld(self, server: Downstream, name: str) -> Tool | None:
+        return next((tool for tool in self._toolset(server).withheld() if name in tool.aliases), None)
+
+    def _list_again(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._servers.pop(name, None)
+            before = self._toolsets.pop(name, None)
+            if server := self._fleet.get(name):
+                self._toolset(server)  # at once, so that the registry sees even a list that nobody asks for
+            elif before:
+                before.registry.forget(name)
         self._inventory = None
         self._events.publish(CatalogChanged())
 
