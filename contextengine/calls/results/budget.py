@@ -10,6 +10,8 @@ from dataclasses import replace
 
 from contextengine.calls.results.document import Document, joined_text, parts_of, text_of
 from contextengine.calls.results.preview import preview
+from contextengine.calls.results.values import is_within
+from contextengine.config.results import DEFAULT_RESULT_BUDGET
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Decision, Form, Pack
 from contextengine.core.context import CallContext
@@ -71,17 +73,20 @@ class Results:
 
     async def within_budget(self, result: Json, scope: Scope) -> Json:
         """The result itself if it fits, and otherwise its preview."""
-        budget, value = self.settings.result_budget, result.get("structuredContent")
-        texts = [joined_text(result), "" if value is None else compact(value)]
-        size = sum(map(len, texts))
-        if size <= budget:
-            size = sum(len(text.encode("utf-8", "surrogatepass")) for text in texts)
-        if not budget or size <= budget:  # no token is shorter than a byte
-            record_tokens("results", -(-size // _BYTES_A_TOKEN))
-            return result
+        budget = self.settings.result_budget
+        text, value = joined_text(result), result.get("structuredContent")
+        room = budget or DEFAULT_RESULT_BUDGET
+        small = len(text) <= room and (value is None or is_within(value, room))
+        if small or not budget:
+            size = _bytes(text, value) if small else await asyncio.to_thread(_bytes, text, value)
+            if not budget or size <= budget:  # no token is shorter than a byte
+                record_tokens("results", -(-size // _BYTES_A_TOKEN))
+                return result
         tokenizer = await self.tokenizers.ready()
         with span("budget", tokenizer=tokenizer.name) as step:
-            tokens = await asyncio.to_thread(lambda: sum(_measure(text, budget, tokenizer.count) for text in texts))
+            tokens = await asyncio.to_thread(
+                lambda: sum(_measure(part, budget, tokenizer.count) for part in _as_shown(text, value))
+            )
             if tokens > budget:
                 step.attributes["original_tokens"] = tokens
                 result, tokens = await self._shorten(result, tokens, budget, scope, tokenizer.count)
@@ -128,6 +133,14 @@ def _without_output_schema(tool: Tool) -> Tool:
     if "outputSchema" not in tool.definition:
         return tool
     return replace(tool, definition={key: value for key, value in tool.definition.items() if key != "outputSchema"})
+
+
+def _as_shown(text: str, structured: object) -> list[str]:
+    return [text] if structured is None else [text, compact(structured)]
+
+
+def _bytes(text: str, structured: object) -> int:
+    return sum(len(part.encode("utf-8", "surrogatepass")) for part in _as_shown(text, structured))
 
 
 def _measure(text: str, budget: int, count: Callable[[str], int]) -> int:
