@@ -4,8 +4,11 @@ from typing import Literal
 
 from pydantic import Field
 
+from contextengine.config.code import CodeSettings
+from contextengine.config.corpora import CorpusSettings
 from contextengine.config.memory import MemorySettings
 from contextengine.config.models import ModelSettings
+from contextengine.config.planning import PlanningSettings
 from contextengine.config.results import ResultSettings
 from contextengine.config.routing import RoutingSettings
 from contextengine.config.telemetry import TelemetrySettings
@@ -14,7 +17,16 @@ from contextengine.core.scope import Scope
 Exposure = Literal["auto", "routed", "stable", "all"]
 
 
-class Settings(RoutingSettings, ModelSettings, ResultSettings, MemorySettings, TelemetrySettings):
+class Settings(
+    RoutingSettings,
+    ModelSettings,
+    ResultSettings,
+    MemorySettings,
+    TelemetrySettings,
+    CodeSettings,
+    CorpusSettings,
+    PlanningSettings,
+):
     exposure: Exposure = "auto"
     separator: Literal["__", "."] = "__"
     workspace: str = Field("default", min_length=1)

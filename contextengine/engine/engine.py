@@ -23,6 +23,9 @@ from contextengine.memory.tools import memory_tools
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels, LLMClient
 from contextengine.models.tokens import Tokenizers
+from contextengine.planning.planner import Planner
+from contextengine.retrieval.code.tools import code_tools
+from contextengine.retrieval.documents.library import Library
 from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import Router
 from contextengine.routing.tools import routing_tools
@@ -51,8 +54,17 @@ class ContextEngine:
         self.catalog = catalog = Catalog(fleet, lambda server: stack.around_server(server, server.entry), events)
         self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.memory = Memory(config, database, events, tokenizers, embedder, models)
+        self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
+        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, self.library, models)
 
-        builtins = [*stack.tools(), *(memory_tools(self.memory) if settings.memory else ()), status_tool(fleet)]
+        builtins = [
+            *stack.tools(),
+            *(memory_tools(self.memory) if settings.memory else ()),
+            status_tool(fleet),
+            *self.library.tools(),
+            *code_tools(config, tokenizers),
+            *self.planner.tools(),
+        ]
         catalog.add(stack.around_doors(routing_tools(self.router, catalog)))
         catalog.add(stack.around_builtins(builtins))
 
@@ -74,13 +86,23 @@ class ContextEngine:
             await self.database.open()
             loading = Background()
             lifetimes.callback(self.embedder.close)
-            for part in (loading, self.recorder, self.models, self.stack, self.fleet, self.router, self.memory):
+            for part in (
+                loading,
+                self.recorder,
+                self.models,
+                self.stack,
+                self.fleet,
+                self.router,
+                self.memory,
+                self.library,
+                self.planner,
+            ):
                 lifetimes.push_async_callback(part.close)
             await self.stack.start()
             await self.fleet.start(self.config, sole_client)
             loading.spawn(self.tokenizers.load())
             loading.spawn(self.embedder.load())
-            for worker in (self.recorder, self.router, self.memory):
+            for worker in (self.models, self.recorder, self.router, self.memory, self.library):
                 worker.start()
             self._lifetimes = lifetimes.pop_all()
 

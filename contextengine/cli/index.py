@@ -1,0 +1,5 @@
+"""`index`."""
+
+import typer
+
+commands = typer.Typer()

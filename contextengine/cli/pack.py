@@ -1,0 +1,5 @@
+"""`pack`."""
+
+import typer
+
+commands = typer.Typer()

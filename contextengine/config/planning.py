@@ -1,0 +1,7 @@
+"""Settings for pipelines, scripts, plans and resilient calls."""
+
+from contextengine.config.section import Section
+
+
+class PlanningSettings(Section):
+    pass

@@ -1,0 +1,1 @@
+"""Many calls for one turn of the model: pipelines, scripts and plans."""

@@ -1,0 +1,1 @@
+"""Code and documents as Sources, over the one search and the one packer."""

@@ -1,0 +1,1 @@
+"""Packs the parts of a repository that a task needs."""

@@ -1,0 +1,1 @@
+"""Finds cited passages in the configured corpora."""
