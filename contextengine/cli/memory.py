@@ -1,5 +1,210 @@
 """`memory`."""
 
+import asyncio
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, configure
+from contextengine.cli.output import print_json, print_text
+from contextengine.core.errors import ConfigError
+from contextengine.core.files import write_private
+
+if TYPE_CHECKING:
+    from contextengine.memory.memory import Memory
+
 commands = typer.Typer()
+group = typer.Typer(no_args_is_help=True, help="Read, write, export and erase what is remembered.")
+commands.add_typer(group, name="memory")
+
+Entity = Annotated[str | None, typer.Option(help="Who or what it is about. Default: the project, or else `user`.")]
+AnyEntity = Annotated[str | None, typer.Option("--entity", help="Only this entity. Default: all.")]
+Report = tuple[str, Any]
+"""For a person, and for `--json`."""
+
+_SHARED = {"as_json": AsJson, "role": Role, "project": Project, "config": ConfigFile, "data_dir": DataDir}
+
+
+def _command(name: str, *, searches: bool = False) -> Callable[[Callable[..., Awaitable[Report]]], None]:
+    """Makes a command of a function that takes the memory, and gives it the options that they all share."""
+
+    def register(act: Callable[..., Awaitable[Report]]) -> None:
+        async def run(as_json: bool, role: str, project: Path, config: Path, data_dir: Path, **own: Any) -> None:
+            from contextengine.cli.memory_engine import open_memory
+
+            async with open_memory(configure(config, data_dir, project=project, role=role), searches) as memory:
+                text, value = await act(memory, **own)
+            print_json(value) if as_json or not text else print_text(text)
+
+        def command(**given: Any) -> None:
+            asyncio.run(run(**given))
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        own = list(inspect.signature(act).parameters.values())[1:]
+        shared = [
+            inspect.Parameter(option, keyword, annotation=kind, default=False if option == "as_json" else None)
+            for option, kind in _SHARED.items()
+        ]
+        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
+        group.command(name, help=act.__doc__)(command)
+
+    return register
+
+
+@_command("remember")
+async def _remember(
+    memory: "Memory",
+    text: str,
+    key: Annotated[str | None, typer.Option(help="Makes it a fact that supersedes this key's last value.")] = None,
+    entity: Entity = None,
+    kind: Annotated[str | None, typer.Option(help="fact, note or event.")] = None,
+    visibility: Annotated[list[str] | None, typer.Option(help="The roles that may read it. Default: all.")] = None,
+    time: Annotated[str | None, typer.Option(help="When it happened, in ISO 8601.")] = None,
+    speaker: Annotated[str | None, typer.Option(help="Who said it.")] = None,
+    expires: Annotated[str | None, typer.Option(help="A time, or a duration such as 30d.")] = None,
+    pin: Annotated[bool | None, typer.Option(help="Keep it hot.")] = None,
+) -> Report:
+    """Save a fact, note or event."""
+    from contextengine.memory import exchange, reports
+
+    given: dict[str, Any] = {"kind": kind, "visibility": visibility and ",".join(visibility), "pin": pin}
+    stored = await memory.remember(text, key=key, entity=entity, time=time, speaker=speaker, expires=expires, **given)
+    return reports.of_write(stored), {"added": stored.added, "records": [exchange.as_json(stored.record)]}
+
+
+@_command("recall", searches=True)
+async def _recall(
+    memory: "Memory",
+    query: Annotated[str | None, typer.Argument()] = None,
+    entity: Entity = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 10,
+    deep: Annotated[bool, typer.Option("--deep", help="Also cold and superseded records.")] = False,
+) -> Report:
+    """Search; with no query, show the current state and the open handoffs."""
+    recalled = await memory.recall(query, entity=entity, limit=limit, deep=deep)
+    return recalled.text, {"text": recalled.text, **_listing(recalled.records)[1]}
+
+
+@_command("ask", searches=True)
+async def _ask(memory: "Memory", question: str, entity: Entity = None) -> Report:
+    """Answer a question, citing record ids. With no model, show the records."""
+    answer = await memory.ask(question, entity=entity)
+    return answer.text, {"text": answer.text, **_listing(answer.records)[1]}
+
+
+@_command("entities")
+async def _entities(memory: "Memory") -> Report:
+    """List the entities, with how many records each has."""
+    counts = await memory.entities()
+    return _lines(f"{count:>7,}  {name}" for name, count in counts.items()), {"entities": counts}
+
+
+@_command("facts")
+async def _facts(
+    memory: "Memory", pattern: Annotated[str, typer.Argument(help="A glob on keys.")] = "*", entity: Entity = None
+) -> Report:
+    """List the current facts, and any values in conflict with them."""
+    from contextengine.memory.exchange import as_json
+    from contextengine.memory.rendering import line
+
+    facts = await memory.facts(pattern, entity=entity)
+    listed = [{**as_json(fact.record), "conflicts": [as_json(rival) for rival in fact.rivals]} for fact in facts]
+    return _lines(map(line, facts)), {"records": listed}
+
+
+@_command("history")
+async def _history(memory: "Memory", key: str, entity: Entity = None) -> Report:
+    """List every version of a key."""
+    return _listing(await memory.history(key, entity=entity))
+
+
+@_command("events")
+async def _events(
+    memory: "Memory",
+    since: Annotated[str | None, typer.Option(help="ISO 8601.")] = None,
+    until: Annotated[str | None, typer.Option(help="ISO 8601. A date includes that day.")] = None,
+    entity: Entity = None,
+) -> Report:
+    """List the events between two times."""
+    return _listing(await memory.events(since, until, entity=entity))
+
+
+@_command("graph")
+async def _graph(memory: "Memory", entity: Entity = None) -> Report:
+    """List the relations that an entity's records state."""
+    links = await memory.graph(entity=entity)
+    text = _lines(f"[{id}] {link.subject} --{link.relation}--> {link.object}" for id, link in links)
+    return text, {"links": [{"record": id, **asdict(link)} for id, link in links]}
+
+
+@_command("export")
+async def _export(
+    memory: "Memory",
+    file: Annotated[Path | None, typer.Argument(help="Default: stdout.", dir_okay=False)] = None,
+    entity: AnyEntity = None,
+) -> Report:
+    """Write the records as JSON, with their history."""
+    exported = await memory.export(entity=entity)
+    if file is None:
+        return "", exported
+    try:
+        write_private(file, json.dumps(exported, indent=2, ensure_ascii=False).encode())
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}. Name another file.") from None
+    return f"Wrote {len(exported['records']):,} records to {file}.", {"exported": len(exported["records"])}
+
+
+@_command("import")
+async def _import(
+    memory: "Memory", file: Annotated[typer.FileBinaryRead, typer.Argument(help="- is stdin.")]
+) -> Report:
+    """Add the records of an export that are not here yet."""
+    try:
+        exported = json.loads(file.read())
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file.name} is not JSON ({error}). Give a file from `memory export`.") from None
+    imported = await memory.import_(exported)
+    return f"Imported {imported.added:,} records; {imported.skipped:,} were here already.", asdict(imported)
+
+
+@_command("compact")
+async def _compact(
+    memory: "Memory",
+    entity: AnyEntity = None,
+    days: Annotated[int | None, typer.Option(min=0, max=36_500, help="Default: memory_cold_days.")] = None,
+) -> Report:
+    """Fold what has gone unused for some days into summaries, and move it to the cold tier."""
+    done = await memory.compact(entity=entity, unused_for=None if days is None else timedelta(days=days))
+    counts = {"cooled": done.cooled, "summaries": len(done.summaries)}
+    return "Records moved to the cold tier: {cooled:,}. New summaries: {summaries:,}.".format(**counts), counts
+
+
+@_command("erase")
+async def _erase(
+    memory: "Memory",
+    entity: Annotated[str | None, typer.Option(help="The entity to erase.")] = None,
+    id: Annotated[str | None, typer.Option(help="The record to erase.")] = None,
+) -> Report:
+    """Erase an entity or a record for good, with all that was derived from it."""
+    from contextengine.memory import reports
+
+    erased = await memory.erase(entity=entity, id=id)
+    return reports.of_erasure(erased), reports.erasure_json(erased)
+
+
+def _listing(records: list[Any]) -> Report:
+    from contextengine.memory.exchange import as_json
+    from contextengine.memory.rendering import Hit, line
+
+    return _lines(line(Hit(record)) for record in records), {"records": [as_json(record) for record in records]}
+
+
+def _lines(lines: Iterable[str]) -> str:
+    return "\n".join(lines) or "Nothing found. `contextengine memory entities` lists what there is."

@@ -1,11 +1,17 @@
 """Stored content that is scoped, versioned and names its sources."""
 
+import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from contextengine.core.payloads import Json, digest
+
+USER = "user"
+"""The entity that is meant where there is neither a name nor a project."""
+
+ID_PATTERN = re.compile(r"m[0-9a-f]{12}")
 
 Visibility = tuple[str, ...] | None
 """The roles that may read a record, or None for all of them. The owner reads everything."""
@@ -29,6 +35,8 @@ class Record:
     time: datetime = field(default_factory=now)
     """When it happened or was said."""
     written: datetime = field(default_factory=now)
+    used: datetime = field(default_factory=now)
+    """When it was last recalled or repeated."""
     expires: datetime | None = None
     speaker: str | None = None
     author: str | None = None

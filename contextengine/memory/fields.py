@@ -16,6 +16,7 @@ from contextengine.memory.dates import parse_expiry, parse_time
 M = TypeVar("M", bound=BaseModel)
 
 MAX_TEXT = 100_000
+LONGEST_NAME = 500
 
 
 def storable(text: str) -> str:
@@ -71,7 +72,7 @@ def _expiry(given: Any) -> datetime | None:
 _A_STRING = WithJsonSchema({"type": "string"})
 
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), BeforeValidator(_text), AfterValidator(redact)]
-Name = Annotated[str, Field(min_length=1, max_length=500), BeforeValidator(_name)]
+Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(_name)]
 OptionalName = Annotated[Name | None, BeforeValidator(_blank_as_none)]
 OptionalText = Annotated[Text | None, BeforeValidator(_blank_as_none)]
 Names = Annotated[Annotated[list[Name], Field(max_length=1000)] | None, BeforeValidator(_names)]

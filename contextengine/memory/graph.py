@@ -15,9 +15,9 @@ HOPS = 2
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+")
 _WORD = re.compile(r"\w+(?:[-.@/]\w+)*")
 _IDENTIFIER = re.compile(r"[_@/]|[^\W\d]-\d|\w\w\.[^\W\d]{2}")
-_LONGEST_NAME = 80
+LONGEST_NAME = 80
 _LONGEST_RELATION = 5
-_MOST_LINKS = 50
+MOST_LINKS = 50
 _MOST_FOLLOWED = 20
 
 
@@ -28,7 +28,7 @@ def sentences(text: str) -> list[str]:
 def draw_links(record: Record) -> list[Link]:
     """Two names with a few words between them are related by those words. A name alone belongs to who said it."""
     links = (link for sentence in sentences(record.text) for link in _links_in(sentence, record))
-    return list(dict.fromkeys(islice(links, _MOST_LINKS)))
+    return list(dict.fromkeys(islice(links, MOST_LINKS)))
 
 
 def follow(links: Iterable[Link], query: Collection[str]) -> dict[tuple[str, ...], float]:
@@ -83,8 +83,8 @@ def _name_spans(sentence: str) -> list[tuple[int, int]]:
     """Runs of capitalised words, and identifiers such as `customer_42`, `PROJ-7` or an address."""
     spans: list[tuple[int, int]] = []
     for word in _WORD.finditer(sentence):
-        if word[0].lower() in STOP_WORDS or not (word[0][0].isupper() or _IDENTIFIER.search(word[0][:_LONGEST_NAME])):
+        if word[0].lower() in STOP_WORDS or not (word[0][0].isupper() or _IDENTIFIER.search(word[0][:LONGEST_NAME])):
             continue
         joins = spans and sentence[spans[-1][1] : word.start()] == " " and word[0].istitle()
         spans.append((spans.pop()[0] if joins else word.start(), word.end()))
-    return [(start, end) for start, end in spans if end - start <= _LONGEST_NAME]
+    return [(start, end) for start, end in spans if end - start <= LONGEST_NAME]

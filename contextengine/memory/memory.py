@@ -1,22 +1,26 @@
 """Memory as the engine offers it: `engine.memory`."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, Unpack
 
 from contextengine.config.model import Config
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
-from contextengine.core.records import Record
-from contextengine.core.scope import Scope
+from contextengine.core.records import Record, now
+from contextengine.core.tools import Toolset
+from contextengine.memory import exchange
+from contextengine.memory.compaction import Compacted, Compactor
+from contextengine.memory.extraction import Extractor, Turn, WrittenBack, named_result
 from contextengine.memory.fields import checked, one_line
 from contextengine.memory.handoffs import Handoff, Handoffs
+from contextengine.memory.linking import Linker
+from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
-from contextengine.memory.projects import USER, Projects
-from contextengine.memory.recall import Finder, Recalled, present
-from contextengine.memory.rendering import some_of
+from contextengine.memory.reading import Caller, MemoryReader
+from contextengine.memory.recall import Recalled
 from contextengine.memory.upkeep import Upkeep
+from contextengine.memory.watching import Watched, WriteBackQueue
 from contextengine.memory.writing import Draft, Remembered, Writer
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels
@@ -25,21 +29,8 @@ from contextengine.store.database import Database
 from contextengine.store.erasure import Erased, Erasure
 from contextengine.store.records import RecordStore
 
-DEFAULT_LIMIT = 10
 
-_ENTITIES_NAMED = 20
-
-
-class Caller(TypedDict, total=False):
-    """On whose behalf a method runs. What is left out comes from the config."""
-
-    role: str | None
-    workspace: str | None
-    project: str | None
-    """The entity that an omitted `entity` means."""
-
-
-class Memory:
+class Memory(MemoryReader):
     """Every method takes `role=` and `workspace=`. What the caller has to change raises CallRefused."""
 
     def __init__(
@@ -51,27 +42,34 @@ class Memory:
         embedder: Embedder,
         models: LanguageModels,
     ) -> None:
-        self.projects = Projects(config.project)
-        self._settings = settings = config.settings
-        self._tokenizers = tokenizers
-        self._store = store = RecordStore(database)
+        settings, store, model = config.settings, RecordStore(database), MemoryModel(config.settings, models)
         self._erasure = Erasure(database)
-        self._upkeep = Upkeep(database, embedder)
+        super().__init__(config, store, tokenizers, embedder, model, Upkeep(database, self._erasure, embedder))
         self._writer = writer = Writer(settings, store, self._upkeep.written)
-        self._finder = Finder(store, embedder)
         self._handoffs = Handoffs(settings, store, writer)
+        self._compactor = Compactor(settings, store, writer, model)
+        self._linker = Linker(store, model)
+        self._extractor = Extractor(store, writer, model)
+        self._write_backs = WriteBackQueue(self._extractor)
 
     def start(self) -> None:
         """Starts the background work."""
-        self._upkeep.start(lambda: asyncio.sleep(0))
+        self._upkeep.start(self._compactor.where_due)
 
     async def close(self) -> None:
         """Ends the background work."""
-        await self._upkeep.close()
+        for part in (self._write_backs, self._linker, self._upkeep):
+            await part.close()
 
     async def settle(self) -> None:
-        """Waits until every record has its vector. Nothing needs this to be right; a benchmark needs it to repeat."""
+        """Waits for write-backs, the model's graph and every vector. Recall works without; a measurement does not."""
+        await self._write_backs.drain()
+        await self._linker.draw()
         await self._upkeep.settle()
+
+    def around(self, toolset: Toolset) -> Toolset:
+        """Outside a server's other wrappers: for write-back, and so that an erasure holds against calls in flight."""
+        return Watched(toolset, self._settings, self.projects, self._write_backs)
 
     async def remember(
         self,
@@ -92,42 +90,32 @@ class Memory:
         scope, home = self._resolve(**caller)
         given = {"text": text, "key": key, "entity": entity, "kind": kind, "visibility": visibility, "time": time}
         draft = checked(Draft, {**given, "speaker": speaker, "expires": expires, "pin": pin})
-        return await self._writer.remember(scope, draft.entity or home, draft, sources=sources)
+        remembered = await self._writer.remember(scope, draft.entity or home, draft, sources=sources)
+        if remembered.added:
+            self._linker.note(scope, remembered.record)
+        return remembered
 
-    async def recall(
+    async def process_turn(
         self,
-        query: str | None = None,
+        user_message: str = "",
+        assistant_response: str = "",
+        tool_results: Iterable[object] = (),
         *,
         entity: str | None = None,
-        limit: int = DEFAULT_LIMIT,
-        deep: bool = False,
+        visibility: Sequence[str] | None = None,
+        sources: Sequence[str] | None = None,
         **caller: Unpack[Caller],
-    ) -> Recalled:
-        """The best matches within `memory_budget`; with no query, the current state and the open handoffs."""
-        scope, home = self._resolve(**caller)
-        query, entity = (query or "").strip(), one_line(entity or "")
-        entities = [entity] if entity else list(dict.fromkeys([home, USER]))
-        if query:
-            entities += [] if entity else await self._finder.named_in(scope, query)
-            found, more = await self._finder.search(scope, entities, query, limit, deep=deep), 0
-        else:
-            found, more = await self._finder.state(scope, entities, limit, deep=deep, inbox=not entity)
-        closing = "" if found else "Nothing in memory matches." if query else "Nothing is remembered here."
-        if not entity and not (query and found):
-            others = [name for name in await self.entities(**caller) if name not in entities]
-            closing += f" Other entities: {some_of(others, _ENTITIES_NAMED)}." if others else ""
-        tokenizer, budget = await self._tokenizers.ready(), self._settings.memory_budget
-        recalled = await asyncio.to_thread(
-            present, found, tokenizer, budget, query=query, more=more, closing=closing.strip()
-        )
-        if query:
-            await self._upkeep.used(scope, recalled.records)
-        return recalled
+    ) -> WrittenBack:
+        """Has `memory_model` extract facts and events; with no model, keeps the turn as an event.
 
-    async def entities(self, **caller: Unpack[Caller]) -> dict[str, int]:
-        """How many records the caller can read of each, the last one written to first."""
-        async with self._store.reading(self._resolve(**caller)[0]) as records:
-            return await records.entities()
+        `sources` are the records that the turn drew on. With neither they nor a `visibility`, what is written can be
+        read by the roles that can read all that the caller can about the entity.
+        """
+        scope, entity = self._about(entity, caller)
+        turn = Turn(now(), user_message, assistant_response, [named_result(result) for result in tool_results])
+        if visibility is None and sources is None:
+            visibility = await self._extractor.discreet(scope, entity)
+        return await self._extractor.write_back(scope, entity, turn, visibility, sources or ())
 
     async def handoff(
         self,
@@ -146,8 +134,7 @@ class Memory:
 
     async def accept(self, id: str, **caller: Unpack[Caller]) -> Recalled:
         """Closes a handoff, and gives it with its records."""
-        found = await self._handoffs.accept(self._resolve(**caller)[0], one_line(id))
-        return await asyncio.to_thread(present, found, await self._tokenizers.ready(), self._settings.memory_budget)
+        return await self._present(await self._handoffs.accept(self._resolve(**caller)[0], one_line(id)))
 
     async def erase(self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[Caller]) -> Erased:
         """Erases an entity or a record, and all that was derived from it."""
@@ -163,10 +150,25 @@ class Memory:
             return erased
         raise CallRefused("Nothing was erased: there is no such record. ce_recall shows the ids.")
 
-    def _resolve(
-        self, role: str | None = None, workspace: str | None = None, project: str | None = None
-    ) -> tuple[Scope, str]:
-        """The caller's scope, and the entity that it means by naming none."""
-        settings = self._settings
-        scope = Scope(workspace or settings.workspace, settings.role if role is None else role)
-        return scope, project or self.projects.configured or USER
+    async def compact(
+        self, *, entity: str | None = None, unused_for: timedelta | None = None, **caller: Unpack[Caller]
+    ) -> Compacted:
+        """Folds what has gone unused for that long, or for `memory_cold_days`, in one entity or in all."""
+        scope, _ = self._resolve(**caller)
+        if scope.role is not None:
+            raise CallRefused("Compaction changes what every role recalls, so only the owner runs it. Give no role.")
+        if unused_for is None:
+            if self._settings.memory_cold_days is None:
+                raise CallRefused('"memory_cold_days" is off, so say for how long records must have gone unused.')
+            unused_for = timedelta(days=self._settings.memory_cold_days)
+        before, outcome = now() - unused_for, Compacted()
+        for name in [one_line(entity)] if entity else await self.entities(**caller):
+            await self._compactor.compact(scope, name, before, outcome)
+        return outcome
+
+    async def import_(self, exported: object, **caller: Unpack[Caller]) -> exchange.Imported:
+        """Adds the records of an export that are not here yet. A role imports them as its own."""
+        scope, _ = self._resolve(**caller)
+        imported = await exchange.import_(self._store, scope, Policy(self._settings, scope.role), exported)
+        self._upkeep.written()
+        return imported

@@ -22,8 +22,9 @@ class Policy:
 
     def check_write(self, record: Record) -> None:
         kinds, keys = self._rules.kinds, self._rules.keys
-        if record.kind in _UNNAMED.kinds and record.kind not in kinds:
-            raise self._refusal(f"write {record.kind}s; it may write: {', '.join(kinds) or 'nothing'}")
+        kind = record.kind if record.kind in _UNNAMED.kinds else "note"
+        if kind not in kinds:
+            raise self._refusal(f"write {kind}s; it may write: {', '.join(kinds) or 'nothing'}")
         if record.kind == "fact" and not any(fnmatchcase(record.key or "", glob) for glob in keys):
             raise self._refusal(f"write this key; its keys must match: {', '.join(keys) or 'nothing'}")
 

@@ -13,8 +13,6 @@ from contextengine.memory.fields import one_line
 
 log = logging.getLogger(__name__)
 
-USER = "user"
-
 _PATIENCE_SECONDS = 3.0
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from contextengine.core.blocks import Block, Pack
-from contextengine.core.records import Record
+from contextengine.core.records import USER, Record
 from contextengine.core.scope import Scope
-from contextengine.core.trace import record_pack, record_tokens
+from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.graph import follow
 from contextengine.memory.ranking import Query, rank
 from contextengine.memory.rendering import Hit, block
@@ -84,12 +84,15 @@ class Finder:
             scores = {id: 1 / place for place, id in enumerate(ids[:limit], 1)}
             return await hits(records, scores, versions), len(ids) - len(scores)
 
-    async def named_in(self, scope: Scope, query: str) -> list[str]:
-        """The entities whose names stand in a query."""
+    async def meant(self, scope: Scope, entity: str, home: str, query: str) -> list[str]:
+        """Where to look: the given entity, or else the project, the user, and those that the query names."""
+        if entity:
+            return [entity]
         words = _PLAIN_NAME.findall(query[:_QUERY_CHARACTERS])[:_MOST_TERMS]
         phrases = {" ".join(words[start : start + size]) for size in (1, 2, 3) for start in range(len(words))}
         async with self._store.reading(scope) as records:
-            return await records.known(phrases | {phrase.lower() for phrase in phrases})
+            named = await records.known(phrases | {phrase.lower() for phrase in phrases})
+        return list(dict.fromkeys([home, USER, *named]))
 
 
 async def hits(records: Records, scores: dict[str, float], versions: Versions) -> list[Hit]:
@@ -130,7 +133,14 @@ def present(
     record_pack(pack)
     record_tokens("memory", tokenizer.count(text))
     shown = (by_id[chosen.id] for chosen, _ in pack.chosen)
-    return Recalled(text, [record for hit in shown for record in (hit.record, *hit.rivals)])
+    return Recalled(text, [record for hit in shown for record in hit.records])
+
+
+def note_in_trace(records: Sequence[Record]) -> None:
+    # The entity is taken from a record, so that asking after an erased one does not store its name again.
+    about = {"entity": records[0].entity} if records else {}
+    with span("memory", record_ids=[record.id for record in records], **about):
+        pass
 
 
 def _disputes(id: str, versions: Versions) -> bool:

@@ -22,6 +22,10 @@ class Hit:
     """The other values that roles or tools hold for the same key."""
     superseded: bool = False
 
+    @property
+    def records(self) -> tuple[Record, ...]:
+        return self.record, *self.rivals
+
 
 def block(hit: Hit, query: Collection[str], count: Callable[[str], int]) -> Block:
     record = hit.record
@@ -36,7 +40,7 @@ def block(hit: Hit, query: Collection[str], count: Callable[[str], int]) -> Bloc
 def line(hit: Hit, excerpt: str | None = None) -> str:
     """Further lines are indented, so that no text can pass for another record."""
     record = hit.record
-    lines = f"[{record.id}] {_label(record)}{excerpt or record.text} ({', '.join(_remarks(hit, excerpt))})".splitlines()
+    lines = f"[{record.id}] {label(record)}{excerpt or record.text} ({', '.join(_remarks(hit, excerpt))})".splitlines()
     if record.kind == "handoff":
         items = record.details["open_items"]
         lines += [f"- {clip(item, len(excerpt or item))}" for item in items[: 3 if excerpt else None]]
@@ -63,7 +67,7 @@ def some_of(names: Sequence[str], most: int) -> str:
     return ", ".join(clip(name, 120) for name in names[:most]) + more
 
 
-def _label(record: Record) -> str:
+def label(record: Record) -> str:
     if record.kind == "fact":
         return f"{record.key} = "
     if record.kind == "handoff":

@@ -1,5 +1,6 @@
 """What a write, a handoff and an erasure answer, in the tools and the command alike."""
 
+from contextengine.core.payloads import Json
 from contextengine.core.records import Record
 from contextengine.memory.rendering import readers
 from contextengine.memory.writing import Remembered
@@ -39,3 +40,7 @@ def of_erasure(erased: Erased) -> str:
         )
     lines.append("Out of reach: earlier exports and backups, JSONL and OTLP sinks, and other entities' own records.")
     return "\n".join(lines)
+
+
+def erasure_json(erased: Erased) -> Json:
+    return {"records": erased.records, "status": "pending" if erased.pending else "complete"}

@@ -1,5 +1,6 @@
 """The memory tools. The four that are listed are paid for on every turn, so they say little."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -8,14 +9,15 @@ from pydantic import Field
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, compact
 from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
-from contextengine.core.trace import span
 from contextengine.memory import reports
 from contextengine.memory.fields import MAX_TEXT, OptionalName
 from contextengine.memory.handoffs import Handoff
-from contextengine.memory.memory import DEFAULT_LIMIT, Caller, Memory
+from contextengine.memory.memory import Memory
+from contextengine.memory.reading import DEFAULT_LIMIT, Caller
+from contextengine.memory.recall import note_in_trace
 from contextengine.memory.writing import Draft
 
 
@@ -33,6 +35,15 @@ class HandoffArguments(Handoff):
 class EraseArguments(Arguments):
     entity: OptionalName = None
     id: OptionalName = None
+
+
+class AskArguments(Arguments):
+    question: str = Field(min_length=1, max_length=MAX_TEXT)
+    entity: OptionalName = Field(None, description="Default: this project and the user")
+
+
+class ExportArguments(Arguments):
+    entity: OptionalName = Field(None, description="Default: all")
 
 
 def memory_tools(memory: Memory) -> list[Builtin]:
@@ -67,8 +78,16 @@ def memory_tools(memory: Memory) -> list[Builtin]:
 
     async def erase(given: EraseArguments, caller: Caller) -> Json:
         erased = await memory.erase(**dict(given), **caller)
-        status = "pending" if erased.pending else "complete"
-        return text_result(reports.of_erasure(erased), erasure={"records": erased.records, "status": status})
+        return text_result(reports.of_erasure(erased), erasure=reports.erasure_json(erased))
+
+    async def ask(given: AskArguments, caller: Caller) -> Json:
+        answer = await memory.ask(**dict(given), **caller)
+        return _answer(answer.text, answer.records)
+
+    async def export(given: ExportArguments, caller: Caller) -> Json:
+        exported = await memory.export(entity=given.entity, **caller)
+        ids = [{"id": record["id"]} for record in exported["records"]]
+        return text_result(await asyncio.to_thread(compact, exported), records=ids)
 
     return [
         Builtin(
@@ -105,11 +124,23 @@ def memory_tools(memory: Memory) -> list[Builtin]:
             ask=True,
             aliases=("ce_erase_memory",),
         ),
+        Builtin(
+            "ce_ask_memory",
+            "Answer a question from what was remembered earlier, citing the memory records.",
+            AskArguments,
+            scoped(ask),
+            "reads",
+        ),
+        Builtin(
+            "ce_export_memory",
+            "Export all that is remembered about an entity as JSON: memory records with their history.",
+            ExportArguments,
+            scoped(export),
+            "reads",
+        ),
     ]
 
 
 def _answer(text: str, records: Sequence[Record]) -> Json:
-    # The entity is noted only when it has records, so that asking after an erased one does not store its name again.
-    about = {"entity": records[0].entity} if records else {}
-    with span("memory", record_ids=[record.id for record in records], **about):
-        return text_result(text, records=[{"id": record.id} for record in records])
+    note_in_trace(records)
+    return text_result(text, records=[{"id": record.id} for record in records])

@@ -28,10 +28,10 @@ _TIDY_SECONDS = 3600.0
 
 
 class Upkeep:
-    def __init__(self, database: Database, embedder: Embedder) -> None:
+    def __init__(self, database: Database, erasure: Erasure, embedder: Embedder) -> None:
         self._store = RecordStore(database)
         self._vectors = RecordVectors(database)
-        self._erasure = Erasure(database)
+        self._erasure = erasure
         self._embedder = embedder
         self._embedding = asyncio.Lock()
         self._model_checked = False

@@ -19,7 +19,7 @@ from contextengine.memory.graph import draw_links
 from contextengine.memory.policy import Policy
 from contextengine.memory.versions import Versions, party
 from contextengine.search.analyser import terms
-from contextengine.store.records import Records, RecordStore
+from contextengine.store.records import Entry, Records, RecordStore
 
 _EVERYONE = {"*", "all"}
 _LONG_TEXT = 2000
@@ -104,8 +104,10 @@ class Writer:
             sources = await require(records, ids)
             readers = shared_by([record.visibility, *(source.visibility for source in sources)])
             record = replace(record, sources=ids, visibility=readers)
-        found, drawn = await asyncio.to_thread(_analyse, record) if len(record.text) > _LONG_TEXT else _analyse(record)
-        await records.add(record, found, [*drawn, *links])
+        entry = (
+            await asyncio.to_thread(indexed, record, links) if len(record.text) > _LONG_TEXT else indexed(record, links)
+        )
+        await records.add([entry])
         self._on_write()
         return record
 
@@ -145,7 +147,8 @@ def _repeats(held: Record, record: Record, draft: Draft) -> bool:
     return same and not widens and not held.expired
 
 
-def _analyse(record: Record) -> tuple[list[str], list[Link]]:
-    key = record.key if record.kind == "fact" else ""
-    found = terms(" ".join([key or "", record.text, *record.details.get("open_items", ())]))
-    return found, [] if record.kind == "summary" else draw_links(record)
+def indexed(record: Record, links: Sequence[Link] = ()) -> Entry:
+    """Without links from a model or an export, they are drawn by rule."""
+    more = {"fact": [record.key or ""], "handoff": record.details.get("open_items", [])}.get(record.kind, [])
+    drawn = links or ([] if record.kind == "summary" else draw_links(record))
+    return Entry(record, terms(" ".join([record.text, *more])), drawn)

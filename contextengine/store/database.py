@@ -3,16 +3,17 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, MetaData, event
+from sqlalchemy import URL, Insert, MetaData, Table, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from contextengine.core.errors import StoreError
+from contextengine.core.payloads import Json
 from contextengine.store.migrations import migrate
 
 metadata = MetaData()
@@ -20,6 +21,8 @@ metadata = MetaData()
 FILE_NAME = "contextengine.db"
 _BUSY_SECONDS = 30
 _SCRUB_SECONDS = 2  # writers wait for as long as a scrub waits for a reader
+
+Check = Callable[[AsyncConnection, Sequence[Json]], Awaitable[None]]
 
 
 class Database:
@@ -35,6 +38,13 @@ class Database:
         event.listen(self._engine.sync_engine, "connect", _configure)
         # Writers of one process queue here, in order, rather than poll SQLite's lock.
         self._writer = asyncio.Lock()
+        self._checks: dict[Table, Check] = {}
+        self._unchecked: dict[Table, list[Json]] = {}
+        event.listen(self._engine.sync_engine, "after_cursor_execute", self._note_inserts)
+
+    def check_inserts(self, table: Table, check: Check) -> None:
+        """Runs `check` on the rows that any transaction put into the table, just before it commits."""
+        self._checks[table] = check
 
     async def open(self) -> None:
         try:
@@ -66,7 +76,12 @@ class Database:
         """A transaction that holds the write lock from its start, so that a read-then-write never loses a race."""
         async with self._writer, self.read() as connection:
             await connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
+            try:
+                yield connection
+                for table, rows in self._unchecked.items():
+                    await self._checks[table](connection, rows)
+            finally:
+                self._unchecked = {}
             await connection.commit()
 
     async def scrub(self) -> bool:
@@ -78,6 +93,11 @@ class Database:
                 if _is_busy(error):
                     return False
                 raise self._failure(error) from error
+
+    def _note_inserts(self, _connection: Any, _cursor: Any, _sql: str, _values: Any, context: Any, _many: bool) -> None:
+        statement = context.invoked_statement
+        if isinstance(statement, Insert) and statement.table in self._checks:
+            self._unchecked.setdefault(statement.table, []).extend(context.compiled_parameters)
 
     def _failure(self, cause: BaseException) -> StoreError:
         return StoreError(

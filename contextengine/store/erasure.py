@@ -1,15 +1,22 @@
 """Erasure: one transaction takes the records and all that came of them, and then the files are scrubbed."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import ColumnElement, and_, delete, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from contextengine.core.records import USER
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.mentions import delete_mentions
+from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions
 from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
+from contextengine.store.records import Records
 from contextengine.store.tombstones import bury, drop_old, tombstones
+
+_TELLING_LENGTH = 8
+"""A shorter text, such as "yes", stands in a trace or a result by chance."""
+_VERSIONS_SOUGHT = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +32,8 @@ class Erased:
 class Erasure:
     def __init__(self, database: Database) -> None:
         self._database = database
+        for holder in HOLDERS:
+            database.check_inserts(holder.table, partial(delete_late, holder))
 
     async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
         reach = Scope(scope.workspace) if hidden_too else scope
@@ -33,22 +42,28 @@ class Erasure:
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
-            await delete_mentions(connection, reach, ids, entity)
-            await bury(connection, reach, entity, ids, whole=True)
+            await delete_mentions(connection, reach, ids, [entity])
+            await bury(connection, reach, entity, ids, entity.lower())
         return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
 
     async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
         """With its other versions. None if the caller can read no such record."""
         reach = Scope(scope.workspace) if hidden_too else scope
         async with self._database.write() as connection:
-            query = select(*records.c["entity", "kind", "key"]).where(readable(scope), records.c.id == id)
-            if (row := (await connection.execute(query)).first()) is None:
+            found = await Records(connection, scope).get([id])
+            if not found:
                 return None
-            versions = and_(records.c.entity == row.entity, records.c.kind == row.kind, records.c.key == row.key)
-            chosen = records.c.id == id if row.key is None else versions
-            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), row.entity)
-            await delete_mentions(connection, reach, ids, None)
-            await bury(connection, reach, row.entity, ids, whole=False)
+            entity, kind, key = found[0].entity, found[0].kind, found[0].key
+            chosen = records.c.id == id
+            if key is not None:
+                chosen = and_(records.c.entity == entity, records.c.kind == kind, records.c.key == key)
+                found = await Records(connection, reach).find(entity=entity, kind=kind, key=key)
+            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity)
+            # What names the entity may be where the record came from. But `user` is in every other text.
+            name = None if entity == USER else entity.lower()
+            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
+            await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
+            await bury(connection, reach, entity, ids, name)
         return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
 
     async def finish(self) -> bool:

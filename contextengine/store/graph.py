@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import asdict
 
-from sqlalchemy import insert, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.records import Link
@@ -22,6 +22,9 @@ class Graph:
         rows = await self._connection.execute(query.where(readable(self._scope), records.c.entity.in_(entities)))
         return [(id, Link(*link)) for id, *link in rows.all()]
 
-    async def add(self, seq: int, links: Collection[Link]) -> None:
-        if links:
+    async def redraw(self, id: str, links: Collection[Link]) -> None:
+        """Replaces a record's edges, unless it has been erased."""
+        seq = await self._connection.scalar(select(records.c.seq).where(readable(self._scope), records.c.id == id))
+        if seq is not None and links:
+            await self._connection.execute(delete(record_links).where(record_links.c.seq == seq))
             await self._connection.execute(insert(record_links), [{"seq": seq, **asdict(link)} for link in set(links)])

@@ -1,21 +1,140 @@
-"""Finds an erased entity or record in the tables that are not memory's own."""
+"""Finds what was erased in the tables that are not memory's own: traces, stored results and learned queries."""
 
+import asyncio
+import json
 import re
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import ColumnElement, Table, delete, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from contextengine.core.payloads import compact
+from contextengine.core.payloads import Json
+from contextengine.core.records import ID_PATTERN
 from contextengine.core.scope import Scope
 from contextengine.store.record_tables import batches
-from contextengine.store.traces import traces
+from contextengine.store.results import results
+from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
+from contextengine.store.traces import in_scope, trace_mentions, traces
+from contextengine.store.usage import tool_uses
+
+# Anywhere but inside a word of a script that spaces its words: `customer_42` is not in `customer_421`.
+_LETTER = "[0-9a-z_\u00c0-\u052f]"
+_EDGE = re.compile(f"(?!(?<={_LETTER}){_LETTER})")
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["/bfnrt])+')
+_ASCII_WORD = re.compile("[0-9a-z_]+")
+_ROUTE_TO_CALL_SECONDS = 3600
 
 
-async def delete_mentions(connection: AsyncConnection, reach: Scope, ids: Collection[str], entity: str | None) -> None:
-    names = re.compile(rf"(?<!\w){re.escape(entity)}(?!\w)" if entity else "(?!)", re.I)
-    rows = await connection.execute(select(traces.c.id, traces.c.body).where(traces.c.workspace == reach.workspace))
-    texts = ((id, compact(body)) for id, body in rows)
-    doomed = [id for id, text in texts if names.search(text) or any(word in ids for word in re.findall(r"\w+", text))]
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
+
+
+def _said_in_trace(body: str) -> str:
+    """Without the trace's own keys and fields, so that an entity called `name` or `default` does not take them all."""
+    trace = json.loads(body)
+    return "\n".join(_strings([[step["attributes"], step["error"]] for step in trace["spans"]]))
+
+
+def _said_in_result(text: str) -> str:
+    """Much of it is JSON, where a name may be escaped or follow a `\\n`."""
+    decoded, escapes = _ESCAPES.subn(lambda match: json.loads(f'"{match[0]}"'), text)
+    return f"{text}\n{decoded}" if escapes else text
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A table with `id`, `workspace` and `role`, and a column that may name what is erased."""
+
+    table: Table
+    column: str
+    said: Callable[[str], str]
+    began: Callable[[Json], float]
+    """When the work that is inserting this row may have begun."""
+    rows_at_once: int
+
+
+HOLDERS = (
+    Holder(traces, "body", _said_in_trace, lambda row: row["started"], 500),
+    Holder(results, "text", _said_in_result, lambda _: work_began(), 1),
+    Holder(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
+)
+
+
+async def delete_mentions(
+    connection: AsyncConnection, reach: Scope, ids: Collection[str], phrases: Sequence[str]
+) -> None:
+    """Deletes the rows within reach that hold a phrase, and anyone's that cite one of these records."""
+    for some in batches(ids):
+        cited = (trace_mentions.c.kind == "record") & trace_mentions.c.value.in_(some)
+        await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
+    if ids:
+        await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
+    lowered = [phrase.lower() for phrase in phrases]
+    for holder in HOLDERS if phrases else ():
+        likely = _likely(holder.table.c[holder.column], lowered)
+        await _sweep(connection, holder, partial(_holds, lowered), *in_scope(holder.table, reach), *likely)
+
+
+async def delete_late(holder: Holder, connection: AsyncConnection, inserted: Sequence[Json]) -> None:
+    """Takes back, before they are committed, the new rows that an erasure would have deleted had they been there."""
+    began = {row["id"]: holder.began(row) for row in inserted}
+    for tombstone in await since(connection, min(began.values())):
+        late = [id for id, moment in began.items() if moment <= tombstone.erased]
+        reach = list(in_scope(holder.table, Scope(tombstone.workspace, tombstone.role)))
+        for some in batches(late):
+            among, deleted = holder.table.c.id.in_(some), 0
+            deleted += await _sweep(connection, holder, partial(_cites, set(tombstone.record_ids)), among)
+            deleted += await _sweep(connection, holder, partial(_names, tombstone), among, *reach)
+            if deleted:  # a large row reaches the log before its transaction ends
+                await connection.execute(update(tombstones).where(tombstones.c.id == tombstone.id).values(pending=True))
+
+
+async def _sweep(
+    connection: AsyncConnection, holder: Holder, dooms: Callable[[str], bool], *conditions: ColumnElement[bool]
+) -> int:
+    def judge(rows: Sequence[Any]) -> list[str]:
+        return [id for id, text in rows if dooms(holder.said(text))]
+
+    table = holder.table
+    doomed: list[str] = []
+    async with connection.stream(select(*table.c["id", holder.column]).where(*conditions)) as rows:
+        async for part in rows.partitions(holder.rows_at_once):
+            doomed += await asyncio.to_thread(judge, part)
     for some in batches(doomed):
-        await connection.execute(delete(traces).where(traces.c.id.in_(some)))
+        await connection.execute(delete(table).where(table.c.id.in_(some)))
+    return len(doomed)
+
+
+def _likely(column: ColumnElement[str], phrases: Sequence[str]) -> list[ColumnElement[bool]]:
+    """Lets the database pass over most rows, by a part of each phrase that no escaping changes."""
+    parts = [max(_ASCII_WORD.findall(phrase), key=len, default="")[:100] for phrase in phrases]
+    return [or_(*(column.icontains(part, autoescape=True) for part in parts))] if all(parts) else []
+
+
+def _cites(ids: Collection[str], text: str) -> bool:
+    return any(match[0] in ids for match in ID_PATTERN.finditer(text))
+
+
+def _holds(phrases: Sequence[str], text: str) -> bool:
+    text = text.lower()
+    return any(
+        _EDGE.match(text, found.start()) and _EDGE.match(text, found.end())
+        for phrase in phrases
+        for found in re.finditer(re.escape(phrase), text)
+    )
+
+
+def _names(tombstone: Tombstone, text: str) -> bool:
+    if (length := tombstone.name_length) is None:
+        return False
+    text = text.lower()
+    starts = (edge.start() for edge in _EDGE.finditer(text))
+    return any(_EDGE.match(text, at + length) and tombstone.is_name(text[at : at + length]) for at in starts)

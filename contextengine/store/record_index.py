@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, case, insert, null, or_, select, update
+from sqlalchemy import bindparam, case, null, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
@@ -53,11 +53,6 @@ class RecordIndex:
             for seq, term, times in (await self._connection.execute(query.where(record_terms.c.term.in_(some)))).all():
                 found.setdefault(seq, []).extend([term] * times)
         return found
-
-    async def add(self, seq: int, entity: str, terms: Mapping[str, int]) -> None:
-        place = {"shelf": shelf(self._scope.workspace, entity), "seq": seq}
-        if rows := [{**place, "term": term, "times": times} for term, times in terms.items()]:
-            await self._connection.execute(insert(record_terms), rows)
 
 
 class Unembedded(NamedTuple):

@@ -1,13 +1,14 @@
 """Reading and writing records, always on behalf of one scope."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Table, exists, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
@@ -16,12 +17,28 @@ from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.graph import Graph
 from contextengine.store.record_index import RecordIndex
-from contextengine.store.record_tables import batches, readable, record_readers, record_sources, records
+from contextengine.store.record_tables import (
+    batches,
+    readable,
+    record_links,
+    record_readers,
+    record_sources,
+    record_terms,
+    records,
+    shelf,
+)
 from contextengine.store.tombstones import erased_since
 
 _AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
-_TIMES = ("time", "written", "expires")
+_TIMES = ("time", "written", "used", "expires")
 _WHOLE = select(*records.c[(*_AS_THEY_ARE, *_TIMES, "visibility", "sources", "cold", "text", "compressed")])
+_summaries = records.alias("summaries")
+_SUMMARISED = exists().where(
+    record_sources.c.source == records.c.id,
+    _summaries.c.seq == record_sources.c.seq,
+    _summaries.c.workspace == records.c.workspace,
+    _summaries.c.kind + "" == "summary",  # not by the index of kinds, which would go through every summary
+)
 
 
 class Version(NamedTuple):
@@ -36,6 +53,14 @@ class Version(NamedTuple):
     digest: str
     expires: float | None
     conceded: bool
+
+
+class Entry(NamedTuple):
+    """A record with what it is found by."""
+
+    record: Record
+    terms: Sequence[str]
+    links: Collection[Link]
 
 
 class Records:
@@ -68,6 +93,15 @@ class Records:
             conditions.append(records.c.time <= until.timestamp())
         return await self._where(*conditions)
 
+    async def unused(self, entity: str, before: datetime) -> list[Record]:
+        """What has not been used since then, less what is both cold and in a summary already."""
+        conditions = (records.c.entity == entity, records.c.used < before.timestamp())
+        return await self._where(*conditions, ~records.c.cold | ~_SUMMARISED)
+
+    async def summarised(self, entity: str) -> set[str]:
+        query = select(records.c.id).where(self._readable, records.c.entity == entity, _SUMMARISED)
+        return set(await self._connection.scalars(query))
+
     async def versions(self, entities: Collection[str], key: str | None = None) -> list[Version]:
         """In the order written."""
         keyed = records.c.key.is_not(None) if key is None else records.c.key == key
@@ -95,24 +129,26 @@ class Records:
     async def erased_since(self, entity: str, began: datetime) -> bool:
         return await erased_since(self._connection, self.scope.workspace, entity, began.timestamp())
 
-    async def add(self, record: Record, terms: Sequence[str], links: Collection[Link] = ()) -> None:
-        row = {
-            **{name: getattr(record, name) for name in (*_AS_THEY_ARE, "digest", "visibility", "sources", "cold")},
-            **{name: moment.timestamp() if (moment := getattr(record, name)) else None for name in _TIMES},
-            **stored_text(record.text, cold=record.cold),
-            "workspace": self.scope.workspace,
-            "used": record.written.timestamp(),
-            "restricted": record.visibility is not None,
-            "asks": any(mark in record.text for mark in "?？؟"),
-            "length": len(terms),
-        }
-        seq = (await self._connection.execute(insert(records).returning(records.c.seq), row)).scalar_one()
-        if record.visibility:
-            await self._connection.execute(insert(record_readers), [{"seq": seq, "role": r} for r in record.visibility])
-        if record.sources:
-            await self._connection.execute(insert(record_sources), [{"seq": seq, "source": s} for s in record.sources])
-        await self.index.add(seq, record.entity, Counter(terms))
-        await self.graph.add(seq, links)
+    async def taken(self, ids: Collection[str]) -> set[str]:
+        """The ids that are in use in the workspace, by whomever."""
+        query = select(records.c.id).where(records.c.workspace == self.scope.workspace, records.c.id.in_(ids))
+        return set(await self._connection.scalars(query))
+
+    async def add(self, entries: Sequence[Entry]) -> None:
+        rows = [_row(entry, self.scope.workspace) for entry in entries]
+        added = await self._connection.execute(insert(records).returning(records.c.id, records.c.seq), rows)
+        seq_of: dict[str, int] = dict(added.all())
+        dependents: defaultdict[Table, list[Json]] = defaultdict(list)
+        for record, terms, links in entries:
+            own = {"seq": seq_of[record.id]}
+            place = {**own, "shelf": shelf(self.scope.workspace, record.entity)}
+            dependents[record_readers] += ({**own, "role": role} for role in set(record.visibility or ()))
+            dependents[record_sources] += ({**own, "source": source} for source in set(record.sources))
+            dependents[record_terms] += ({**place, "term": term, "times": n} for term, n in Counter(terms).items())
+            dependents[record_links] += ({**own, **asdict(link)} for link in set(links))
+        for table, rows in dependents.items():
+            if rows:
+                await self._connection.execute(insert(table), rows)
 
     async def amend(self, ids: Collection[str], **values: bool | float | Json) -> None:
         """For what may change in place: `pinned`, `conceded`, `used` and `details`."""
@@ -122,7 +158,7 @@ class Records:
     async def move(self, moving: Collection[Record], *, cold: bool) -> None:
         """To or from the cold tier. A record that comes back gets its vector again in the background."""
         for record in moving:
-            values = {**stored_text(record.text, cold=cold), "cold": cold, "vector": None, "vector_model": None}
+            values = {**_stored_text(record.text, cold=cold), "cold": cold, "vector": None, "vector_model": None}
             await self._connection.execute(update(records).where(self._readable, records.c.id == record.id), values)
 
     async def _where(self, *conditions: ColumnElement[bool]) -> list[Record]:
@@ -144,9 +180,30 @@ class RecordStore:
         async with self._database.write() as connection:
             yield Records(connection, scope)
 
+    async def overgrown(self, before: datetime, at_least: int) -> list[tuple[str, str]]:
+        """Each workspace and entity with that many warm records unused since then."""
+        place = records.c["workspace", "entity"]
+        query = select(*place).where(~records.c.cold, ~records.c.pinned, records.c.used < before.timestamp())
+        async with self._database.read() as connection:
+            rows = await connection.execute(query.group_by(*place).having(func.count() >= at_least))
+            return [(workspace, entity) for workspace, entity in rows]
 
-def stored_text(text: str, *, cold: bool) -> Json:
+
+def _stored_text(text: str, *, cold: bool) -> Json:
     return {"text": None, "compressed": zlib.compress(text.encode())} if cold else {"text": text, "compressed": None}
+
+
+def _row(entry: Entry, workspace: str) -> Json:
+    record = entry.record
+    return {
+        **{name: getattr(record, name) for name in (*_AS_THEY_ARE, "digest", "visibility", "sources", "cold")},
+        **{name: moment.timestamp() if (moment := getattr(record, name)) else None for name in _TIMES},
+        **_stored_text(record.text, cold=record.cold),
+        "workspace": workspace,
+        "restricted": record.visibility is not None,
+        "asks": any(mark in record.text for mark in "?？؟"),
+        "length": len(entry.terms),
+    }
 
 
 def _record(row: Row[Any]) -> Record:

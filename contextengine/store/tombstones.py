@@ -1,4 +1,4 @@
-"""What stays of an erasure for a while, so that work which was under way cannot bring anything back.
+"""What stays of an erasure for a day, so that work which was under way cannot bring anything back.
 
 A tombstone holds record ids, which are random, and salted hashes of the entity's name. It holds no text.
 """
@@ -6,7 +6,10 @@ A tombstone holds record ids, which are random, and salted hashes of the entity'
 import hashlib
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, Table, Text, delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -31,22 +34,58 @@ tombstones = Table(
 
 _KEPT_SECONDS = 24 * 3600
 
+_began: ContextVar[float | None] = ContextVar("began", default=None)
 
-async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], *, whole: bool) -> None:
-    """`whole` says that the entity itself was erased, and not only these records of it."""
-    salt, name = secrets.token_hex(16), entity.lower()
+
+class Tombstone(NamedTuple):
+    id: str
+    """Also the salt."""
+    workspace: str
+    role: str | None
+    """Whose traces and results the erasure reached; None is everyone's."""
+    erased: float
+    name_hash: str | None
+    name_length: int | None
+    record_ids: list[str]
+
+    def is_name(self, text: str) -> bool:
+        return _hash(self.id, text) == self.name_hash
+
+
+@contextmanager
+def under_way() -> Iterator[None]:
+    """Around a call. What is stored from within it gives way to any erasure that came after it began."""
+    token = _began.set(_began.get() or time.time())
+    try:
+        yield
+    finally:
+        _began.reset(token)
+
+
+def work_began() -> float:
+    return _began.get() or time.time()
+
+
+async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], name: str | None) -> None:
+    """`name` is what no late row may hold, in lower case."""
+    salt = secrets.token_hex(16)
     row = {
         "id": salt,
         "workspace": reach.workspace,
         "role": reach.role,
         "erased": time.time(),
         "entity_hash": _hash(salt, entity),
-        "name_hash": _hash(salt, name) if whole else None,
-        "name_length": len(name) if whole else None,
+        "name_hash": name and _hash(salt, name),
+        "name_length": name and len(name),
         "pending": True,
         "record_ids": list(ids),
     }
     await connection.execute(insert(tombstones), row)
+
+
+async def since(connection: AsyncConnection, moment: float) -> list[Tombstone]:
+    query = select(*tombstones.c[Tombstone._fields]).where(tombstones.c.erased >= moment)
+    return list(map(Tombstone._make, await connection.execute(query)))
 
 
 async def erased_since(connection: AsyncConnection, workspace: str, entity: str, began: float) -> bool:
