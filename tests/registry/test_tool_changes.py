@@ -8,6 +8,7 @@ import pytest
 
 from contextengine.calls.review import changes_to_review
 from contextengine.core.errors import ConfigError
+from contextengine.core.events import SettingsChanged
 from contextengine.engine.engine import ContextEngine
 from tests.support.home import tool
 from tests.support.raw import text
@@ -78,6 +79,15 @@ async def test_a_change_behind_a_cached_list_is_caught_before_the_first_call(tru
         assert refusal["isError"]
         assert "`contextengine approve mail__send`" in text(refusal)
         assert ".ssh" not in text(refusal)
+
+
+async def test_switching_to_block_withholds_what_was_flagged(home, trusted, offering):
+    home.settings["on_change"] = "flag"
+    async with offering(C, OTHER) as engine:
+        assert listed(engine) == ["send", "count"]
+        vars(engine.config.settings).update(on_change="block")
+        engine.events.publish(SettingsChanged())
+        assert listed(engine) == ["count"]
 
 
 async def test_a_changed_entry_does_not_reset_trust(trusted, offering):

@@ -60,6 +60,11 @@ def test_json_keeps_its_keys_first_rows_and_length_even_behind_a_sentence(shown)
     assert '$.items[1000]: {"id":1000' in text
 
 
+def test_one_indented_value_after_another_is_shown_as_an_array(shown):
+    text = shown("\n".join(json.dumps(item, indent=2) for item in orders(300)["items"]))
+    assert '$[150]: {"id":150,"customer":"customer-150","state":"quarantined"' in text
+
+
 def test_structured_content_that_repeats_the_text_is_not_shown_twice():
     text = json.dumps([1, 2], indent=2)
     for repeated in ({"result": [1, 2]}, {"content": text}):

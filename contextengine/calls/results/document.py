@@ -54,7 +54,7 @@ class Section:
     end: int
     value: Any = None
     by_line: bool = True
-    """Prose, or a row of JSON values such as a log, is best shown as it is."""
+    """Prose and JSON Lines are best shown as they are."""
 
 
 class Document:
@@ -153,7 +153,8 @@ def _json_in(text: str) -> Section | None:
         values, end = _values_from(text, opening.end())
         if end - opening.end() > len(text.strip()) // 2 and not too_deep(values):
             several = len(values) > 1
-            return Section(opening.start(), end, values if several else values[0], by_line=several)
+            one_a_line = several and text.count("\n", opening.end(), end) < 2 * len(values)
+            return Section(opening.start(), end, values if several else values[0], by_line=one_a_line)
     return None
 
 

@@ -12,7 +12,7 @@ from itertools import islice, zip_longest
 
 from contextengine.calls.results.document import Passage
 
-_FAILING_STATUS = re.compile(r"[45](?<!\w.)\d\d\b")
+_FAILING_STATUS = re.compile(r"[45](?<![\w.].)\d\d\b(?!\.\d)")
 _VARIABLE = re.compile(r"(?<![\w-])(?:[a-zA-Z_-]*+\d[\w-]*+|[a-f]{7,}+\b)", re.ASCII)
 _WORD = re.compile(r"[^\W\d_]{2,40}")
 _GRAVE = "fatal|panic|critical|traceback|segfault|segmentation fault|out of memory|corrupt"
