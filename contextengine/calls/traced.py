@@ -6,7 +6,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json, encode
 from contextengine.core.tools import Tool, Toolset, Wrapper
-from contextengine.core.trace import trace, with_trace_context
+from contextengine.core.trace import TOOL_ERROR, trace, with_trace_context
 
 
 class Traced(Wrapper):
@@ -23,7 +23,7 @@ class Traced(Wrapper):
             result = await self.inner.call(tool, arguments, with_trace_context(context, events))
             about["result_bytes"], about["result_hash"] = _outline(result)
             if result.get("isError") is True:
-                step.error = "the tool reported an error"
+                step.error = TOOL_ERROR
             return result
 
 

@@ -1,49 +1,151 @@
-"""`traces`."""
+"""`traces`, `dashboard` and `dashboard-serve`."""
 
 import asyncio
-from datetime import datetime
-from typing import Annotated
+import io
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Role, configure
-from contextengine.cli.output import print_json, print_table
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, configure
+from contextengine.cli.output import inert, print_json, print_text
 from contextengine.config.model import Config
+from contextengine.core.errors import ConfigError
+from contextengine.core.files import write_private
 from contextengine.core.payloads import Json
 
 commands = typer.Typer()
 
+Format = Literal["text", "html", "json"]
+Since = Annotated[str | None, typer.Option(help="Only this recent (30m, 2h, 7d), or from this date.")]
+Workspace = Annotated[str | None, typer.Option(help="Another workspace than the config's.")]
+TraceFile = Annotated[Path | None, typer.Argument(metavar="[TRACES.jsonl]", help="Read this, not the store.")]
+
+_FORMATS: dict[str, Format] = {".html": "html", ".htm": "html", ".json": "json"}
+
 
 @commands.command()
 def traces(
-    limit: Annotated[int, typer.Option(min=1, help="How many of the latest to show.")] = 20,
+    trace: Annotated[str | None, typer.Argument(metavar="[ID]", help="Explain this trace, or the `last`.")] = None,
+    why: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why a route did or did not offer it.")] = None,
+    kind: Annotated[str | None, typer.Option(help="Only this kind: route, call, list, server.")] = None,
+    server: Annotated[str | None, typer.Option(help="Only this server's.")] = None,
+    search: Annotated[str | None, typer.Option("--search", "--tool", help="Part of a tool's name or a query.")] = None,
+    errors: Annotated[bool, typer.Option("--errors", help="Only those that failed.")] = False,
+    no_call: Annotated[bool, typer.Option("--no-call", help="Only routes that led to no call.")] = False,
+    slower_than: Annotated[float | None, typer.Option(metavar="SECONDS", min=0, help="Only slow ones.")] = None,
+    since: Since = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of the latest to show.")] = 20,
+    costs: Annotated[bool, typer.Option("--costs", help="Show what the engine's own model calls cost.")] = False,
     as_json: AsJson = False,
     role: Role = None,
+    workspace: Workspace = None,
+    project: Project = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
-    """List the latest routes and calls."""
-    found = asyncio.run(_latest(configure(config, data_dir, role=role), limit))
-    if as_json:
-        print_json({"traces": found})
+    """List the latest routes and calls, or explain one."""
+    from contextengine.cli import trace_views
+    from contextengine.engine.reports import open_reports
+    from contextengine.store.traces import Selection
+    from contextengine.telemetry.wording import parse_since
+
+    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
+    selection = Selection(
+        configured.settings.scope,
+        parse_since(since),
+        kind=kind,
+        server=server,
+        text=search,
+        failed=errors,
+        unfollowed=no_call,
+        slower_than=slower_than,
+    )
+
+    async def read() -> Json:
+        async with open_reports(configured) as reports:
+            if costs:
+                return {"ledger": await reports.ledger(selection.since)}
+            if trace is None and why is None:
+                return await reports.listing(selection, limit)
+            return await reports.explanation(selection, trace, why)
+
+    (print_json if as_json else trace_views.print_traces)(asyncio.run(read()))
+
+
+@commands.command()
+def dashboard(
+    file: TraceFile = None,
+    form: Annotated[Format | None, typer.Option("--format", help="Default: by --output's suffix, else text.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="ID", help="Also show this trace in full.")] = None,
+    since: Since = None,
+    role: Role = None,
+    workspace: Workspace = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Report what was in the context, what it cost, and how the servers did."""
+    from contextengine.telemetry.wording import parse_since
+
+    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
+    if output and file and output.expanduser().resolve() == file.expanduser().resolve():
+        raise ConfigError(f"The report would overwrite {file}. Give --output another name.")
+    summary = asyncio.run(_summary(configured, file, parse_since(since), trace))
+    if output is None:
+        _print_report(summary, form or "text")
+        return
+    with redirect_stdout(io.StringIO()) as report:
+        _print_report(summary, form or _FORMATS.get(output.suffix.lower(), "text"))
+    _save(output.expanduser(), report.getvalue())
+
+
+@commands.command("dashboard-serve")
+def dashboard_serve(
+    file: TraceFile = None,
+    http: Annotated[str, typer.Option("--http", "--port", metavar="[HOST:]PORT")] = "127.0.0.1:8765",
+    role: Role = None,
+    workspace: Workspace = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Serve the dashboard live. CONTEXTENGINE_DASHBOARD_TOKEN, if set, protects it."""
+    from contextengine.server.address import Address
+    from contextengine.server.dashboard.app import serve_dashboard
+
+    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
+    asyncio.run(serve_dashboard(configured, Address.parse(http), file, lambda url: print_text(f"Dashboard at {url}")))
+
+
+async def _summary(config: Config, file: Path | None, since: float | None, trace: str | None) -> Json:
+    from contextengine.engine.reports import open_reports
+
+    async with open_reports(config, file) as reports:
+        return await reports.summary(since, trace)
+
+
+def _print_report(summary: Json, form: Format) -> None:
+    if form == "html":
+        from contextengine.server.dashboard.page import report_page
+
+        # ASCII, so that a shell's redirection cannot re-encode it into something else.
+        print_text(inert(report_page(summary)).encode("ascii", "xmlcharrefreplace").decode())
+    elif form == "json":
+        print_json(summary)
     else:
-        print_table(("Id", "Time", "Kind", "What", "ms", "Error"), map(_row, found))
+        from contextengine.cli.trace_views import print_summary
+
+        print_summary(summary)
 
 
-def _row(trace: Json) -> tuple[object, ...]:
-    root = trace["spans"][0]
-    when = f"{datetime.fromtimestamp(root['started']):%Y-%m-%d %H:%M:%S}"
-    what = root["attributes"].get("query", trace["name"])
-    return trace["id"][:8], when, trace["kind"], what, round(root["seconds"] * 1000), root["error"] or ""
-
-
-async def _latest(config: Config, limit: int) -> list[Json]:
-    from contextengine.store.database import Database
-    from contextengine.store.traces import TraceStore
-
-    database = Database(config.data_dir)
+def _save(path: Path, report: str) -> None:
+    if path.exists() and not path.is_file():  # an atomic write would replace a device or a pipe
+        raise ConfigError(f"{path} is not a plain file. Give --output a file's name, or leave it out for stdout.")
     try:
-        await database.open()
-        return await TraceStore(database).latest(config.settings.scope, limit)
-    finally:
-        await database.close()
+        write_private(path.resolve(), report.encode())
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Give --output another place.") from None
+    typer.echo(f"Wrote {path}", err=True)

@@ -18,6 +18,11 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace_context import TraceContext, continued, read_trace_context
 
+# The errors that say nothing against a server: it answered, or was not waited for.
+TOOL_ERROR = "the tool reported an error"
+RPC_ERROR = "JSON-RPC error "
+CANCELLED = "cancelled"
+
 _ids = random.Random()  # apart from the host program's generator, which it may seed
 
 exported: WeakSet[Events] = WeakSet()
@@ -118,9 +123,9 @@ class _Step:
         self._span.seconds = time.perf_counter() - self._began
         _current.reset(self._token)
         if isinstance(error, RpcError):
-            self._span.error = f"JSON-RPC error {error.code}"  # its message may quote the arguments
+            self._span.error = f"{RPC_ERROR}{error.code}"  # its message may quote the arguments
         elif isinstance(error, CancelledError):
-            self._span.error = "cancelled"
+            self._span.error = CANCELLED
         elif error is not None:
             self._span.error = redact(str(error))[:500] or type(error).__name__
         if self._events:

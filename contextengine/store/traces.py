@@ -28,7 +28,7 @@ from contextengine.core.trace import Trace
 from contextengine.store.database import Database, metadata
 
 TOKEN_KINDS = ("tools", "memory", "history", "results")
-DEFINITION_COUNTS = ("direct", "direct_fresh", "proxied", "proxied_fresh")
+DEFINITION_COUNTS = ("direct", "direct_fresh", "proxied", "proxied_fresh", "answers")
 COUNTS = (*TOKEN_KINDS, "other", "trimmed", *DEFINITION_COUNTS, "list_changes")
 
 traces = Table(
@@ -95,7 +95,7 @@ class Selection:
         if self.since is not None:
             yield column.started >= self.since
         if self.id is not None:
-            yield column.id.between(start := well_formed(self.id), f"{start}g")
+            yield column.id.between(start := well_formed(self.id).strip().lower(), f"{start}g")
         if self.kind is not None:
             yield column.kind == well_formed(self.kind)
         if self.server is not None:

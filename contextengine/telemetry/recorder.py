@@ -1,63 +1,131 @@
-"""Collects finished traces and writes them in batches, off the request's path."""
+"""Collects finished traces and model charges, and writes them in batches, off the request's path."""
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from contextlib import suppress
 
 from contextengine.config.model import Config
 from contextengine.core.background import Background
-from contextengine.core.events import Events
-from contextengine.core.trace import Trace
+from contextengine.core.errors import StoreError
+from contextengine.core.events import Events, ModelCalled, SettingsChanged
+from contextengine.core.trace import Trace, exported
+from contextengine.models.prices import price
 from contextengine.store.database import Database
+from contextengine.store.ledger import Charge, Ledger
 from contextengine.store.traces import TraceStore
+from contextengine.telemetry.meter import Meter
+from contextengine.telemetry.otlp import OtlpSink
+from contextengine.telemetry.sinks import MAX_WAITING, JsonlSink, Outlet, Sink, StderrSink
 
 log = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 0.25
-_MAX_WAITING = 20_000
-
-
-class Sink(Protocol):
-    async def write(self, batch: Sequence[Trace]) -> None: ...
+_SINK_PATIENCE = 5.0
+_PRUNE_SECONDS = 600.0
+_PRUNE_TRACES_A_MEGABYTE = 50  # so the store passes its size limit by about 5% at most
 
 
 class Recorder:
     def __init__(self, config: Config, database: Database, events: Events, sinks: Sequence[Sink] = ()) -> None:
         self.store = TraceStore(database)
-        self._sinks = [self.store, *sinks]
-        self._waiting: deque[Trace] = deque(maxlen=_MAX_WAITING)
+        self.ledger = Ledger(database)
+        self._settings = settings = config.settings
+        self._events = events
+        self._meter = Meter(settings)
+        self._stored = Outlet(self.store)
+        self._others = [
+            Outlet(JsonlSink(config), lambda: settings.trace_file),
+            Outlet(StderrSink(), lambda: settings.trace_stderr),
+            Outlet(OtlpSink(settings), lambda: settings.otlp_endpoint),
+            *map(Outlet, sinks),
+        ]
+        self._waiting: deque[Trace] = deque(maxlen=MAX_WAITING)
+        self._unbilled: list[tuple[ModelCalled, float]] = []
+        self._unpruned: set[str] = set()
+        self._written_since_pruning = 0
+        self._next_pruning = 0.0
         self._arrived = asyncio.Event()
         self._writing = asyncio.Lock()
         self._background = Background()
+        self._sending = Background()
         events.subscribe(Trace, self._note)
+        events.subscribe(ModelCalled, self._note_charge)
+        events.subscribe(SettingsChanged, lambda _: self._note_export())
+        self._note_export()
 
     def start(self) -> None:
         self._background.spawn(self._write_batches())
 
     async def flush(self) -> None:
-        async with self._writing:
-            batch = list(self._waiting)
-            self._waiting.clear()
-            for sink in self._sinks if batch else ():
-                try:
-                    await sink.write(batch)
-                except Exception as error:  # noqa: BLE001 - a failing sink never fails a call, or another sink
-                    log.warning("%s lost %d traces: %s", type(sink).__name__, len(batch), error)
+        """Returns once the store has everything so far. Other sinks get a few seconds."""
+        await self._write()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SINK_PATIENCE):
+                await self._sending.drain()
 
     async def close(self) -> None:
         async with self._writing:  # not in the middle of a batch
             await self._background.close()
         await self.flush()
+        await self._sending.close()
 
     def _note(self, trace: Trace) -> None:
         self._waiting.append(trace)
         self._arrived.set()
+
+    def _note_charge(self, call: ModelCalled) -> None:
+        self._unbilled.append((call, time.time()))
+        self._arrived.set()
+
+    def _note_export(self) -> None:
+        (exported.add if self._settings.otlp_endpoint else exported.discard)(self._events)
 
     async def _write_batches(self) -> None:
         while True:
             await self._arrived.wait()
             await asyncio.sleep(_BATCH_SECONDS)
             self._arrived.clear()
-            await self.flush()
+            await self._write()
+
+    async def _write(self) -> None:
+        async with self._writing:
+            batch = tuple(self._waiting)
+            self._waiting.clear()
+            for trace in batch:
+                self._meter.annotate(trace)
+                self._unpruned.add(trace.scope.workspace)
+            for outlet in self._others:
+                if outlet.offer(batch):
+                    self._sending.spawn(outlet.drain())
+            if self._stored.offer(batch):
+                await self._stored.drain()
+            self._written_since_pruning += len(batch)
+            try:
+                await self._bill()
+                await self._prune_if_due()
+            except StoreError as error:
+                log.warning("%s", error)
+
+    async def _bill(self) -> None:
+        """Money was spent, so a charge that cannot be written waits for the next batch."""
+        if due := self._unbilled[:]:
+            await self.ledger.add(await asyncio.to_thread(lambda: [charge(*entry) for entry in due]))
+            del self._unbilled[: len(due)]
+
+    async def _prune_if_due(self) -> None:
+        settings = self._settings
+        grown = self._written_since_pruning > settings.trace_megabytes * _PRUNE_TRACES_A_MEGABYTE
+        if self._unpruned and (grown or time.monotonic() >= self._next_pruning):
+            self._written_since_pruning, self._next_pruning = 0, time.monotonic() + _PRUNE_SECONDS
+            # Only the workspaces served here: another config may share the database, with limits of its own.
+            while self._unpruned:
+                oldest = time.time() - settings.trace_days * 86_400
+                await self.store.prune(self._unpruned.pop(), oldest, settings.trace_megabytes * 1e6)
+
+
+def charge(call: ModelCalled, when: float) -> Charge:
+    usd = price(call.model, call.input_tokens, call.output_tokens, call.cache_read_tokens, call.cache_write_tokens)
+    return Charge(call, when, usd)

@@ -7,7 +7,7 @@ revision = "0002"
 down_revision = "0001"
 
 _TOKEN_COUNTS = ("tools", "memory", "history", "results", "other", "trimmed")
-_COUNTS = (*_TOKEN_COUNTS, "direct", "direct_fresh", "proxied", "proxied_fresh", "list_changes")
+_COUNTS = (*_TOKEN_COUNTS, "direct", "direct_fresh", "proxied", "proxied_fresh", "answers", "list_changes")
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 

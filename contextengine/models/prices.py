@@ -1,0 +1,44 @@
+"""What tokens cost, from the table that ships with `genai-prices`. Slow on first use, so call it off the event loop."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+_SAMPLE = 1000  # small enough to stay below any long-context tier
+
+
+@dataclass(frozen=True, slots=True)
+class InputRates:
+    """US dollars for a million input tokens."""
+
+    plain: float
+    cache_read: float
+    cache_write: float
+
+
+def price(
+    model: str, input_tokens: int, output_tokens: int = 0, cache_read_tokens: int = 0, cache_write_tokens: int = 0
+) -> float | None:
+    """In US dollars, or None for a model that is not in the table. `input_tokens` includes the cached ones."""
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=max(input_tokens, cache_read_tokens + cache_write_tokens),
+        output_tokens=output_tokens,
+        cache_read_tokens=cache_read_tokens,
+        cache_write_tokens=cache_write_tokens,
+    )
+    provider, *name = re.split("[:/]", model, maxsplit=1)
+    for reference, provider_id in [(model, None), *((bare, provider) for bare in name)]:
+        with suppress(LookupError):
+            return float(calc_price(usage, reference, provider_id=provider_id).total_price)
+    return None
+
+
+def input_rates(model: str) -> InputRates | None:
+    plain = price(model, _SAMPLE)
+    read = price(model, _SAMPLE, cache_read_tokens=_SAMPLE)
+    written = price(model, _SAMPLE, cache_write_tokens=_SAMPLE)
+    if plain is None or read is None or written is None:
+        return None
+    return InputRates(*(round(usd * 1e6 / _SAMPLE, 6) for usd in (plain, read, written)))

@@ -1,0 +1,1 @@
+"""The dashboard: one self-contained page, as a file or served live."""

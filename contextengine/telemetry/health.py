@@ -1,0 +1,78 @@
+"""Each server's state as the traces last saw it. No server is asked."""
+
+from collections.abc import Iterator, Sequence
+
+from contextengine.core.payloads import Json
+from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.trace import CANCELLED, RPC_ERROR
+from contextengine.store.trace_totals import Group
+from contextengine.telemetry.known import KnownServer
+
+_TROUBLE = ("failed", "needs login", "unavailable", "misconfigured")
+
+
+def telling_times(groups: Sequence[Group]) -> set[float]:
+    """The starts of the traces that say most: the latest, and the latest failure, of each kind for each server."""
+    latest: dict[tuple[str, str | None, bool], float] = {}
+    for group in groups:
+        for failure, when in ((False, group.last), (True, group.last_failure)):
+            if when is not None:
+                key = (group.kind, group.server, failure)
+                latest[key] = max(when, latest.get(key, when))
+    return set(latest.values())
+
+
+def server_health(known: Sequence[KnownServer], groups: Sequence[Group], telling: Sequence[Json]) -> list[Json]:
+    """Troubled servers first, then the busiest. `telling` holds the traces at `telling_times`, newest first."""
+    rows = {server.name: _blank(server.name) for server in known}
+    for group in groups:
+        if group.server and group.server != BUILTIN_SERVER and group.kind in ("call", "server"):
+            row = rows.setdefault(group.server, _blank(group.server))
+            if group.kind == "call":
+                row["calls"] += len(group.microseconds)
+                row["errors"] += group.failures
+    for trace in reversed(telling):
+        for name, news in _news(trace):
+            row = rows.setdefault(name, _blank(name))
+            if news.get("state") == "unavailable" and row["state"] in _TROUBLE:
+                continue  # the cause is known already
+            row.update(news, seen=trace["spans"][0]["started"])
+    for server in known:
+        row = rows[server.name]
+        row["tools"] = None if server.tools is None else sum(tool.permitted for tool in server.tools)
+        if server.problem:
+            row.update(state="misconfigured", last_error=server.problem)
+    for row in rows.values():
+        row["troubled"] = row["state"] in _TROUBLE
+    return sorted(rows.values(), key=lambda row: (not row["troubled"], -row["calls"], row["name"]))
+
+
+def unavailable_servers(attributes: Json) -> list[str]:
+    named = attributes.get("unavailable")
+    return [name for name in named if isinstance(name, str)] if isinstance(named, (list, dict)) else []
+
+
+def _blank(name: str) -> Json:
+    unknown = dict.fromkeys(("seen", "tools", "start_seconds", "last_error"))
+    return {"name": name, "state": "not seen", "calls": 0, "errors": 0, **unknown}
+
+
+def _news(trace: Json) -> Iterator[tuple[str, Json]]:
+    root = trace["spans"][0]
+    about = root["attributes"]
+    if trace["kind"] == "server":
+        seconds = about.get("start_seconds")
+        news: Json = {"start_seconds": seconds} if isinstance(seconds, (int, float)) else {}
+        news |= {"last_error": root["error"]} if root["error"] else {}
+        yield trace["name"], {**news, "state": str(about.get("state"))}
+    elif trace["kind"] == "route":
+        for name in unavailable_servers(about):
+            yield name, {"state": "unavailable"}
+    elif trace["kind"] == "call" and isinstance(server := about.get("server"), str) and server != BUILTIN_SERVER:
+        # A call that was refused, or answered from a cache, has neither span and says nothing of its server.
+        for step in (step for step in trace["spans"] if step["name"] in ("start", "relay")):
+            error = step["error"]
+            if error and not error.startswith((RPC_ERROR, CANCELLED)):
+                yield server, {"state": "failed", "last_error": root["error"] or error}
+            elif error != CANCELLED:
+                yield server, {"state": "ready"}

@@ -1,0 +1,99 @@
+"""Follows each connection's routes and calls: which route led to a call, and what the definitions cost meanwhile.
+
+The proxy never sees the model's requests, so they are inferred. `savings.py` states the assumptions to the user.
+"""
+
+from collections import OrderedDict, deque
+from dataclasses import dataclass, field
+
+from contextengine.config.settings import Settings
+from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
+from contextengine.core.trace import Trace
+
+OWN_TOOLS_TOKENS = 1400  # their ceiling, until a listing says what they take
+ANSWERS_KEPT = 5
+CACHE_SECONDS = 5 * 60
+CONVERSATION_SECONDS = 30 * 60
+_RESULTS_KEPT = 100_000  # tokens; clients compact a conversation that outgrows the window
+_CONNECTIONS = 1000
+
+
+@dataclass(slots=True)
+class _Window:
+    """What is known of one client's context window, in tokens."""
+
+    catalog: int | None = None
+    standing: int | None = None
+    """What is listed whatever the route."""
+    subset: int = 0
+    answers: deque[int] = field(default_factory=lambda: deque(maxlen=ANSWERS_KEPT))
+    results: int = 0
+    last_request: float = 0.0
+    offered: dict[str, str] = field(default_factory=dict)
+    """Each tool that a route has shown, with the id of the latest such route."""
+
+
+class Meter:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._windows: OrderedDict[tuple[Scope, str], _Window] = OrderedDict()
+
+    def annotate(self, trace: Trace) -> None:
+        """Fills in `route` and `definitions`. Takes traces in the order that they ended."""
+        if trace.kind not in ("call", "route", "list"):
+            return
+        window, about = self._window(trace), trace.root.attributes
+        window.catalog = _count(about, "catalog_tokens", window.catalog)
+        if trace.kind == "list":
+            if (listed := _count(about, "listed_tokens", None)) is not None:
+                window.standing = max(listed - window.subset, 0)
+                trace.tokens.setdefault("tools", listed)
+            return
+        idle, window.last_request = trace.root.started - window.last_request, trace.root.started
+        if idle > CONVERSATION_SECONDS:
+            window.answers.clear()
+            window.results = 0
+        if trace.kind == "call":
+            trace.route = window.offered.get(trace.name)
+            window.results = min(window.results + trace.tokens.get("results", 0), _RESULTS_KEPT)
+        else:
+            window.offered |= {d["block"]: trace.id for d in trace.decisions if d["kind"] == "tool" and d["form"]}
+        if window.catalog is not None:
+            trace.definitions = self._cost(trace, window, window.catalog, cold=idle > CACHE_SECONDS)
+
+    def _cost(self, trace: Trace, window: _Window, catalog: int, *, cold: bool) -> dict[str, int]:
+        """Fresh tokens are those that must be written to the prompt cache, rather than read from it."""
+        standing = window.standing
+        if standing is None:
+            standing = OWN_TOOLS_TOKENS + (catalog if self._settings.exposure == "all" else 0)
+        carried = standing + window.subset + sum(window.answers)
+        cost = {
+            "direct": catalog,
+            "direct_fresh": catalog if cold else 0,
+            "proxied": carried,
+            "proxied_fresh": carried if cold else 0,
+        }
+        if trace.kind == "route":  # one request more than the client would have made without the proxy
+            about = trace.root.attributes
+            cost["answers"] = answer = trace.tokens.get("tools", 0)
+            window.answers.append(answer)
+            window.subset = _count(about, "subset_tokens", None) or (window.subset if trace.root.error else 0)
+            carried = standing + window.subset + sum(window.answers)
+            cost["proxied"] += carried
+            cost["proxied_fresh"] += carried + window.results if about.get("list_changed") else answer
+        return cost
+
+    def _window(self, trace: Trace) -> _Window:
+        key = (trace.scope, trace.connection)
+        if (window := self._windows.get(key)) is None:
+            window = self._windows[key] = _Window()
+            if len(self._windows) > _CONNECTIONS:
+                self._windows.popitem(last=False)
+        self._windows.move_to_end(key)
+        return window
+
+
+def _count(attributes: Json, name: str, default: int | None) -> int | None:
+    value = attributes.get(name)
+    return value if isinstance(value, int) else default
