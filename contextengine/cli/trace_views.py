@@ -116,9 +116,11 @@ def _explain(trace: Json) -> None:
     print_text()
     rows = []
     for bar in waterfall(trace):
-        line = ("." * min(int(bar.offset * _TIMELINE), _TIMELINE - 1) + "#" * max(round(bar.width * _TIMELINE), 1))
+        line = "." * min(int(bar.offset * _TIMELINE), _TIMELINE - 1) + "#" * max(round(bar.width * _TIMELINE), 1)
         details = f"failed: {bar.error}; {bar.details}" if bar.error else bar.details
-        rows.append(("  " * bar.depth + bar.name, duration(bar.seconds), line[:_TIMELINE].ljust(_TIMELINE, "."), details))
+        rows.append(
+            ("  " * bar.depth + bar.name, duration(bar.seconds), line[:_TIMELINE].ljust(_TIMELINE, "."), details)
+        )
     _table(("Span", "Took", "Timeline", "Details"), rows)
     if trace["decisions"]:
         print_text()

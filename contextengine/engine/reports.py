@@ -16,9 +16,9 @@ from contextengine.core.payloads import Json
 from contextengine.core.tools import Tool
 from contextengine.store.database import Database
 from contextengine.store.ledger import Ledger
+from contextengine.store.listings import ListingCache
 from contextengine.store.traces import Selection, TraceStore
 from contextengine.telemetry.explain import why
-from contextengine.store.listings import ListingCache
 from contextengine.telemetry.known import KnownServer, KnownTool
 from contextengine.telemetry.report import summarize
 from contextengine.telemetry.trace_file import TraceFile
@@ -55,7 +55,9 @@ class Reports:
         if tool is None:
             return {"trace": found[0]}
         if found[0]["kind"] != "route":
-            raise ConfigError(f"Only a route offers tools, and this is a {found[0]['kind']}. Give a route's id, or none.")
+            raise ConfigError(
+                f"Only a route offers tools, and this is a {found[0]['kind']}. Give a route's id, or none."
+            )
         return {"trace": found[0], "why": [answer._asdict() for answer in why(found[0], tool, await self.servers())]}
 
     async def servers(self) -> list[KnownServer]:

@@ -61,7 +61,7 @@ class TraceTotals:
         )
         async with self._database.read() as connection:
             rows = await connection.execute(query.where(*self._where).group_by(*keys))
-            return [Group(*row[:-1], sorted(json.loads(f"[{row[-1]}]"))) for row in rows]  # type: ignore[call-arg]
+            return [Group(*row[:-1], sorted(json.loads(f"[{row[-1]}]"))) for row in rows]
 
     async def unfollowed_routes(self, limit: int) -> list[float]:
         """When the latest of them started."""

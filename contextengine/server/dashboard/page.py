@@ -10,9 +10,18 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from contextengine.core.payloads import Json, well_formed
-from contextengine.telemetry.wording import amount, counted, dollars, duration, ledger_table, moment, period, savings_figures
 from contextengine.telemetry.explain import subject, waterfall
 from contextengine.telemetry.report import KINDS
+from contextengine.telemetry.wording import (
+    amount,
+    counted,
+    dollars,
+    duration,
+    ledger_table,
+    moment,
+    period,
+    savings_figures,
+)
 
 _FOLDER = Path(__file__).parent / "templates"
 _SCRIPT = (_FOLDER / "live.js").read_text(encoding="utf-8")
