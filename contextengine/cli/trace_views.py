@@ -22,6 +22,7 @@ from contextengine.telemetry.wording import (
 _TIMELINE = 24
 _CHART = 40
 _TOOLS = 30
+_NAMES = 6
 _MARKS = dict(zip(KINDS, "#m=+.", strict=True))
 
 
@@ -66,7 +67,7 @@ def print_summary(summary: Json) -> None:
     _heading(f"Tools never used in these traces: {len(summary['unused_tools']):,}")
     by_server = groupby(summary["unused_tools"], key=lambda tool: tool["server"])
     unused = [(server, [tool["name"] for tool in tools]) for server, tools in by_server]
-    _table((), [(server, len(names), ", ".join(names)) for server, names in unused], empty="")
+    _table((), [(server, len(names), _some(names)) for server, names in unused], empty="")
     _heading(f"Routes that led to no call: {routes['unfollowed']:,} of {routes['count']:,}")
     _list(summary["unfollowed_routes"], "")
     if shown := summary["trace"] or next(iter(summary["recent"]), None):
@@ -145,6 +146,11 @@ def _composition(composition: Json) -> None:
 
 def _ledger(ledger: list[Json]) -> None:
     _table(*ledger_table(ledger), empty="The engine has called no model.")
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMES
+    return ", ".join(names[:_NAMES]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _server(server: Json) -> tuple[object, ...]:

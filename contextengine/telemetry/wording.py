@@ -31,6 +31,8 @@ def dollars(usd: float | None) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
+    if seconds < 0.00005:
+        return "<0.1 ms"
     if seconds >= 0.9995:
         return f"{seconds:,.1f} s"
     return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"

@@ -40,7 +40,7 @@ def test_one_trace_is_explained_with_its_phases_tokens_and_decisions(used):
     trace = route(used, "read a note")
     shown = command(used, "traces", trace["id"][:8].upper())
     assert re.search(rf"Tokens +tools {trace['tokens']['tools']}\n", shown)
-    assert re.search(r"\n  rank +[\d.,]+ m?s +[.#]{24}", shown)
+    assert re.search(r"\n  rank +[<\d.,]+ m?s +[.#]{24}", shown)
     assert re.search(r"notes__read_note +tool +keep +full +\d+ +[\d.]+ +fits", shown)
 
 
