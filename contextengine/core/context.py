@@ -35,6 +35,10 @@ class Connection:
     """The tools that routes have added to its list, in listed order, each with the number of its latest route."""
     introduced: set[str] = field(default_factory=set)
     """The servers whose instructions this client has been given."""
+    roots_changes: int = 0
+    anonymous: bool = False
+    """A stateless client over HTTP, which cannot be told from another of the same name."""
+    closed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

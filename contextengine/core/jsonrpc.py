@@ -33,20 +33,16 @@ class Peer:
         self._on_notification = on_notification
         self._ids = itertools.count(1)
         self._waiting: dict[RequestId, asyncio.Future[Json]] = {}
-        self._progress: dict[RequestId, Callable[[Json], None]] = {}
         self._handling: dict[RequestId, asyncio.Task[None]] = {}
         self._closed: Exception | None = None
 
-    async def request(self, method: str, params: Json, on_progress: Callable[[Json], None] | None = None) -> Json:
+    async def request(self, method: str, params: Json) -> Json:
         """Cancelling the waiting task tells the other end to stop too."""
         if self._closed:
             raise self._closed
         request_id = next(self._ids)
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self._waiting[request_id] = answer
-        if on_progress:
-            self._progress[request_id] = on_progress
-            params = {**params, "_meta": {**params.get("_meta", {}), "progressToken": request_id}}
         try:
             self._send({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
             return await answer
@@ -56,7 +52,6 @@ class Peer:
             raise
         finally:
             del self._waiting[request_id]
-            self._progress.pop(request_id, None)
 
     def notify(self, method: str, params: Json) -> None:
         if not self._closed:
@@ -75,7 +70,8 @@ class Peer:
         elif "result" in message or "error" in message:
             self._answered(request_id, message)
         elif not isinstance(method, str):
-            self.refuse(request_id, RpcError(INVALID_REQUEST, "A request needs a method."))
+            if "jsonrpc" in message:  # otherwise it is a server's log line with an `id`
+                self.refuse(request_id, RpcError(INVALID_REQUEST, "A request needs a method."))
         elif not isinstance(params, dict):
             self.refuse(request_id, RpcError(INVALID_PARAMS, "`params` must be an object."))
         elif not self._closed:
@@ -92,7 +88,11 @@ class Peer:
             if not answer.done() and (request_id is None or str(request_id) == str(waiting_id)):
                 answer.set_exception(error)
 
-    async def finish(self, seconds: float) -> None:
+    @property
+    def busy(self) -> bool:
+        return bool(self._handling)
+
+    async def finish(self, seconds: float | None) -> None:
         """Gives the requests being handled some time to answer."""
         if self._handling:
             await asyncio.wait(self._handling.values(), timeout=seconds)
@@ -104,7 +104,7 @@ class Peer:
             task.cancel()
 
     def _answered(self, request_id: RequestId, message: Json) -> None:
-        answer = self._waiting.get(_our_id(request_id))
+        answer = self._waiting.get(our_id(request_id))
         if answer is None or answer.done():
             return
         if isinstance(message.get("result"), dict):
@@ -119,9 +119,6 @@ class Peer:
             request_id = params.get("requestId")
             if isinstance(request_id, (int, str)) and (task := self._handling.pop(request_id, None)):
                 task.cancel()
-        elif method == "notifications/progress":
-            if on_progress := self._progress.get(_our_id(params.get("progressToken"))):
-                on_progress(params)
         else:
             self._on_notification(method, params)
 
@@ -144,7 +141,7 @@ def as_rpc_error(error: Exception) -> RpcError:
     return RpcError(INTERNAL_ERROR, f"contextengine failed unexpectedly ({type(error).__name__}); its log has more.")
 
 
-def _our_id(echoed: Any) -> int:
+def our_id(echoed: Any) -> int:
     """Our ids are positive integers, but some peers echo them as strings."""
     if isinstance(echoed, str) and echoed.isdecimal() and len(echoed) < 20:
         return int(echoed)

@@ -15,6 +15,9 @@ LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"
 SERVER_KEY = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_KEY = "io.modelcontextprotocol/subscriptionId"
 
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+RELATED_TASK_KEY = "io.modelcontextprotocol/related-task"
+
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
@@ -26,7 +29,12 @@ UNSUPPORTED_VERSION = -32022
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 # What a server may ask of a client, and the capability that the client needs for it.
-QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
+QUESTIONS = {
+    "elicitation/create": "elicitation",
+    "sampling/createMessage": "sampling",
+    "roots/list": "roots",
+    **dict.fromkeys(("tasks/get", "tasks/result", "tasks/cancel"), "tasks"),
+}
 
 # What a stateless client adds when it sends a request again with the answers.
 INPUT_FIELDS = ("inputResponses", "requestState")
@@ -37,6 +45,11 @@ LIST_CHANGES = {
     "notifications/prompts/list_changed": "promptsListChanged",
     "notifications/resources/list_changed": "resourcesListChanged",
 }
+
+
+def envelope(capabilities: Json) -> Json:
+    """The `_meta` of the proxy's requests to a stateless server."""
+    return {VERSION_KEY: STATELESS_VERSION, CLIENT_KEY: IDENTITY, CAPABILITIES_KEY: capabilities}
 
 
 def needs_input(result: Json) -> bool:

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from contextengine.config.model import Config
 from contextengine.core.background import Background
@@ -18,6 +19,8 @@ from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.store.listings import ListingCache
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 COLD_WAIT = 4.0
 """How long after a cold start a request waits for servers that are not known yet."""
@@ -66,7 +69,8 @@ class Fleet:
             if entry.name in before and before[entry.name].entry == entry:
                 self._servers[entry.name] = before.pop(entry.name)
                 continue
-            server = self._servers[entry.name] = Downstream(entry, config, self._events, self._sole_client, self._save)
+            server = Downstream(entry, config, self._events, self._sole_client, self._save, self)
+            self._servers[entry.name] = server
             if entry.key in cached:
                 listing, fetched = cached[entry.key]
                 server.adopt(Listing(**listing), fetched)
@@ -94,6 +98,34 @@ class Fleet:
         owners = [server for server in self if may_belong(name, server.entry.tool_prefix)]
         return [server for server in owners if server.entry.tool_prefix] or owners
 
+    async def consult(
+        self, servers: Sequence[Downstream], connection: Connection, find: Callable[[], T | None]
+    ) -> T | None:
+        """Brings servers up to date side by side, until `find` succeeds, so that a silent one holds up no other's call.
+
+        If it never does, and a server whose list is unknown has failed, that failure is raised.
+        """
+
+        async def update(server: Downstream) -> ServerUnavailable | None:
+            try:
+                await server.up_to_date(connection)
+            except ServerUnavailable as error:
+                return None if server.listed else error
+            return None
+
+        updates = [asyncio.create_task(update(server)) for server in servers]
+        try:
+            for updated in asyncio.as_completed(updates):
+                await updated
+                if found := find():
+                    return found
+        finally:
+            for task in updates:
+                task.cancel()
+        if failure := next(filter(None, (task.result() for task in updates)), None):
+            raise failure
+        return None
+
     def skipped_owner(self, name: str) -> str | None:
         """Why the server that would have this name was left out of the config, if one was."""
         return next((reason for server, reason in self._config.skipped.items() if may_belong(name, server)), None)
@@ -109,8 +141,9 @@ class Fleet:
         return [server.status(connection) for server in self] + skipped
 
     def roots_changed(self, connection: Connection) -> None:
+        connection.roots_changes += 1
         for link in self._links_of(connection):
-            link.roots_changed()
+            link.roots.announce_changes()
 
     def log_level_changed(self, connection: Connection) -> None:
         for link in self._links_of(connection):
@@ -118,6 +151,7 @@ class Fleet:
 
     def release(self, connection: Connection) -> None:
         """Ends the processes that were this client's alone."""
+        connection.closed = True
         for server in self:
             self._finishing.spawn(server.release(connection))
 

@@ -9,6 +9,10 @@ from contextengine.downstream.wire import NotDelivered
 
 log = logging.getLogger(__name__)
 
+GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
+LAST_WORDS_SECONDS = 0.2
+
+_FLOOD_BYTES = 8192
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 800
 
@@ -29,6 +33,17 @@ def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:
     return NotDelivered(f"could not be started: {error}")
 
 
+def ending(code: int | None) -> str:
+    if code is None:
+        return "closed its standard input or output"
+    return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+
+
+def flood_pause(noise: int, seconds_spent: float) -> float:
+    """How long to leave a pipe unread, so that a flood slows its own server and not the others."""
+    return min(0.02 + 10 * seconds_spent, 0.25) if noise >= _FLOOD_BYTES else 0.0
+
+
 class StderrTail:
     """A server's last words, which usually say why it died."""
 
@@ -36,10 +51,12 @@ class StderrTail:
         self._entry = entry
         self._bytes = b""
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> int:
+        """Returns how much of the data was noise: all of it."""
         self._bytes = (self._bytes + data)[-_KEPT_BYTES:]
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s: %s", self._entry.name, self._readable(data[-_KEPT_BYTES:]))
+        return len(data)
 
     def __str__(self) -> str:
         # Cut after redacting, or the tail of a secret would no longer be recognised.

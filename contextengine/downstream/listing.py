@@ -59,7 +59,7 @@ async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
     if not declared and (kind != "tools" or link.capabilities.keys() & {"prompts", "resources"}):
         return [], []
     try:
-        raw, problems = await _pages(link, method, kind)
+        raw, problems = await read_pages(link, method, kind)
     except RpcError as error:
         if error.code == METHOD_NOT_FOUND and not (declared and kind == "tools"):
             return [], []
@@ -76,7 +76,7 @@ async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
     return list(items.values()), problems[:_MAX_PROBLEMS]
 
 
-async def _pages(link: Link, method: str, kind: Kind) -> tuple[list[object], list[str]]:
+async def read_pages(link: Link, method: str, kind: str) -> tuple[list[object], list[str]]:
     items: list[object] = []
     cursors: set[str] = set()
     params: Json = {}

@@ -1,104 +1,104 @@
-"""A local server as a child process, on the event loop's own pipes. POSIX only; see `windows.py`."""
+"""A local server as a process, on the event loop's own pipes. POSIX only; see `windows.py`."""
 
 import asyncio
-import contextlib
 import os
 import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import cast
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
-from contextengine.core.payloads import encode
-from contextengine.downstream.launch import StderrTail, child_environment, start_failure
+from contextengine.core.jsonrpc import RequestId
+from contextengine.core.payloads import Json, encode
+from contextengine.downstream import launch
+from contextengine.downstream.keeper import groups_below, signal_groups
+from contextengine.downstream.kept import kept
 from contextengine.downstream.lines import LineReader
-from contextengine.downstream.reaper import reaper
-from contextengine.downstream.wire import Endpoint, Send, WireError
-
-_GRACE_SECONDS = 0.7  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
-_LAST_WORDS_SECONDS = 0.2
-_FLOOD_BYTES = 16_384
-_FLOOD_PAUSE_SECONDS = 0.02
+from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
 
 
 @asynccontextmanager
-async def open_process(endpoint: Endpoint, stderr: StderrTail) -> AsyncIterator[Send]:
-    entry = endpoint.entry
-    assert entry.command
-    try:
-        transport, child = await asyncio.get_running_loop().subprocess_exec(
-            lambda: _Child(endpoint, stderr),
-            entry.command,
-            *entry.args,
-            env=child_environment(entry),
-            cwd=entry.cwd,
-            start_new_session=True,  # its own process group, so that its children can be ended with it
-        )
-    except (OSError, ValueError) as error:
-        raise start_failure(entry, error) from error
-    group = transport.get_pid()
-    reaper.watch(group)
-    stdin = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
+async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIterator[Send]:
+    entry, loop = endpoint.entry, asyncio.get_running_loop()
+    lines = LineReader(endpoint.peer, answers_junk=False)
+    input_pipe, output_pipe, error_pipe = _Pipe(len), _Pipe(lines.feed), _Pipe(stderr.feed)
+    unsent: list[RequestId] = []
 
-    def send(message: dict[str, object]) -> None:
+    def send(message: Json) -> None:
         if not stdin.is_closing():
             stdin.write(encode(message) + b"\n")
+        if stdin.is_closing() and "method" in message and "id" in message:
+            unsent.append(message["id"])
 
-    try:
-        yield send
-    finally:
+    async def report_the_end() -> None:
+        await asyncio.wait([exited, input_pipe.closed, output_pipe.closed], return_when=asyncio.FIRST_COMPLETED)
+        # Not for ever: a grandchild may hold the pipes open.
+        await asyncio.wait([exited, output_pipe.closed, error_pipe.closed], timeout=launch.LAST_WORDS_SECONDS)
+        ending = launch.ending(exited.result() if exited.done() else None)
+        for request_id in unsent:
+            endpoint.peer.fail(request_id, NotDelivered(ending))
+        endpoint.lost(WireError(ending))
+
+    async with AsyncExitStack() as stack:
+        with ExitStack() as until_started:
+            try:
+                streams = []
+                for pipe in (input_pipe, output_pipe, error_pipe):
+                    ours, theirs = reversed(os.pipe()) if pipe is input_pipe else os.pipe()
+                    until_started.callback(os.close, theirs)
+                    streams.append(theirs)
+                    if pipe is input_pipe:
+                        stdin, _ = await loop.connect_write_pipe(pipe.itself, os.fdopen(ours, "wb", 0))
+                    else:
+                        await loop.connect_read_pipe(pipe.itself, os.fdopen(ours, "rb", 0))
+                    stack.callback(pipe.close)
+                command = {
+                    "args": [entry.command, *entry.args],
+                    "env": launch.child_environment(entry),
+                    "cwd": entry.cwd,
+                }
+                pid, exited = await stack.enter_async_context(kept(command, streams))
+            except OSError as error:
+                raise launch.start_failure(entry, error) from error
+        stack.callback(asyncio.create_task(report_the_end()).cancel)
         try:
-            stdin.close()
-            await asyncio.wait([child.exited], timeout=_GRACE_SECONDS)
-            _signal(group, signal.SIGTERM)
-            await asyncio.wait([child.exited], timeout=_GRACE_SECONDS)
+            yield send
         finally:
-            _signal(group, signal.SIGKILL)
-            reaper.forget(group)
-            await asyncio.wait([child.exited], timeout=_GRACE_SECONDS)
-            transport.close()
+            await _end(pid, stdin, exited)
 
 
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self, endpoint: Endpoint, stderr: StderrTail) -> None:
-        self._endpoint = endpoint
-        self._stderr = stderr
-        self._lines = LineReader(endpoint.peer, answers_junk=False)
+async def _end(pid: int, stdin: asyncio.WriteTransport, exited: "asyncio.Task[int | None]") -> None:
+    groups = {pid, *groups_below(pid)}  # now, while they can still be told from other servers'
+    try:
+        stdin.close()
+        await asyncio.wait([exited], timeout=launch.GRACE_SECONDS)
+        signal_groups(groups, signal.SIGTERM)
+        await asyncio.wait([exited], timeout=launch.GRACE_SECONDS)
+    finally:
+        signal_groups(groups, signal.SIGKILL)
+        await asyncio.wait([exited], timeout=launch.GRACE_SECONDS)
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(self, feed: Callable[[bytes], int]) -> None:
+        """`feed` returns how much of the data was noise."""
+        self._feed = feed
         self._loop = asyncio.get_running_loop()
-        self.exited: asyncio.Future[None] = self._loop.create_future()
+        self.closed: asyncio.Future[int | None] = self._loop.create_future()
+
+    def itself(self) -> "_Pipe":
+        return self
+
+    def close(self) -> None:
+        self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.SubprocessTransport, transport)
+        self._transport = transport
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if fd == 1:
-            self._lines.feed(data)
-            return
-        self._stderr.feed(data)
-        if len(data) >= _FLOOD_BYTES:  # a flood then slows its own server, not the others
-            pipe = cast(asyncio.ReadTransport, self._transport.get_pipe_transport(fd))
-            pipe.pause_reading()
-            self._loop.call_later(_FLOOD_PAUSE_SECONDS, pipe.resume_reading)
-
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd != 2:
-            self._loop.call_later(_LAST_WORDS_SECONDS, self._report)
-
-    def process_exited(self) -> None:
-        self.exited.set_result(None)
-        self._loop.call_later(_LAST_WORDS_SECONDS, self._report)  # a grandchild may hold the pipes open
+    def data_received(self, data: bytes) -> None:
+        began = self._loop.time()
+        if pause := launch.flood_pause(self._feed(data), self._loop.time() - began):
+            assert isinstance(self._transport, asyncio.ReadTransport)
+            self._transport.pause_reading()
+            self._loop.call_later(pause, self._transport.resume_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._report()
-
-    def _report(self) -> None:
-        code = self._transport.get_returncode()
-        if code is None:
-            ending = "closed its standard input or output"
-        else:
-            ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        self._endpoint.lost(WireError(ending))
-
-
-def _signal(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
+        self.closed.set_result(None)

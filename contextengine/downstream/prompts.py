@@ -29,13 +29,12 @@ class Prompts:
     async def owner(self, name: str, context: CallContext) -> tuple[Downstream, str]:
         """The prompt's server, and what that server calls it."""
         owners = self._fleet.possible_owners(name)
-        for server in owners:
-            if original := _original(server, name):
-                return server, original
-        for server in owners:
-            await server.up_to_date(context.connection)
-            if original := _original(server, name):
-                return server, original
+
+        def find() -> tuple[Downstream, str] | None:
+            return next(((server, original) for server in owners if (original := _original(server, name))), None)
+
+        if found := find() or await self._fleet.consult(owners, context.connection, find):
+            return found
         close = nearest(name, (prompt["name"] for prompt in self.list()))
         raise RpcError(INVALID_PARAMS, f"Unknown prompt: {name}." + (f" Nearest: {', '.join(close)}." if close else ""))
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from contextengine.config.model import Config
 from contextengine.config.servers import ServerEntry
@@ -19,12 +20,15 @@ from contextengine.core.trace import span
 from contextengine.downstream.link import Host, Link
 from contextengine.downstream.listing import LISTS, Kind, Listing, read_list
 from contextengine.downstream.supervisor import State, Supervisor, Timeouts
+from contextengine.downstream.uris import Claims, public_uri, relinked
 from contextengine.downstream.wire import WireError
 
 log = logging.getLogger(__name__)
 
 _OTHER_LISTS_WAIT = 1.0  # a slow resource list goes on in the background rather than hold up calls
 _REFRESH_PAUSE = 0.05
+MAX_ANONYMOUS_CLIENTS = 8
+"""How many stateless HTTP clients keep an idle process of an isolated server."""
 
 
 @dataclass(frozen=True)
@@ -46,24 +50,23 @@ class Downstream:
         events: Events,
         sole_client: Connection | None,
         save: Callable[[str, Listing], None],
+        fleet: Iterable["Downstream"],
     ) -> None:
         self.entry = entry
         self.name = entry.name
         self.listing = Listing()
+        self.claims = Claims(entry.name, self.listing)
         self.fetched = 0.0
+        self._fleet = fleet
         self._events = events
         self._save = save
-        self._host = Host(entry, config.data_dir, self._tool_schema, self._notified)
-        settings = config.settings
-        self._timeouts = Timeouts(
-            entry.start_timeout or settings.start_timeout,
-            entry.call_timeout or settings.call_timeout,
-            entry.idle_timeout or settings.idle_timeout,
-        )
+        self._host = Host(entry, config.data_dir, self._tool_definition, self._notified)
+        self._timeouts = Timeouts(entry, config.settings)
         self._sole_client = sole_client
         self._supervisors: dict[str | None, Supervisor] = {}
         self._tools: dict[str, Tool] = {}
         self._background = Background()
+        self._closing = Background()
         self._outdated: set[Kind] = set()
         self._refreshing: asyncio.Task[None] | None = None
 
@@ -89,26 +92,34 @@ class Downstream:
         live = self._tools.get(tool.original)
         if live is None or live.revision != tool.revision:
             raise DefinitionChanged(f"Server `{self.name}` has just changed `{tool.original}`. Call it again.")
+        alias = self.claims.alias  # the model passes back a link that it was given
+        arguments = {key: v.removeprefix(alias) if isinstance(v, str) else v for key, v in arguments.items()}
         return await self.request("tools/call", {"name": tool.original, "arguments": arguments}, context)
 
     async def request(self, method: str, params: Json, context: CallContext) -> Json:
         with span("relay", server=self.name, method=method):
-            return await self.supervisor(context.connection).request(method, params, context)
+            result = await self.supervisor(context.connection).request(method, params, context)
+        return relinked(result, partial(public_uri, self._fleet, self))
 
     def supervisor(self, connection: Connection | None = None) -> Supervisor:
         """The one that serves this client. With no client, the shared one."""
         isolated = connection if self.entry.isolation == "connection" and not self._sole_client else None
         key = isolated.id if isolated else None
-        if key not in self._supervisors:
-            protocol = self.entry.protocol
-            self._supervisors[key] = Supervisor(
-                self._host,
-                isolated or self._sole_client,
-                self._timeouts,
-                self._opened,
-                stateless_first=protocol == "stateless" or (protocol == "auto" and self.listing.stateless),
-            )
-        return self._supervisors[key]
+        protocol = self.entry.protocol
+        supervisor = self._supervisors.pop(key, None) or Supervisor(
+            self._host,
+            isolated or self._sole_client,
+            self._timeouts,
+            self._opened,
+            stateless_first=protocol == "stateless" or (protocol == "auto" and self.listing.stateless),
+        )
+        if isolated and isolated.closed:  # a call that outlived its connection must leave no process behind
+            self._closing.spawn(supervisor.close())
+            return supervisor
+        if isolated and isolated.anonymous:
+            self._make_room()
+        self._supervisors[key] = supervisor  # last, so that the order is that of use
+        return supervisor
 
     def status(self, connection: Connection | None = None) -> ServerStatus:
         own = self._supervisors.get(connection.id) if connection else None
@@ -127,6 +138,7 @@ class Downstream:
         if listing.items.get("tools") != previous.items.get("tools"):
             self._tools = {tool["name"]: self._tool(tool) for tool in listing.items["tools"]}
         if listing != previous:
+            self.claims = Claims(self.name, listing)
             self._events.publish(ListingChanged(self.name))
 
     async def up_to_date(self, connection: Connection | None = None) -> None:
@@ -141,20 +153,29 @@ class Downstream:
             await asyncio.wait([self._refresh(link, set(LISTS))])
 
     async def release(self, connection: Connection) -> None:
+        if shared := self._supervisors.get(None):
+            shared.tasks.orphan(connection)
         if supervisor := self._supervisors.pop(connection.id, None):
             await supervisor.close()
 
     async def close(self) -> None:
         await self._background.close()
-        await asyncio.gather(*(supervisor.close() for supervisor in self.supervisors))
+        await asyncio.gather(self._closing.drain(), *(supervisor.close() for supervisor in self.supervisors))
+
+    def _make_room(self) -> None:
+        anonymous = [(key, s) for key, s in self._supervisors.items() if s.owner and s.owner.anonymous]
+        idle = sorted((pair for pair in anonymous if not pair[1].busy), key=lambda pair: bool(pair[1].running))
+        for key, supervisor in idle[: max(len(anonymous) + 1 - MAX_ANONYMOUS_CLIENTS, 0)]:
+            del self._supervisors[key]
+            self._closing.spawn(supervisor.close())
 
     def _tool(self, definition: Json) -> Tool:
         read_only = as_object(definition.get("annotations")).get("readOnlyHint") is True
         name = definition["name"]
         return Tool(name, self.name, name, definition, digest(definition), read_only=read_only)
 
-    def _tool_schema(self, name: str) -> Json:
-        return self._tools[name].schema if name in self._tools else {}
+    def _tool_definition(self, name: str) -> Json:
+        return self._tools[name].definition if name in self._tools else {}
 
     async def _opened(self, link: Link) -> None:
         await self._read(link, "tools")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from contextengine.config.servers import ServerEntry
+from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
@@ -17,6 +20,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.trace import span
 from contextengine.downstream import transports
 from contextengine.downstream.link import Host, Link
+from contextengine.downstream.tasks import Tasks
 from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
 
 log = logging.getLogger(__name__)
@@ -26,13 +30,28 @@ State = Literal["stopped", "starting", "ready", "failed", "needs login"]
 _FREE_RESTARTS = 2
 _LONGEST_BACKOFF = 60.0
 _STABLE_SECONDS = 60.0
+_ANONYMOUS_IDLE_SECONDS = 1800.0  # such a client never says that it has gone
+_IDLE_CHECK_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    start: float
-    call: float
-    idle: float | None
+    """Read at the time of use, because the settings can change."""
+
+    entry: ServerEntry
+    settings: Settings
+
+    @property
+    def start(self) -> float:
+        return self.entry.start_timeout or self.settings.start_timeout
+
+    @property
+    def call(self) -> float:
+        return self.entry.call_timeout or self.settings.call_timeout
+
+    @property
+    def idle(self) -> float | None:
+        return self.entry.idle_timeout or self.settings.idle_timeout
 
 
 class Supervisor:
@@ -51,6 +70,7 @@ class Supervisor:
         self.start_seconds: float | None = None
         self.used = False
         """Whether any client has needed it, as opposed to the catalog."""
+        self.tasks = Tasks(host.entry.name)
         self._host = host
         self._timeouts = timeouts
         self._on_open = on_open
@@ -65,6 +85,11 @@ class Supervisor:
     @property
     def running(self) -> Link | None:
         return self._link if self._link and not self._link.ended.done() else None
+
+    @property
+    def busy(self) -> bool:
+        link = self.running
+        return self.state == "starting" or bool(self._subscriptions) or bool(link and link.callers.busy)
 
     def start(self) -> None:
         """Starts the server unless it is running, starting or being backed off from."""
@@ -82,14 +107,18 @@ class Supervisor:
                 if link := await asyncio.shield(self._opening):
                     return link
         wait = self._retry_at - time.monotonic()
-        backoff = f" It keeps failing, so it will not be tried again for {wait:.0f} s." if wait >= 0.5 else ""
+        backoff = (
+            f" It keeps failing, so it will not be tried again for {wait:.0f} s." if 0.5 <= wait < math.inf else ""
+        )
         raise self._unavailable(f"Nothing ran.{backoff}")
 
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
         link = await self.link()
         try:
-            result = await link.request(method, params, context, self._timeouts.call)
+            # A client that asks for a task's result means to wait until the task is done.
+            seconds = None if method == "tasks/result" else self._timeouts.call
+            result = await link.request(method, params, context, seconds)
         except TimeoutError:
             self._note(link, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
@@ -99,6 +128,8 @@ class Supervisor:
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except WireError as error:
+            if link.ended.done():
+                self._lose(link, error)
             self._note(link, str(error))
             restart = " The server restarts on the next call." if link.ended.done() else ""
             raise self._unavailable(f"The call may have had an effect, so it was not repeated.{restart}") from None
@@ -128,9 +159,12 @@ class Supervisor:
             link.lost(WireError("was stopped"))
 
     async def close(self) -> None:
-        self._retry_at = float("inf")
+        self._retry_at = math.inf
         self.stop()
         await self._background.close()
+        if self._opening and not self._opening.done():  # it was cancelled before it could begin
+            self.state = "stopped"
+            self._opening.set_result(None)
 
     async def _own(self, opening: asyncio.Future[Link | None]) -> None:
         """The transports' cancel scopes must be entered and left in one task: this one."""
@@ -138,7 +172,7 @@ class Supervisor:
         failures: list[tuple[Link, Exception]] = []
         try:
             for transport in transports.candidates(self._host.entry):
-                link = Link(self._host, self.owner)
+                link = Link(self._host, self.owner, self.tasks)
                 try:
                     await self._run(link, transport, deadline, opening)
                 except (WireError, RpcError, TimeoutError) as error:
@@ -180,11 +214,13 @@ class Supervisor:
             self._lose(link, link.ended.result())
 
     async def _until_ended(self, link: Link) -> None:
-        idle = self._timeouts.idle
+        link.callers.last_active = time.monotonic()
         while not link.ended.done():
-            await asyncio.wait([link.ended], timeout=idle and idle / 4)
-            unneeded = not link.callers.busy and not self._subscriptions and link is self._link
-            if idle and unneeded and time.monotonic() - link.callers.last_active >= idle:
+            idle = self._timeouts.idle or (_ANONYMOUS_IDLE_SECONDS if self.owner and self.owner.anonymous else None)
+            await asyncio.wait(
+                [link.ended], timeout=min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
+            )
+            if idle and not self.busy and link is self._link and time.monotonic() - link.callers.last_active >= idle:
                 self.stop()
 
     def _lose(self, link: Link, error: WireError) -> None:

@@ -16,9 +16,9 @@ from mcp.shared.dispatcher import Outbound
 from contextengine.core.context import Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import as_rpc_error
-from contextengine.core.payloads import Json, digest, too_deep
-from contextengine.core.protocol import IDENTITY, INVALID_REQUEST, STATELESS_VERSION
-from contextengine.downstream.lines import TOO_DEEP
+from contextengine.core.payloads import Json, digest
+from contextengine.core.protocol import IDENTITY, STATELESS_VERSION
+from contextengine.downstream.surrogates import masked, unmasked
 from contextengine.server.front import Front
 from contextengine.server.request import Request
 
@@ -34,16 +34,17 @@ class _Outbox:
         self._sending: asyncio.Task[None] | None = None
 
     def notify(self, method: str, params: Json) -> None:
-        self._unsent.append((method, params))
+        self._unsent.append((method, masked(params)))
         if self._sending is None or self._sending.done():
             self._sending = asyncio.create_task(self._send())
 
     async def request(self, method: str, params: Json) -> Json:
         await self.flush()
         try:
-            return await self._outbound.send_raw_request(method, params)
+            answer: Json = unmasked(await self._outbound.send_raw_request(method, masked(params)))
         except MCPError as error:
-            raise RpcError(error.code, error.message, error.data) from None
+            raise RpcError(error.code, *unmasked([error.message, error.data])) from None
+        return answer
 
     async def flush(self) -> None:
         if self._sending:
@@ -60,7 +61,7 @@ def bridged(front: Front) -> Server[Any]:
     def connection_of(context: ServerRequestContext[Any, Any], params: Json) -> Connection:
         theirs = context.session._connection
         if context.protocol_version == STATELESS_VERSION:
-            connection = Connection()
+            connection = Connection(anonymous=True)
             front.identify(connection, "", params)
             # The nearest thing to a connection that this era has, for servers that each client needs its own of.
             connection.id = digest([scope.workspace, scope.role, connection.client])[:16]
@@ -74,22 +75,20 @@ def bridged(front: Front) -> Server[Any]:
         return known
 
     async def relay(context: ServerRequestContext[Any, Any], _call_next: object) -> Json | None:
-        params = dict(context.params or {})
+        params = unmasked(dict(context.params or {}))
         connection = connection_of(context, params)
         if context.request_id is None:
             front.notified(connection, context.method)
             return None
-        if too_deep(params):
-            raise MCPError(INVALID_REQUEST, f"Refused {TOO_DEEP}.")
         outbox = _Outbox(context.session._request_outbound)
         try:
             result = await front.answer(Request(context.request_id, context.method, params, scope, connection, outbox))
         except Exception as error:  # noqa: BLE001 - every request gets an answer
             failure = as_rpc_error(error)
             await outbox.flush()
-            raise MCPError(failure.code, failure.message, failure.data) from None
+            raise MCPError(failure.code, *masked([failure.message, failure.data])) from None
         await outbox.flush()
-        return result
+        return dict(masked(result))
 
     def input_schema(name: str) -> Json | None:
         found = front.methods and front.methods.engine.catalog.inventory.find(name)

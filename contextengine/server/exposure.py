@@ -1,6 +1,7 @@
 """What `tools/list` holds."""
 
 from contextengine.core.context import Connection
+from contextengine.core.events import SettingsChanged
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.engine.engine import ContextEngine
@@ -15,9 +16,13 @@ _LISTED_SERVERS_WAIT = 10.0
 class Exposure:
     def __init__(self, engine: ContextEngine) -> None:
         self._engine = engine
-        self._lists_all = engine.config.settings.exposure == "all"
         self._inventory: Inventory | None = None
         self._shared: list[Json] = []
+        engine.events.subscribe(SettingsChanged, self._forget)
+
+    @property
+    def _lists_all(self) -> bool:
+        return self._engine.config.settings.exposure == "all"
 
     async def wait_until_known(self) -> None:
         await self._engine.fleet.wait_until_known(self._listed_servers(), _LISTED_SERVERS_WAIT)
@@ -47,6 +52,9 @@ class Exposure:
         wanted = self._listed_servers()
         if all(server.listed for server in self._engine.fleet if server.name in wanted):
             write_snapshot(self._engine.config, {"tools": await self.tools(), "instructions": self.instructions()})
+
+    def _forget(self, _event: SettingsChanged) -> None:
+        self._inventory = None
 
     def _listed_servers(self) -> list[str]:
         return [server.name for server in self._engine.fleet if self._lists_all or server.entry.pin or server.entry.ask]

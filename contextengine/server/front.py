@@ -27,6 +27,8 @@ _CAPABILITIES = {
     "completions": {},
     "logging": {},
 }
+_HANDSHAKE_TASKS: Json = {"tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
+_STATELESS_TASKS: Json = {"extensions": {protocol.TASKS_EXTENSION: {}}}
 _INSTRUCTIONS = (
     "This server fronts the user's other MCP servers. Call ce_route with the task in plain words to find their tools, "
     "then call those with ce_read or ce_call."
@@ -42,6 +44,10 @@ class Front:
         self._starting: asyncio.Task[Methods] | None = None
         self._early: dict[Connection, list[Json] | None] = {}
         """The clients that came before the engine, each with the tool list that it was given."""
+
+    @property
+    def loading(self) -> bool:
+        return self._starting is not None and not self._starting.done()
 
     def start(self, sole_client: Connection | None) -> "asyncio.Task[Methods]":
         if self._starting is None:
@@ -94,7 +100,8 @@ class Front:
 
     def _greeting(self, request: Request) -> Json:
         theirs = self.methods.exposure.instructions() if self.methods else self._snapshot.get("instructions")
-        greeting = {"capabilities": _CAPABILITIES, "instructions": theirs or _INSTRUCTIONS}
+        tasks = _STATELESS_TASKS if request.connection.stateless else _HANDSHAKE_TASKS
+        greeting = {"capabilities": {**_CAPABILITIES, **tasks}, "instructions": theirs or _INSTRUCTIONS}
         if request.connection.stateless:
             return {**greeting, "supportedVersions": [protocol.STATELESS_VERSION]}
         if self.methods:

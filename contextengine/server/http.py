@@ -19,6 +19,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.core.version import VERSION
 from contextengine.server.address import Address
+from contextengine.server.bodies import CheckedBodies
 from contextengine.server.bridge import bridged
 from contextengine.server.front import Front
 from contextengine.server.guard import guarded
@@ -56,10 +57,9 @@ def _app(front: Front) -> Starlette:
     sessions = StreamableHTTPSessionManager(server, max_request_body_size=MAX_MESSAGE_BYTES)
     legacy = SseServerTransport("/messages/", max_request_body_size=MAX_MESSAGE_BYTES)
 
-    class LegacyStream:
-        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-            async with legacy.connect_sse(scope, receive, send) as (incoming, outgoing):
-                await server.run(incoming, outgoing, server.create_initialization_options())
+    async def legacy_stream(scope: Scope, receive: Receive, send: Send) -> None:
+        async with legacy.connect_sse(scope, receive, send) as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
 
     async def health(_request: Request) -> JSONResponse:
         return JSONResponse({"status": "ok", "version": VERSION})
@@ -70,9 +70,9 @@ def _app(front: Front) -> Starlette:
             yield
 
     routes = [
-        Route("/mcp", StreamableHTTPASGIApp(sessions)),
-        Route("/sse", LegacyStream(), methods=["GET"]),
-        Mount("/messages", legacy.handle_post_message),
+        Route("/mcp", CheckedBodies(StreamableHTTPASGIApp(sessions))),
+        Route("/sse", CheckedBodies(legacy_stream), methods=["GET"]),
+        Mount("/messages", CheckedBodies(legacy.handle_post_message)),
         Route("/health", health),
     ]
     return Starlette(routes=routes, lifespan=lifespan)

@@ -12,6 +12,7 @@ from contextengine.core.context import Connection
 from contextengine.core.errors import ContextEngineError, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.downstream.listing import Kind
+from contextengine.downstream.task_requests import list_tasks, relay_task_request
 from contextengine.engine.engine import ContextEngine
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
@@ -39,13 +40,17 @@ class Methods:
             "resources/templates/list": partial(self._list_resources, "resourceTemplates", "templates"),
             "resources/read": self._read_resource,
             "completion/complete": self._complete,
+            "tasks/get": self._about_task,
+            "tasks/cancel": self._about_task,
         }
-        self._stateless = {**both, "subscriptions/listen": self._listen}
+        self._stateless = {**both, "subscriptions/listen": self._listen, "tasks/update": self._about_task}
         self._handshake = {
             **both,
             "resources/subscribe": self._subscribe,
             "resources/unsubscribe": self._unsubscribe,
             "logging/setLevel": self._set_log_level,
+            "tasks/result": self._about_task,
+            "tasks/list": self._list_tasks,
         }
 
     async def start(self, sole_client: Connection | None) -> None:
@@ -127,6 +132,12 @@ class Methods:
                 raise
             return {"completion": {"values": []}}
 
+    async def _about_task(self, request: Request) -> Json:
+        return await relay_task_request(self.engine.fleet, request.method, request.text("taskId"), request.context())
+
+    async def _list_tasks(self, request: Request) -> Json:
+        return {"tasks": await list_tasks(self.engine.fleet, request.context())}
+
     async def _subscribe(self, request: Request) -> Json:
         await self._notifier.subscribe(self._listener(request), request.text("uri"), request.context())
         return {}
@@ -145,11 +156,12 @@ class Methods:
     async def _listen(self, request: Request) -> Json:
         asked = as_object(request.params.get("notifications"))
         wanted = [method for method, flag in protocol.LIST_CHANGES.items() if asked.get(flag) is True]
-        stamp = {"_meta": {protocol.SUBSCRIPTION_KEY: request.id}}
+        stamp = {protocol.SUBSCRIPTION_KEY: request.id}
         listener = Listener(request.connection, request.channel, wanted, stamp)
         honoured: Json = {protocol.LIST_CHANGES[method]: True for method in wanted}
         try:
-            for uri in asked.get("resourceSubscriptions") or ():
+            uris = asked.get("resourceSubscriptions")
+            for uri in uris if isinstance(uris, list) else ():
                 with suppress(ContextEngineError):  # left out of the acknowledgement
                     await self._notifier.subscribe(listener, str(uri), request.context())
             if listener.subscriptions:
@@ -160,4 +172,4 @@ class Methods:
             await self._closing.wait()
         finally:
             self._notifier.remove(listener)
-        return stamp
+        return {"_meta": stamp}

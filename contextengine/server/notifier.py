@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from contextengine.core.context import CallContext, Channel, Connection, outside_requests
+from contextengine.core.context import CallContext, Channel, Connection
 from contextengine.core.errors import ContextEngineError
-from contextengine.core.events import ListingChanged, ServerNotified, SubsetChanged
-from contextengine.core.payloads import Json
+from contextengine.core.events import CatalogChanged, ServerNotified, SettingsChanged, SubsetChanged
+from contextengine.core.payloads import Json, as_object
 from contextengine.core.protocol import LIST_CHANGES
 from contextengine.downstream.supervisor import Supervisor
 from contextengine.engine.engine import ContextEngine
@@ -33,12 +33,14 @@ class Listener:
     channel: Channel
     wanted: Iterable[str] = tuple(LIST_CHANGES)
     stamp: Json = field(default_factory=dict)
+    """Added to the `_meta` of each notification."""
     seen: dict[str, object] = field(default_factory=dict)
     """Each list as the client last knew it, by its change notification."""
     subscriptions: dict[str, _Subscription] = field(default_factory=dict)
 
     def notify(self, method: str, params: Json) -> None:
-        self.channel.notify(method, {**params, **self.stamp})
+        stamped = {"_meta": {**as_object(params.get("_meta")), **self.stamp}} if self.stamp else {}
+        self.channel.notify(method, {**params, **stamped})
 
 
 class Notifier:
@@ -47,7 +49,8 @@ class Notifier:
         self._exposure = exposure
         self._listeners: set[Listener] = set()
         self._changed = asyncio.Event()
-        engine.events.subscribe(ListingChanged, lambda _: self._changed.set())
+        for change in (CatalogChanged, SettingsChanged):
+            engine.events.subscribe(change, lambda _: self._changed.set())
         engine.events.subscribe(ServerNotified, self._pass_on)
         engine.events.subscribe(SubsetChanged, self._subset_changed)
 
@@ -112,21 +115,13 @@ class Notifier:
             event.context.channel.notify(TOOLS, {})
 
     def _pass_on(self, event: ServerNotified) -> None:
-        if event.method == "notifications/resources/updated":
-            updated = str(event.params.get("uri"))
-            for listener in self._listeners:
-                for uri, subscription in listener.subscriptions.items():
-                    theirs = subscription.server == event.server and subscription.supervisor.owner is event.owner
-                    if theirs and _within(updated, subscription.original):
-                        listener.notify(
-                            event.method, {**event.params, "uri": uri + updated[len(subscription.original) :]}
-                        )
-                        break
-        elif event.owner and event.owner.channel:
-            if event.method == "notifications/message":
-                outside_requests(event.owner).log(event.params)
-            else:
-                event.owner.channel.notify(event.method, event.params)
+        updated = str(event.params.get("uri"))
+        for listener in self._listeners:
+            for uri, subscription in listener.subscriptions.items():
+                theirs = subscription.server == event.server and subscription.supervisor.owner is event.owner
+                if theirs and _within(updated, subscription.original):
+                    listener.notify(event.method, {**event.params, "uri": uri + updated[len(subscription.original) :]})
+                    break
 
 
 def _within(uri: str, subscribed: str) -> bool:

@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import BinaryIO
 
+Feed = Callable[[bytes], object]
 Write = Callable[[bytes], object]
 
 _FLUSH_SECONDS = 2.0
 
 
 @asynccontextmanager
-async def standard_streams(on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> AsyncIterator[Write]:
+async def standard_streams(on_data: Feed, on_end: Callable[[], None]) -> AsyncIterator[Write]:
     with os.fdopen(os.dup(0), "rb", buffering=0) as reading, os.fdopen(os.dup(1), "wb") as writing:
         os.dup2(2, 1)  # whatever a library prints now cannot corrupt the protocol
         carry = _on_the_loop if _is_pipe(reading) and _is_pipe(writing) else _in_threads
@@ -31,7 +32,7 @@ def _is_pipe(file: BinaryIO) -> bool:
 
 @asynccontextmanager
 async def _on_the_loop(
-    reading: BinaryIO, writing: BinaryIO, on_data: Callable[[bytes], None], on_end: Callable[[], None]
+    reading: BinaryIO, writing: BinaryIO, on_data: Feed, on_end: Callable[[], None]
 ) -> AsyncIterator[Write]:
     loop = asyncio.get_running_loop()
     flushed = asyncio.Event()
@@ -62,7 +63,7 @@ async def _on_the_loop(
 
 @asynccontextmanager
 async def _in_threads(
-    _reading: BinaryIO, writing: BinaryIO, on_data: Callable[[bytes], None], on_end: Callable[[], None]
+    _reading: BinaryIO, writing: BinaryIO, on_data: Feed, on_end: Callable[[], None]
 ) -> AsyncIterator[Write]:
     """For Windows, files and terminals, which an event loop cannot watch."""
     loop = asyncio.get_running_loop()

@@ -14,11 +14,12 @@ from typing import Any
 from contextengine.core.context import CallContext
 from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json, as_object
-from contextengine.core.protocol import INVALID_PARAMS
+from contextengine.core.protocol import INTERNAL_ERROR, INVALID_PARAMS
 from contextengine.server.request import Request
 
 _PREFIX = "contextengine:"
 _PATIENCE_SECONDS = 900.0
+_MAX_SUSPENDED = 1000
 
 Work = Callable[[CallContext], Coroutine[Any, Any, Json]]
 
@@ -33,7 +34,7 @@ class _Suspendable:
         self.news = asyncio.Event()
         self._numbers = itertools.count(1)
         self.task = asyncio.create_task(work(replace(request.context(), channel=self)))
-        self.task.add_done_callback(lambda _: self.news.set())
+        self.task.add_done_callback(self._ended)
 
     def notify(self, method: str, params: Json) -> None:
         if self.current is None:
@@ -52,6 +53,14 @@ class _Suspendable:
             return await answer
         finally:
             self.questions.pop(key, None)
+
+    def _ended(self, task: asyncio.Task[Json]) -> None:
+        if not task.cancelled():
+            task.exception()  # its client may never come back for it
+        for _, answer in self.questions.values():
+            if not answer.done():
+                answer.set_exception(RpcError(INTERNAL_ERROR, "The call ended before the client answered."))
+        self.news.set()
 
 
 class Questions:
@@ -80,6 +89,8 @@ class Questions:
             self._abandon(state)
 
     def _suspend(self, call: _Suspendable) -> Json:
+        if len(self._suspended) >= _MAX_SUSPENDED:
+            self._abandon(next(iter(self._suspended)))
         state = _PREFIX + secrets.token_urlsafe(24)
         self._suspended[state] = (call, asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._abandon, state))
         questions = {key: question for key, (question, _) in call.questions.items()}

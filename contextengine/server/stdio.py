@@ -1,7 +1,9 @@
 """Serves one client on standard input and output."""
 
 import asyncio
+import os
 import signal
+import stat
 import sys
 
 from contextengine.config.model import Config
@@ -49,9 +51,12 @@ async def serve_stdio(config: Config) -> None:
         try:
             await ended.wait()
             lines.feed(b"\n")
+            while peer.busy and front.loading:  # the time for last answers is not spent on loading
+                await peer.finish(0.05)
             if front.methods:
                 front.methods.end_subscriptions()
-            await peer.finish(_LAST_ANSWERS_SECONDS)
+            # The end of a file, unlike that of a pipe, does not mean that the client has left.
+            await peer.finish(None if stat.S_ISREG(os.fstat(0).st_mode) else _LAST_ANSWERS_SECONDS)
         finally:
             stop()
             await front.close()

@@ -1,0 +1,74 @@
+"""Checks each posted message against the limits, and keeps what the `mcp` package's transports would refuse."""
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, encode
+from contextengine.core.protocol import INVALID_REQUEST
+from contextengine.downstream.lines import ANSWER, TOO_LARGE, Unreadable, parse, request_id_in
+from contextengine.downstream.surrogates import mask, unmask
+
+_EVENT = b"event: message\r\ndata: "
+_LARGE_EVENT = 1_000_000
+
+
+class CheckedBodies:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            return await self._app(scope, receive, _Response(send, streaming=True))
+        body = bytearray()
+        try:
+            announced = int(Headers(scope=scope).get("content-length", 0))
+            async for chunk in Request(scope, receive).stream():
+                body += chunk
+                if max(announced, len(body)) > MAX_MESSAGE_BYTES:
+                    raise Unreadable(INVALID_REQUEST, TOO_LARGE)
+            parse(body)
+        except ClientDisconnect:
+            return None
+        except Unreadable as problem:
+            error = {"code": problem.code, "message": f"Refused {problem}."}
+            refusal = encode({"jsonrpc": "2.0", "id": request_id_in(body), "error": error})
+            status = 413 if str(problem) == TOO_LARGE else 400
+            return await Response(refusal, status, media_type="application/json")(scope, receive, send)
+        unread = [{"type": "http.request", "body": mask(bytes(body))}]
+        del body
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, replay, _Response(send))
+
+
+class _Response:
+    """Sends a response on. The package writes each message in one piece."""
+
+    def __init__(self, send: Send, *, streaming: bool = False) -> None:
+        self._send = send
+        self._streaming = streaming
+        self._start: Message | None = None
+        self._ended = False
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start" and not self._streaming:
+            self._start = message
+            return
+        if "body" in message:
+            message = {**message, "body": unmask(message["body"])}
+        if start := self._start:
+            self._start, body, headers = None, message.get("body", b""), MutableHeaders(scope=start)
+            # Clients cap an event at 1 MiB, but not a JSON body.
+            if len(body) > _LARGE_EVENT and body.startswith(_EVENT) and ANSWER.match(body, len(_EVENT)):
+                headers["content-type"] = "application/json"
+                message = {"type": "http.response.body", "body": body[len(_EVENT) :]}
+            if not message.get("more_body"):
+                headers["content-length"] = str(len(message.get("body", b"")))
+            await self._send(start)
+        if not self._ended:
+            self._ended = "body" in message and not message.get("more_body")
+            await self._send(message)
