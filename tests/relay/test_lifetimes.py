@@ -1,0 +1,99 @@
+"""Nothing outlives the proxy, and it runs on whatever its standard streams are."""
+
+import json
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from contextengine.downstream import process, windows
+from tests.relay.support import HttpClient, act, add, alive, engine_of, failure, gone, report
+from tests.support.raw import text
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can follow a detached process")
+
+DESCENDANTS = ["plain", "detached", "orphan"]
+
+
+async def family(client):
+    """A server that ignores EOF and SIGTERM, what it has started, and the process above it."""
+    seen = await act(client, "stubborn", spawn=DESCENDANTS)
+    pids = [seen["pid"], *seen["spawned"], psutil.Process(seen["pid"]).ppid()]
+    assert all(map(alive, pids))
+    return pids
+
+
+@pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGKILL"])
+async def test_no_descendant_outlives_a_proxy_on_stdio(home, ending):
+    add(home, "stubborn", fault="stubborn")
+    async with home.raw() as client:
+        pids = await family(client)
+        if ending != "EOF":
+            client.process.send_signal(getattr(signal, ending))
+            await client.process.wait()
+    if ending == "SIGKILL":
+        await gone(*pids)
+    else:
+        assert (client.process.returncode, list(filter(alive, pids))) == (0, [])
+
+
+@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+async def test_no_descendant_outlives_a_proxy_on_http(home, ending):
+    add(home, "stubborn", fault="stubborn")
+    async with home.http() as url, HttpClient.connect(url) as client:
+        pids = await family(client)
+        proxy = psutil.Process(pids[-1]).ppid()
+        assert proxy in [child.pid for child in psutil.Process().children()]
+        os.kill(proxy, getattr(signal, ending))
+        await gone(proxy, *pids)
+
+
+async def test_servers_start_again_after_their_keeper_was_killed(home):
+    add(home, "local")
+    async with engine_of(home) as engine:
+        pid = report(await engine.call("local__act"))["pid"]
+        keeper = psutil.Process(pid).parent()
+        assert keeper.ppid() == os.getpid()
+        keeper.kill()
+        await gone(pid)
+        assert report(await engine.call("local__act"))["pid"] != pid
+
+
+def test_requests_from_a_file_are_answered_before_the_proxy_exits(home):
+    add(home, "local")
+    requests = home.path / "requests.jsonl"
+    opening = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "local__act"}}
+    requests.write_text(f"{json.dumps(opening)}\r\n\r\nnot json\r\n{json.dumps(call)}", encoding="utf-8-sig")
+    with requests.open() as file:
+        answers = {
+            answer["id"]: answer for answer in map(json.loads, home.run("serve", stdin=file).stdout.splitlines())
+        }
+    assert answers[1]["result"]["protocolVersion"] == "2025-06-18"
+    assert answers[None]["error"]["code"] == -32700
+    assert report(answers[2]["result"])["label"] == "local"
+
+
+async def test_the_windows_transport_finds_a_cmd_command_and_keeps_the_same_promises(home, monkeypatch):
+    monkeypatch.setattr(process, "open_process", windows.open_process)
+    script = home.path / "launcher.cmd"
+    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{home.path}{os.pathsep}{os.environ['PATH']}")
+    home.settings["result_budget"] = 0
+    add(home, "local", fault="stubborn", entry={"command": "launcher"})
+    add(home, "missing", entry={"command": "no-such-command"})
+    async with engine_of(home) as engine:
+        assert (
+            report(await engine.call("local__act", {"junk": True, "say": "\ud83d"}))["params"]["arguments"]["say"]
+            == "\ud83d"
+        )
+        assert len(text(await engine.call("local__act", {"size": 10_000_000}))) == 10_000_000
+        assert "nested deeper than the limit" in failure(await engine.call("local__act", {"depth": 300}))
+        assert "was not found" in failure(await engine.call("missing__act"))
+        crash = failure(await engine.call("local__act", {"exit": 3, "say": "last words"}))
+        assert "exited with code 3. Its stderr ends: last words" in crash
+        pid = report(await engine.call("local__act"))["pid"]
+    assert not alive(pid)
