@@ -1,5 +1,204 @@
-"""`setup`."""
+"""`init` and `doctor`."""
+
+import asyncio
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, configure
+from contextengine.cli.output import print_json, print_table, print_text, progress_bar
+from contextengine.config.model import CLIENT_NAMES, Config
+from contextengine.config.paths import config_file, data_folder, download_dir, project_folder
+from contextengine.config.settings import Exposure
+from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import Json
+from contextengine.telemetry.logs import log_to_stderr
+
+if TYPE_CHECKING:
+    from contextengine.setup.clients import Client
+    from contextengine.setup.init import Init
+    from contextengine.setup.plan import Request
+
 commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"Also register the proxy in: {', '.join(CLIENT_NAMES)}.")
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Move the servers back, and remove the proxy's entry.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan; start and write nothing.")] = False,
+    exposure: Annotated[Exposure | None, typer.Option(help="Which tools the proxy lists.")] = None,
+    project: Project = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Import the servers of your MCP clients, and put the proxy in their place."""
+    from contextengine.setup.clients import client_named
+    from contextengine.setup.init import Init
+    from contextengine.setup.plan import Request
+    from contextengine.setup.registration import Proxy
+
+    log_to_stderr("error")
+    target = client_named(client) if client is not None else None
+    proxy = Proxy(config_file(config), data_folder(data_dir), exposure)
+    if undo:
+        _undo(proxy.config, proxy.data_dir, target, yes=yes, dry_run=dry_run)
+        return
+    request = Request(proxy, target, project_folder(project))
+    run = Init(proxy.config, target, request.project)
+    request = replace(request, trusts_project=_trusts_project(run, request, asks=not yes and not dry_run))
+    if dry_run:
+        run.resolve(request)
+    else:
+        asyncio.run(_warm(run, request))
+    _finish(run, request, yes=yes, dry_run=dry_run)
+
+
+@commands.command()
+def doctor(
+    as_json: AsJson = False, project: Project = None, config: ConfigFile = None, data_dir: DataDir = None
+) -> None:
+    """Check each server, and say how to mend those that have a problem. Exits 1 if any has."""
+    configured = configure(config, data_dir, project=project)
+    report = asyncio.run(_checkup(configured))
+    servers = report["servers"]
+    if as_json:
+        print_json(report)
+    elif servers:
+        print_table(("Server", "State", "Start", "Tools", "Tokens", "Remedy"), map(_doctor_row, servers))
+        problems = [f"{server['name']}: {problem}" for server in servers for problem in server["problems"]]
+        _print_paragraphs(problems, report["remarks"])
+    else:
+        print_text(f"No servers are configured in {configured.file}. Run `contextengine init`.")
+    raise typer.Exit(any(server["problems"] for server in servers))
+
+
+async def _checkup(config: Config) -> Json:
+    from contextengine.engine.engine import ContextEngine
+    from contextengine.setup.doctor import checkup
+
+    async with ContextEngine(config=config) as engine:
+        with progress_bar("Connecting to the servers"):
+            return await checkup(engine)
+
+
+def _doctor_row(server: Json) -> list[str]:
+    forms = {
+        "name": "{}",
+        "status": "{}",
+        "start_seconds": "{:.2f} s",
+        "tools": "{:,}",
+        "tokens": "{:,}",
+        "remedy": "{}",
+    }
+    return ["" if server[key] is None else form.format(server[key]) for key, form in forms.items()]
+
+
+def _trusts_project(run: "Init", request: "Request", *, asks: bool) -> bool:
+    from contextengine.setup.report import what_it_runs
+
+    if not asks or not run.project_servers:
+        return request.project is not None
+    print_text("This project has servers of its own:")
+    print_table(
+        (), [(f"  {found.name}", found.source.client.title, what_it_runs(found)) for found in run.project_servers]
+    )
+    return _agrees("Start them, to import them?")
+
+
+async def _warm(run: "Init", request: "Request") -> None:
+    async with run.engine(request) as engine:
+        with progress_bar("Loading the vocabulary"):
+            await engine.tokenizers.finished()
+        with progress_bar("Connecting to the servers"):
+            await run.connect(request, engine)
+        with progress_bar("Loading the embedding model"):
+            ready = await engine.embedder.wait()
+        with progress_bar("Indexing the tools") as engine.router.indexer.on_progress:
+            await engine.router.finish_indexing()
+        if not ready and run.settings.embedding_model:
+            run.survey.remarks.append(f"Routing is lexical for now: {engine.embedder.problem}.")
+
+
+def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> None:
+    from contextengine.setup import report
+    from contextengine.setup.init import apply
+
+    plan, target, file = run.plan(request), request.target, request.proxy.config
+    if plan.outcomes:
+        print_table(("Server", "From", "Tools", "Result"), [report.outcome_row(o, target) for o in plan.outcomes])
+    else:
+        print_text("No servers were found to import.")
+    _print_paragraphs(report.reasons(plan), run.survey.remarks)
+    advice = report.why_list_everything(plan, target, run.settings)
+    if advice and not request.proxy.exposure and run.settings.exposure == "auto" and not plan.sets_exposure:
+        _print_paragraphs([f"{advice} With `--exposure all` the proxy lists every tool instead."])
+        if not yes and not dry_run and sys.stdin.isatty() and _agrees("List every tool?"):
+            plan = run.plan(replace(request, proxy=replace(request.proxy, exposure="all")))
+    if target and plan.client and plan.client.edits:
+        _print_paragraphs(report.change_lines(plan.client), report.cautions(plan, target))
+    if dry_run:
+        _print_paragraphs([f"Nothing was started, and {file} was not written. A server moves only if it connects."])
+        return
+    if plan.client and plan.client.edits and not yes:
+        _confirm_change()
+    backup = apply(plan)
+    _print_paragraphs([f"The config is {file}, and only you can read it."])
+    if not target:
+        print_text("Next, put the proxy in a client: contextengine init --client NAME")
+    elif plan.not_registered:
+        raise ConfigError(f"The proxy was not registered in {target.title}: {plan.not_registered}.")
+    elif plan.client and plan.client.edits:
+        print_text(f"The old file is kept as {backup}." if backup else f"{plan.client.file} is new.")
+        print_text(f"Restart {target.title}. To go back, run the same command with --undo.")
+    else:
+        print_text(f"{target.title} already has the proxy; nothing there was changed.")
+
+
+def _undo(config: Path, data_dir: Path, target: "Client | None", *, yes: bool, dry_run: bool) -> None:
+    from contextengine.setup.report import change_lines
+    from contextengine.setup.undo import plan_undo
+
+    undoing = plan_undo(config, target)
+    if not undoing.changes:
+        print_text(f"There is nothing to undo for {config}. If init was run with another --config, pass that.")
+        return
+    _print_paragraphs(*map(change_lines, undoing.changes.values()), undoing.remarks)
+    if dry_run:
+        return
+    if not yes:
+        _confirm_change()
+    backups = [f"The old file is kept as {backup}." for backup in undoing.apply()]
+    remains = [
+        f"  config     {config}",
+        f"  data       {undoing.data_dir or data_dir}",
+        f"  downloads  {download_dir()}",
+    ]
+    _print_paragraphs([*backups, "Restart the client. These remain until you delete them:", *remains])
+
+
+def _confirm_change() -> None:
+    if not _agrees("\nMake this change?"):
+        raise ConfigError("Nothing was changed. To go ahead without being asked, pass --yes.")
+
+
+def _agrees(question: str) -> bool:
+    """With nobody there to answer, no."""
+    try:
+        return typer.confirm(question)
+    except typer.Abort as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise
+        print_text()
+        return False
+
+
+def _print_paragraphs(*paragraphs: list[str]) -> None:
+    for lines in filter(None, paragraphs):
+        print_text("\n" + "\n".join(lines))

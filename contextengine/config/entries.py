@@ -32,7 +32,7 @@ def resolve_entry(name: str, entry: Json, *, folder: Path, project: Path | None 
     if isinstance(fields.get("cwd"), str):
         fields["cwd"] = str(folder / expand_home(fields["cwd"]))
     if isinstance(fields.get("command"), str):
-        words = [*_command_words(expand_home(fields["command"]), fields.get("cwd")), *fields.get("args", [])]
+        words = [*command_words(expand_home(fields["command"]), fields.get("cwd")), *fields.get("args", [])]
         fields["command"], *fields["args"] = map(expand_home, words)
     try:
         return ServerEntry.model_validate({**fields, "name": name, "env": env, "description": description})
@@ -52,7 +52,7 @@ def entry_from_flag(flag: str) -> ServerEntry:
         raise ConfigError(f"--mcp {name}: {error}") from None
 
 
-def _command_words(command: str, cwd: str | None) -> list[str]:
+def command_words(command: str, cwd: str | None) -> list[str]:
     """Some clients let `command` hold the arguments too. A path with a space in it is still one word."""
     if len(command.split()) < 2 or shutil.which(command) or os.path.exists(Path(cwd or "", command)):  # noqa: PTH110
         return [command]

@@ -10,7 +10,7 @@ from contextengine.config import layouts
 from contextengine.config.documents import parse, read_text, refuse_repeats
 from contextengine.config.entries import resolve_entry
 from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config
-from contextengine.config.paths import config_file, default_data_dir, project_folder
+from contextengine.config.paths import config_file, data_folder, project_folder
 from contextengine.config.problems import describe
 from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
@@ -62,7 +62,7 @@ def load_config(
         skipped={name: reason for name, reason in skipped.items() if name not in servers},
         inactive={name: reason for name, reason in inactive.items() if name not in servers},
         remarks=tuple(remarks),
-        data_dir=(data_dir or default_data_dir()).expanduser().absolute(),
+        data_dir=data_folder(data_dir),
         project=project,
         file=path,
         overrides=overrides,

@@ -24,6 +24,10 @@ def default_data_dir() -> Path:
     return platformdirs.user_data_path(_APP, appauthor=False)
 
 
+def data_folder(named: Path | None) -> Path:
+    return (named or default_data_dir()).expanduser().absolute()
+
+
 def download_dir() -> Path:
     """Shared by every data folder, so that nothing is downloaded twice."""
     return platformdirs.user_cache_path(_APP, appauthor=False)

@@ -1,0 +1,97 @@
+"""What connecting to each server shows: its state, its cost, and the remedy for its trouble."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from contextengine.config.settings import Settings
+from contextengine.core.payloads import as_object, compact
+from contextengine.core.redaction import redact
+from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.downstream.server import Downstream, ServerStatus
+from contextengine.engine.engine import ContextEngine
+
+_APP_KEYS = ("ui/resourceUri", "openai/outputTemplate")
+_OWN_TOOLS_TOKENS = 1400  # the most that the `ce_*` tools take
+
+
+@dataclass(frozen=True)
+class Health:
+    name: str
+    state: str
+    start_seconds: float | None = None
+    tools: int | None = None
+    """Those that are permitted."""
+    tokens: int | None = None
+    problems: tuple[str, ...] = ()
+    remedy: str | None = None
+    offered: tuple[str, ...] = ()
+    """Every tool's name, permitted or not."""
+    is_app: bool = False
+    idle_rules: tuple[str, ...] = ()
+    """Rules that name none of its tools, as a misspelt `deny` does."""
+
+
+async def examine(engine: ContextEngine) -> list[Health]:
+    await engine.fleet.connect_all()
+    count = (await engine.tokenizers.finished()).count
+    permitted: dict[str, list[Tool]] = {}
+    for tool in engine.catalog.inventory.tools:
+        if not (tool.server == BUILTIN_SERVER and tool.original.startswith("ce_")):
+            permitted.setdefault(tool.server, []).append(tool)
+    return [
+        _health(status, engine.fleet.get(status.name), permitted.get(status.name, []), count)
+        for status in engine.fleet.statuses()
+    ]
+
+
+def routing_pays(tokens: int, settings: Settings) -> bool:
+    """Whether listing everything costs more than the proxy's own tools and one route's answer."""
+    return tokens > _OWN_TOOLS_TOKENS + settings.route_budget
+
+
+def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], count: Callable[[str], int]) -> Health:
+    if server is None:
+        problem = redact(status.error or "")
+        return Health(status.name, status.state, problems=(problem,), remedy="Correct its entry in the config.")
+    if status.state in ("failed", "needs login") or not server.listed:
+        return Health(status.name, status.state, problems=(status.error or "",), remedy=_remedy(status, server))
+    offered = tuple(tool.original for tool in server.list())
+    idle_rules = [
+        f'"{key}" names "{name}", which is none of its tools.'
+        for key in ("allow", "deny", "pin", "ask", "read_only")
+        for name in getattr(server.entry, key) or ()
+        if name not in offered and not set(name) & set("*?[")
+    ]
+    remedies = ["Update the server, or tell its makers; its other tools work."] * bool(status.problems)
+    remedies += ["Correct the name: `contextengine catalog --json` has each tool's own."] * bool(idle_rules)
+    return Health(
+        status.name,
+        "ready",  # even if it has been stopped since, as one with a process for each client is
+        status.start_seconds,
+        len(tools),
+        sum(count(compact(tool.listed)) for tool in tools),
+        status.problems,
+        " ".join(remedies) or None,
+        offered,
+        any(_has_interface(tool) for tool in server.list()),
+        tuple(idle_rules),
+    )
+
+
+def _has_interface(tool: Tool) -> bool:
+    meta = as_object(tool.definition.get("_meta"))
+    return "resourceUri" in as_object(meta.get("ui")) or any(key in meta for key in _APP_KEYS)
+
+
+def _remedy(status: ServerStatus, server: Downstream) -> str:
+    error = (status.error or "").partition("\n")[0]
+    if status.state == "needs login":
+        return f'Run `contextengine login {shlex.quote(status.name)}`, or correct the token in its "headers".'
+    if "start_timeout" in error:
+        return 'Raise "start_timeout" in its entry if it is only slow, as on a first download.'
+    if server.entry.url:
+        return 'Check its "url" and "headers", and that the server is up.'
+    if "could not be started" in error:
+        return 'Correct its "command" or "cwd". Desktop clients have a short PATH, so a full path is safest.'
+    return 'Run its command in a terminal to see why it stops, and check its "args" and "env".'

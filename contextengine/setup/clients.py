@@ -1,0 +1,119 @@
+"""The clients that `init` knows: where each keeps its servers, and what it does for a server that it starts."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from contextengine.core.errors import ConfigError
+from contextengine.core.names import nearest
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    title: str
+    user_files: Callable[[], list[Path]]
+    """The first that exists is the one in use."""
+    project_file: str | None = None
+    key: str = "mcpServers"
+    reference: str | None = None
+    """How an entry's `env` asks for one of the client's own variables, where it has to ask."""
+    searches_tools: bool = False
+    hides_tool_switches: bool = False
+    """Tools that are switched off in its window are recorded in no file that can be read."""
+
+    @property
+    def user_file(self) -> Path:
+        files = self.user_files()
+        return next((file for file in files if file.exists()), files[0])
+
+
+def moved_by(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA") -> Path:
+    """Where an administrator's settings for a client live."""
+    if _platform() == "win32":
+        return moved_by(windows_root, Path("C:/ProgramData")) / others
+    return Path("/Library/Application Support", others) if _platform() == "darwin" else Path("/etc", linux)
+
+
+def _platform() -> str:
+    return sys.platform
+
+
+def _applications() -> Path:
+    if _platform() == "win32":
+        return moved_by("APPDATA", Path.home() / "AppData/Roaming")
+    if _platform() == "darwin":
+        return Path.home() / "Library/Application Support"
+    return moved_by("XDG_CONFIG_HOME", Path.home() / ".config")
+
+
+def _claude_desktop() -> list[Path]:
+    file = "Claude/claude_desktop_config.json"
+    packages = moved_by("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
+    return [*sorted(packages.glob(f"Claude_*/LocalCache/Roaming/{file}")), _applications() / file]
+
+
+CLAUDE_DESKTOP = Client("claude-desktop", "Claude Desktop", _claude_desktop, hides_tool_switches=True)
+CLAUDE_CODE = Client(
+    "claude-code",
+    "Claude Code",
+    lambda: [moved_by("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
+    ".mcp.json",
+    searches_tools=True,
+)
+CURSOR = Client(
+    "cursor",
+    "Cursor",
+    lambda: [Path.home() / ".cursor/mcp.json"],
+    ".cursor/mcp.json",
+    reference="${env:%s}",
+    searches_tools=True,
+    hides_tool_switches=True,
+)
+VSCODE = Client(
+    "vscode",
+    "VS Code",
+    lambda: [_applications() / build / "User/mcp.json" for build in ("Code", "Code - Insiders")],
+    ".vscode/mcp.json",
+    key="servers",
+    reference="${env:%s}",
+    searches_tools=True,
+    hides_tool_switches=True,
+)
+WINDSURF = Client(
+    "windsurf", "Windsurf", lambda: [Path.home() / ".codeium/windsurf/mcp_config.json"], reference="${env:%s}"
+)
+CODEX = Client(
+    "codex",
+    "Codex",
+    lambda: [moved_by("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
+    ".codex/config.toml",
+    key="mcp_servers",
+    searches_tools=True,
+)
+GEMINI = Client(
+    "gemini",
+    "Gemini CLI",
+    lambda: [moved_by("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"],
+    ".gemini/settings.json",
+    reference="${%s:-}",
+)
+CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CODEX, GEMINI)
+
+
+def client_named(name: str) -> Client:
+    """By its name or its title, however it is spaced."""
+    letters = re.sub(r"[\s_-]", "", name).lower()
+    for client in CLIENTS:
+        if letters in (client.name.replace("-", ""), client.title.replace(" ", "").lower()):
+            return client
+    names = [client.name for client in CLIENTS]
+    guess = "".join(f' Did you mean "{close}"?' for close in nearest(name, names, limit=1))
+    raise ConfigError(f'There is no client "{name}".{guess} The choices are {", ".join(names)}.')

@@ -1,0 +1,37 @@
+"""`doctor`'s report."""
+
+from contextengine.core.payloads import Json
+from contextengine.engine.engine import ContextEngine
+from contextengine.setup.checkup import Health, examine, routing_pays
+
+
+async def checkup(engine: ContextEngine) -> Json:
+    config = engine.config
+    servers = await examine(engine)
+    tokens = sum(server.tokens or 0 for server in servers)
+    tokenizer = engine.tokenizers.current.name
+    remarks = [*config.remarks]
+    if tokens:
+        remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")
+        if not routing_pays(tokens, config.settings) and config.settings.exposure != "all":
+            remarks.append('That is too few for routing to pay. Consider "exposure": "all".')
+    idle = [Health(name, why) for name, why in config.inactive.items()]
+    return {
+        "config": str(config.file),
+        "servers": [_row(server) for server in (*servers, *idle)],
+        "tokens": tokens,
+        "tokenizer": tokenizer,
+        "remarks": remarks,
+    }
+
+
+def _row(server: Health) -> Json:
+    return {
+        "name": server.name,
+        "status": server.state,
+        "start_seconds": server.start_seconds,
+        "tools": server.tools,
+        "tokens": server.tokens,
+        "problems": [*server.problems, *server.idle_rules],
+        "remedy": server.remedy,
+    }

@@ -1,0 +1,82 @@
+"""`init`: survey the clients, try each server through the proxy, and only then write."""
+
+from pathlib import Path
+
+from contextengine.config.entries import resolve_entry
+from contextengine.config.layouts import check_layout
+from contextengine.config.loading import read_settings
+from contextengine.config.model import Config
+from contextengine.config.proxies import without_loops
+from contextengine.config.servers import ServerEntry
+from contextengine.core.errors import ConfigError
+from contextengine.engine.engine import ContextEngine
+from contextengine.setup.checkup import Health, examine
+from contextengine.setup.clients import CLIENTS, Client
+from contextengine.setup.journal import Journal
+from contextengine.setup.plan import Plan, Request, connection_key, make_plan
+from contextengine.setup.sources import read_document
+from contextengine.setup.survey import Found, survey
+
+
+class Init:
+    def __init__(self, config: Path, target: Client | None, project: Path | None) -> None:
+        if project and not project.is_dir():
+            raise ConfigError(f"{project} is not a folder. Check the path given to --project.")
+        folder = project or Path.cwd()
+        theirs = [file for client in CLIENTS for file in (client.user_file, folder / (client.project_file or ""))]
+        if config.resolve() in [file.resolve() for file in theirs if file != folder]:
+            raise ConfigError(f"{config} is a client's own file. For init, --config names the file to write.")
+        document = read_document(config)
+        check_layout(document, config)
+        self.settings = read_settings(document, config)
+        self.survey = survey(folder, target)
+        self._journal = Journal.beside(config)
+        self._trials: dict[str, Health | str] = {}
+
+    @property
+    def project_servers(self) -> list[Found]:
+        """Those that would be started if the user agreed."""
+        return [found for found in self.survey.found if found.source.project and not found.obstacle]
+
+    def plan(self, request: Request) -> Plan:
+        """Until `connect` has run, it supposes that every server connects."""
+        return make_plan(request, self.survey, self._journal, self._trials)
+
+    def resolve(self, request: Request) -> dict[str, ServerEntry]:
+        """The servers to try, by `connection_key`. Those that cannot be tried are noted for the plan."""
+        entries: dict[str, ServerEntry] = {}
+        config = request.proxy.config
+        for outcome in self.plan(request).outcomes:
+            if outcome.imported_as and outcome.entry and (key := connection_key(outcome.entry)) not in entries:
+                project = outcome.found.source.project or request.project
+                try:
+                    entry = resolve_entry(outcome.imported_as, outcome.entry, folder=config.parent, project=project)
+                    entries[key] = without_loops(entry, config)
+                except ConfigError as error:
+                    self._trials[key] = str(error)
+        return entries
+
+    def engine(self, request: Request) -> ContextEngine:
+        """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
+        servers = tuple(self.resolve(request).values())
+        return ContextEngine(config=Config(servers, self.settings, data_dir=request.proxy.data_dir))
+
+    async def connect(self, request: Request, engine: ContextEngine) -> None:
+        keys = {entry.name: key for key, entry in self.resolve(request).items()}
+        self._trials.update((keys[health.name], health) for health in await examine(engine))
+
+
+def apply(plan: Plan) -> Path | None:
+    """The client's file comes last: whatever fails, no server is in neither file. Returns its backup."""
+    if plan.client and plan.client.edits:
+        plan.client.result()
+    plan.config.write(backup=False)
+    config = plan.config.file
+    try:
+        config.chmod(config.stat().st_mode & 0o700)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot make {config} private: {error.strerror}. Pass --config with a file of your own."
+        ) from None
+    plan.journal.save(config)
+    return plan.client.write(backup=True) if plan.client else None

@@ -1,0 +1,132 @@
+"""Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
+
+import copy
+from contextlib import suppress
+from pathlib import Path
+
+from contextengine.config import layouts
+from contextengine.config.spellings import is_disabled, respell
+from contextengine.config.variables import expand_home
+from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import Json, as_object
+from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.setup.changes import Change
+from contextengine.setup.clients import Client
+from contextengine.setup.journal import Import, Journal
+from contextengine.setup.registration import free_name
+from contextengine.setup.sources import read_document
+from contextengine.setup.survey import Found
+
+
+class OwnConfig:
+    def __init__(self, file: Path, journal: Journal) -> None:
+        self.file = file
+        self.journal = journal
+        self.document = read_document(file)
+        self._before = layouts.server_entries(self.document, file, None)
+        self._servers: Json = {name: copy.copy(raw) for name, (_, raw) in self._before.items()}
+
+    def entry(self, name: str) -> Json | None:
+        """In our own spelling, less its clients. None if it is gone, disabled or broken."""
+        with suppress(ConfigError):
+            if not is_disabled(self._servers.get(name)):
+                return {key: value for key, value in respell(self._servers.get(name)).items() if key != "clients"}
+        return None
+
+    def served(self, client: Client, project: Path | None) -> dict[str, Json]:
+        entries = {name: self.entry(name) or {} for name in self._servers}
+        return {
+            name: entry
+            for name, entry in entries.items()
+            if entry
+            and client.name in self._servers[name].get("clients", [client.name])
+            and ("projects" not in entry or any(layouts.is_within(project, expand_home(p)) for p in entry["projects"]))
+        }
+
+    def as_it_would_be(self, found: Found, entry: Json) -> Json:
+        """The entry that would serve: an earlier import keeps what the user has changed in it since."""
+        earlier = self._record(found)
+        return (earlier and earlier.entry == entry and self.entry(earlier.imported_as)) or entry
+
+    def take(self, found: Found, entry: Json) -> str:
+        """Imports the entry unless an identical one is there, and returns its name."""
+        if earlier := self._record(found):
+            if earlier.entry == entry and self.entry(earlier.imported_as):
+                return earlier.imported_as
+            self._drop(earlier)
+        source = found.source
+        # Within one client, two names for one command are two instances on purpose.
+        siblings = {r.imported_as for r in self.journal.imports if (r.file, r.place) == (source.file, source.place)}
+        twins = [name for name in self._servers if self.entry(name) == entry and name not in siblings]
+        if twins:
+            name = found.name if found.name in twins else twins[0]
+        else:
+            taken = {**self._servers, BUILTIN_SERVER: None}
+            suffix = source.project.name if source.project else source.client.name
+            name = free_name(f"{found.name}-{suffix}" if found.name in taken else found.name, taken)
+            self._servers[name] = {**entry, "clients": []}
+        created = not twins or any(r.created for r in self.journal.imports if r.imported_as == name)
+        slot = {"client": source.client.name, "file": source.file, "place": source.place, "name": found.name}
+        self.journal.imports.append(
+            Import.model_validate({**slot, "imported_as": name, "entry": entry, "created": created})
+        )
+        return name
+
+    def forget_unmoved(self, found: Found) -> None:
+        if (earlier := self._record(found)) and earlier.original is None:
+            self._drop(earlier)
+
+    def mark_moved(self, found: Found, as_written: str | None) -> None:
+        record = self._record(found)
+        assert record
+        record.original, record.as_written = found.raw, as_written
+        server = self._servers[record.imported_as]
+        if "clients" in server:
+            server["clients"] = sorted({*self._clients(record.imported_as), record.client})
+
+    def mark_returned(self, record: Import) -> None:
+        record.original = record.as_written = None
+        name = record.imported_as
+        still_moved = any(
+            r.original and (r.client, r.imported_as) == (record.client, name) for r in self.journal.imports
+        )
+        if "clients" in as_object(self._servers.get(name)) and not still_moved:
+            self._servers[name]["clients"] = [client for client in self._clients(name) if client != record.client]
+
+    def change(self) -> Change:
+        change = Change(self.file)
+        home = next(((key,) for key in layouts.SERVER_KEYS if key in self.document), ("mcpServers",))
+        if not self.document:
+            change.add(home, None, self._servers)
+            return change
+        for name in {**self._before, **self._servers}:
+            place, before = self._before.get(name, (home, None))
+            after = self._servers.get(name)
+            if home == ("mcpServers",) and before and after and self._only_clients_differ(before, after):
+                change.add((*place, name, "clients"), before.get("clients"), after.get("clients"))
+            else:
+                change.add((*place, name), before, after)
+        return change
+
+    @staticmethod
+    def _only_clients_differ(before: object, after: object) -> bool:
+        """Then the entry's comments can stay."""
+        both = isinstance(before, dict) and isinstance(after, dict)
+        return both and {**as_object(before), "clients": None} == {**as_object(after), "clients": None}
+
+    def _clients(self, name: str) -> list[str]:
+        clients = self._servers[name]["clients"]
+        return list(clients) if isinstance(clients, list) else [clients]
+
+    def _record(self, found: Found) -> Import | None:
+        address = (found.source.file, found.source.place, found.name)
+        return next((record for record in self.journal.imports if record.address == address), None)
+
+    def _drop(self, record: Import) -> None:
+        """The client's entry has changed, so the copy goes unless someone else uses it or has edited it."""
+        self.mark_returned(record)
+        self.journal.imports.remove(record)
+        name = record.imported_as
+        shared = any(other.imported_as == name for other in self.journal.imports)
+        if record.created and not shared and self._servers.get(name) == {**record.entry, "clients": []}:
+            del self._servers[name]

@@ -1,0 +1,138 @@
+"""Decides what becomes of each server, and which edits follow. It starts nothing and writes nothing."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contextengine.config.layouts import SETTINGS_KEY
+from contextengine.config.proxies import flag_values
+from contextengine.core.payloads import Json, as_object, digest
+from contextengine.setup.changes import Change, as_written
+from contextengine.setup.checkup import Health
+from contextengine.setup.clients import Client
+from contextengine.setup.journal import Journal, Registration
+from contextengine.setup.own_config import OwnConfig
+from contextengine.setup.registration import Proxy, command_line, name_for, proxy_entry
+from contextengine.setup.rules import Untranslatable
+from contextengine.setup.sources import Source, read_document, user_source, why_not_editable
+from contextengine.setup.survey import Found, Survey
+
+# Most clients wait far longer for a call than the proxy's default, and cancel it themselves.
+_FIRST_SETTINGS = {"call_timeout": 600}
+_RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")
+
+
+@dataclass(frozen=True)
+class Request:
+    proxy: Proxy
+    target: Client | None
+    project: Path | None
+    """Only if it was named."""
+    trusts_project: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    found: Found
+    imported_as: str | None = None
+    entry: Json | None = None
+    stays: str | None = None
+    """Why it cannot leave its client."""
+    health: Health | None = None
+
+
+@dataclass
+class Plan:
+    journal: Journal
+    config: Change
+    outcomes: list[Outcome] = field(default_factory=list)
+    client: Change | None = None
+    not_registered: str | None = None
+    served: set[str] = field(default_factory=set)
+    """The names in our config of what the target client will get."""
+    sets_exposure: bool = False
+    """Whether the client's entry for the proxy already chooses one."""
+
+
+def connection_key(entry: Json) -> str:
+    """The same for entries that start the same server, whatever their rules."""
+    return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
+
+
+def make_plan(request: Request, survey: Survey, journal: Journal, trials: Mapping[str, Health | str]) -> Plan:
+    """`trials` holds, by `connection_key`, how connecting went or why it could not be tried."""
+    own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
+    outcomes = [_decide(found, request, own, trials) for found in survey.found]
+    plan = Plan(own.journal, Change(own.file), outcomes)
+    if request.target:
+        plan.client = Change(request.target.user_file)
+        user = user_source(request.target)
+        plan.not_registered = why_not_editable(user) or survey.rules[user.client.name].refuses_proxy
+        if not plan.not_registered:
+            _move(plan, plan.client, user, request, own)
+    plan.config = own.change()
+    settings: Json = {} if own.file.exists() else dict(_FIRST_SETTINGS)
+    if request.proxy.exposure and not request.target:
+        settings["exposure"] = request.proxy.exposure
+    for key, value in settings.items():
+        plan.config.add((SETTINGS_KEY, key), as_object(own.document.get(SETTINGS_KEY)).get(key), value)
+    return plan
+
+
+def _decide(found: Found, request: Request, own: OwnConfig, trials: Mapping[str, Health | str]) -> Outcome:
+    source = found.source
+    if source.project and not request.trusts_project and not found.obstacle:
+        return Outcome(found, stays="a project's servers start only once you confirm them, or with --project and --yes")
+    try:
+        entry = found.entry(())
+        trial = trials.get(connection_key(own.as_it_would_be(found, entry)))
+        health = trial if isinstance(trial, Health) else None
+        if health:
+            entry = found.entry(health.offered)
+            if health.is_app:
+                raise Untranslatable("it is an MCP App, whose interface calls its tools by their own names")
+            if {"ce_route", "ce.route"} & set(health.offered):
+                raise Untranslatable("it is a contextengine proxy itself")
+    except Untranslatable as reason:
+        own.forget_unmoved(found)
+        return Outcome(found, stays=str(reason))
+    name = own.take(found, entry)
+    stays = why_not_editable(source) or found.rules.refuses_proxy
+    if isinstance(trial, str):
+        stays = trial
+    elif health and health.state == "needs login":
+        stays = f"its login is tied to {source.client.title}. {health.remedy} Then run init again"
+    elif health and health.state != "ready":
+        stays = f"it did not connect. {health.problems[0]}"
+    elif health and health.problems:
+        stays = f"the proxy would leave out a part of it. {health.problems[0]}"
+    return Outcome(found, name, own.entry(name), stays, health)
+
+
+def _move(plan: Plan, change: Change, user: Source, request: Request, own: OwnConfig) -> None:
+    client = user.client
+    moving = [o for o in plan.outcomes if o.found.source.client is client and o.imported_as and not o.stays]
+    for outcome in moving:
+        found = outcome.found
+        place = (*found.source.place, found.name)
+        own.mark_moved(found, as_written(change.file, place))
+        change.add(place, found.raw, None)
+    document = read_document(change.file)
+    # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
+    sources = {user.place: user, **{o.found.source.place: o.found.source for o in moving}}
+    for source in sources.values():
+        servers = source.servers(document)
+        name = name_for(servers, request.proxy.config)
+        served = own.served(client, source.project)
+        plan.served |= served.keys()
+        existing = servers.get(name)
+        plan.sets_exposure |= "--exposure" in flag_values(command_line(existing))
+        change.add((*source.place, name), existing, proxy_entry(source, request.proxy, served, as_object(existing)))
+        _record(plan.journal, source, name, existing)
+
+
+def _record(journal: Journal, source: Source, name: str, existing: Json | None) -> None:
+    slot = Registration(client=source.client.name, file=source.file, place=source.place, name=name, replaced=existing)
+    if slot.address not in [known.address for known in journal.registrations]:
+        journal.registrations.append(slot)

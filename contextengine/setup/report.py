@@ -1,0 +1,86 @@
+"""A plan in words. It shows names and our own entry, never a value that could be a secret."""
+
+import shlex
+from urllib.parse import urlsplit
+
+from contextengine.config.proxies import runs_the_proxy
+from contextengine.config.servers import ServerEntry
+from contextengine.config.settings import Settings
+from contextengine.config.spellings import respell
+from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import as_object
+from contextengine.core.redaction import redact
+from contextengine.setup.changes import Change
+from contextengine.setup.checkup import routing_pays
+from contextengine.setup.clients import Client
+from contextengine.setup.plan import Outcome, Plan
+from contextengine.setup.registration import command_line
+from contextengine.setup.survey import Found
+
+
+def what_it_runs(found: Found) -> str:
+    """For the user to judge before a project's server is started."""
+    try:
+        entry = respell(found.raw)
+    except ConfigError:
+        return "(a broken entry)"
+    secrets = ServerEntry.model_construct(name=found.name, args=tuple(entry.get("args", ()))).secrets
+    words = " ".join([str(entry.get("command")), *map(shlex.quote, entry.get("args", ()))])
+    host = (
+        urlsplit(str(entry["url"]).replace("[", "").replace("]", "")).netloc.rpartition("@")[2]
+        if "url" in entry
+        else ""
+    )
+    given = ", ".join([*entry.get("env", ()), *entry.get("headers", ())])
+    return redact(host or words, secrets) + (f" (with {given})" if given else "")
+
+
+def outcome_row(outcome: Outcome, target: Client | None) -> tuple[str, str, str, str]:
+    found, entry = outcome.found, outcome.entry or {}
+    if outcome.stays:
+        result = "stays direct"
+    else:
+        result = "moves behind the proxy" if found.source.client is target else "imported"
+        result += f' as "{outcome.imported_as}"' if outcome.imported_as != found.name else ""
+        result += "".join(f"; {key} {', '.join(entry[key])}" for key in ("allow", "deny", "ask") if entry.get(key))
+    tools = outcome.health.tools if outcome.health else None
+    return found.name, found.source.title, "" if tools is None else str(tools), result
+
+
+def reasons(plan: Plan) -> list[str]:
+    staying = [(outcome.found, outcome.stays) for outcome in plan.outcomes if outcome.stays]
+    return [f"{found.name} stays in {found.source.title}: {redact(why).rstrip('.')}." for found, why in staying]
+
+
+def change_lines(change: Change) -> list[str]:
+    lines = [f"In {change.file}:"]
+    for edit in change.edits:
+        sign = "-" if edit.after is None else "+" if edit.before is None else "~"
+        lines.append(f"  {sign} {'.'.join(edit.place)}")
+        if runs_the_proxy(words := command_line(edit.after)):
+            lines.append(f"      {redact(' '.join(words))}")
+            variables = [*as_object(edit.after.get("env")), *map(str, edit.after.get("env_vars", ()))]
+            lines += [f"      with {', '.join(variables)}"] * bool(variables)
+    return lines
+
+
+def why_list_everything(plan: Plan, target: Client | None, settings: Settings) -> str | None:
+    if target and target.searches_tools:
+        return f"{target.title} has a tool search of its own."
+    counted = {o.imported_as: o.health.tokens or 0 for o in plan.outcomes if o.health and o.imported_as}
+    if target and not plan.served <= counted.keys():
+        return None
+    tokens = sum(counted[name] for name in (plan.served if target else counted))
+    if tokens and not routing_pays(tokens, settings):
+        return f"These tools cost only {tokens:,} tokens, too few for routing to pay."
+    return None
+
+
+def cautions(plan: Plan, target: Client) -> list[str]:
+    moved = [o for o in plan.outcomes if o.found.source.client is target and not o.stays]
+    lines = []
+    if moved:
+        lines.append(f'The tools get new names, so {target.title} asks again about those that you "always allow".')
+    if moved and target.hides_tool_switches:
+        lines.append(f'Tools switched off in {target.title}\'s window cannot be read from here: add them to "deny".')
+    return lines

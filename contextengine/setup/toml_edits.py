@@ -1,0 +1,70 @@
+"""Adds and removes tables in the text of a TOML file. Comments and layout elsewhere stay as they are."""
+
+import re
+import tomllib
+from contextlib import suppress
+from typing import Any
+
+import tomlkit
+
+from contextengine.config.layouts import Place, value_at
+
+_HEADER = re.compile(r"^[ \t]*\[.*\][ \t]*(?:#.*)?\r?$", re.MULTILINE)
+
+
+def written(text: str, place: Place) -> str | None:
+    """The text of the table there and of those below it, if it is written under headers."""
+    return "".join(text[start:end] for start, end in _tables(text, place)).lstrip("\r\n") or None
+
+
+def remove(text: str, place: Place) -> str:
+    # tomlkit would take the comments above the next table along, so it gets only inline and dotted forms.
+    for start, end in reversed(_tables(text, place)):
+        text = text[:start] + text[end:]
+    if value_at(tomllib.loads(text), place) is None:
+        return text
+    document = tomlkit.parse(text)
+    del value_at(document, place[:-1])[place[-1]]
+    return tomlkit.dumps(document)
+
+
+def put(text: str, place: Place, value: Any, as_written: str | None = None) -> str:
+    text = remove(text, place)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    nested = value
+    for key in reversed(place):
+        nested = {key: nested}
+    table = as_written or tomlkit.dumps(nested).replace("\n", newline)
+    ended = text if text.endswith("\n") or not text else text + newline
+    appended = f"{ended}{newline if text.strip() else ''}{table}"
+    with suppress(tomllib.TOMLDecodeError):  # an inline table cannot be added to from outside
+        tomllib.loads(appended)
+        return appended
+    document = tomlkit.parse(text)
+    inline = tomlkit.inline_table()
+    inline.update(value)
+    value_at(document, place[:-1])[place[-1]] = inline
+    return tomlkit.dumps(document)
+
+
+def _tables(text: str, place: Place) -> list[tuple[int, int]]:
+    """Each from the blank line above its header to its last line that is neither blank nor a comment."""
+    headers = [header for header in _HEADER.finditer(text) if _parsed(text[: header.start()]) is not None]
+    spans = []
+    for header, following in zip(headers, [*(later.start() for later in headers[1:]), len(text)], strict=False):
+        if value_at(_parsed(header[0].rstrip()), place) is None:
+            continue
+        lines = text[header.start() : following].splitlines(keepends=True)
+        while not lines[-1].strip() or lines[-1].lstrip().startswith("#"):
+            lines.pop()
+        blank = re.search(r"(?<=\n)\r?\n\Z", text[: header.start()])
+        spans.append((blank.start() if blank else header.start(), header.start() + sum(map(len, lines))))
+    return spans
+
+
+def _parsed(text: str) -> Any:
+    """None if the text stops inside a string or an array, where a line in brackets is no header."""
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return None

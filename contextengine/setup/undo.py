@@ -1,0 +1,63 @@
+"""`init --undo`: the servers go back into their clients' files as those are now."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contextengine.config.layouts import value_at
+from contextengine.config.proxies import flag_values, runs_the_proxy
+from contextengine.core.errors import ConfigError
+from contextengine.setup.changes import Change
+from contextengine.setup.clients import Client, client_named
+from contextengine.setup.journal import Journal
+from contextengine.setup.own_config import OwnConfig
+from contextengine.setup.registration import command_line
+from contextengine.setup.sources import Source, read_document, why_not_editable
+
+
+@dataclass
+class Undoing:
+    own: OwnConfig
+    changes: dict[Path, Change] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+    data_dir: str | None = None
+    """The one that the proxy was registered with."""
+
+    def apply(self) -> list[Path]:
+        """The clients' files come first: whatever fails, no server is in neither file. Returns their backups."""
+        backups = [change.write(backup=True) for change in self.changes.values()]
+        if self.own.document:
+            self.own.change().write(backup=False)
+        self.own.journal.save(self.own.file)
+        return [backup for backup in backups if backup]
+
+
+def plan_undo(config: Path, target: Client | None) -> Undoing:
+    """For every client, unless one is given."""
+    own = OwnConfig(config, Journal.beside(config))
+    undoing = Undoing(own)
+    for registration in [r for r in own.journal.registrations if target is None or r.client == target.name]:
+        file, place = registration.file, registration.place
+        source = Source(client_named(registration.client), file, place)
+        if not source.in_project_file and (reason := why_not_editable(source)):
+            raise ConfigError(f"{reason}. Copy the servers back by hand from {config}.")
+        document = read_document(file)
+        change = undoing.changes.setdefault(file, Change(file))
+        ours = value_at(document, (*place, registration.name))
+        if runs_the_proxy(command_line(ours)):
+            undoing.data_dir = flag_values(command_line(ours)).get("--data-dir")
+            change.add((*place, registration.name), ours, registration.replaced)
+        own.journal.registrations.remove(registration)
+        for record in own.journal.imports:
+            if record.original is None or (record.file, record.place) != (file, place):
+                continue
+            present = value_at(document, (*place, record.name))
+            if present is None:
+                change.add((*place, record.name), None, record.original, record.as_written)
+                if own.entry(record.imported_as) != record.entry:
+                    undoing.remarks.append(
+                        f'"{record.name}" goes back as it was. Later edits to "{record.imported_as}" stay in {config}.'
+                    )
+            elif present != record.original:
+                undoing.remarks.append(f'{file} has a new "{record.name}", which is kept. The old one is in {config}.')
+            own.mark_returned(record)
+    return undoing

@@ -1,0 +1,49 @@
+"""`doctor`."""
+
+import json
+import sys
+
+from contextengine.core.payloads import compact
+from tests.setup.desk import TOOLS
+
+
+def configure(desk, **servers):
+    desk.write("own/config.json", {**desk.read("own/config.json"), "mcpServers": servers})
+
+
+def test_a_healthy_server_gets_its_start_time_tools_and_cost(desk, count_tokens):
+    configure(desk, good=desk.server(deny=["erase"]), off={"disabled": True})
+    ran = desk.run("doctor", "--json")
+    good, off = json.loads(ran.text)["servers"]
+    tokens = sum(count_tokens(compact({**tool, "name": f"good__{tool['name']}"})) for tool in TOOLS[:2])
+    assert (ran.code, good["status"], good["tools"], good["tokens"]) == (0, "ready", 2, tokens)
+    assert (good["start_seconds"] > 0, off["status"]) == (True, "disabled")
+
+
+def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
+    configure(
+        desk,
+        missing={"command": "no-such-program"},
+        dies={
+            "command": sys.executable,
+            "args": ["-Sc", "exit('bad key plain-secret')"],
+            "env": {"KEY": "plain-secret"},
+        },
+        silent={"command": "sleep", "args": ["60"], "start_timeout": 0.2},
+        unset={"command": "${NOT_SET_ANYWHERE}"},
+        slip=desk.server(deny=["erace"]),
+    )
+    ran = desk.run("doctor")
+    heading, *rows = ran.text.splitlines()
+    assert (ran.code, heading.split()) == (1, ["Server", "State", "Start", "Tools", "Tokens", "Remedy"])
+    remedies = {
+        "missing": "a full path",
+        "dies": "in a terminal",
+        "silent": 'Raise "start_timeout"',
+        "unset": "its entry",
+        "slip": "Correct the name",
+    }
+    for name, remedy in remedies.items():
+        assert remedy in next(row for row in rows if row.startswith(name))
+    assert "NOT_SET_ANYWHERE is not set" in ran.text
+    assert "plain-secret" not in ran.text
