@@ -1,6 +1,7 @@
 """`init` and `doctor`."""
 
 import asyncio
+import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -129,6 +130,7 @@ async def _warm(run: "Init", request: "Request") -> None:
 def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> None:
     from contextengine.setup import report
     from contextengine.setup.init import apply
+    from contextengine.setup.registration import serve_command
 
     plan, target, file = run.plan(request), request.target, request.proxy.config
     if plan.outcomes:
@@ -153,6 +155,7 @@ def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> Non
     if not target:
         print_text("Next, put the proxy in a client: contextengine init --client NAME")
     elif plan.not_registered:
+        print_text(f"To register it by hand, the command is: {shlex.join(serve_command(request.proxy.flags))}")
         raise ConfigError(f"The proxy was not registered in {target.title}: {plan.not_registered}.")
     elif plan.client and plan.client.edits:
         print_text(f"The old file is kept as {backup}." if backup else f"{plan.client.file} is new.")
@@ -191,12 +194,13 @@ def _confirm_change() -> None:
 def _agrees(question: str) -> bool:
     """With nobody there to answer, no."""
     try:
-        return typer.confirm(question)
+        agreed = typer.confirm(question)
     except typer.Abort as stop:
         if isinstance(stop.__context__, KeyboardInterrupt):
             raise
-        print_text()
-        return False
+        agreed = False
+    print_text()
+    return agreed
 
 
 def _print_paragraphs(*paragraphs: list[str]) -> None:

@@ -90,11 +90,13 @@ def _read(path: Path) -> Json:
 
 def _other_scope(entry: Json, project: Path | None) -> str | None:
     """Whose the server is, if not this proxy's. A proxy that was not told its client serves every client's."""
+    client = os.environ.get(CLIENT_VARIABLE)
     for name in entry.get("clients", ()):
         if name not in CLIENT_NAMES:
             choices = nearest(name, CLIENT_NAMES, limit=1) or CLIENT_NAMES
             raise ConfigError(f'"clients": "{name}" is not known; did you mean {" or ".join(choices)}?')
-    client = os.environ.get(CLIENT_VARIABLE)
+    if client and "clients" in entry and client not in CLIENT_NAMES:
+        raise ConfigError(f"{CLIENT_VARIABLE} must be one of {', '.join(CLIENT_NAMES)}")
     if client and client not in entry.get("clients", [client]):
         return f"not for {client}"
     folders = entry.get("projects")

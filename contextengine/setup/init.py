@@ -4,16 +4,16 @@ from pathlib import Path
 
 from contextengine.config.entries import resolve_entry
 from contextengine.config.layouts import check_layout
-from contextengine.config.loading import read_settings
+from contextengine.config.loading import load_config, read_settings
 from contextengine.config.model import Config
 from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
 from contextengine.core.errors import ConfigError
 from contextengine.engine.engine import ContextEngine
-from contextengine.setup.checkup import Health, examine
+from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
 from contextengine.setup.journal import Journal
-from contextengine.setup.plan import Plan, Request, connection_key, make_plan
+from contextengine.setup.plan import Plan, Request, Trials, connection_key, make_plan
 from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found, survey
 
@@ -31,7 +31,7 @@ class Init:
         self.settings = read_settings(document, config)
         self.survey = survey(folder, target)
         self._journal = Journal.beside(config)
-        self._trials: dict[str, Health | str] = {}
+        self._trials = Trials()
 
     @property
     def project_servers(self) -> list[Found]:
@@ -39,7 +39,6 @@ class Init:
         return [found for found in self.survey.found if found.source.project and not found.obstacle]
 
     def plan(self, request: Request) -> Plan:
-        """Until `connect` has run, it supposes that every server connects."""
         return make_plan(request, self.survey, self._journal, self._trials)
 
     def resolve(self, request: Request) -> dict[str, ServerEntry]:
@@ -53,17 +52,21 @@ class Init:
                     entry = resolve_entry(outcome.imported_as, outcome.entry, folder=config.parent, project=project)
                     entries[key] = without_loops(entry, config)
                 except ConfigError as error:
-                    self._trials[key] = str(error)
+                    self._trials.results[key] = str(error)
         return entries
 
     def engine(self, request: Request) -> ContextEngine:
         """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
-        servers = tuple(self.resolve(request).values())
+        config, tried = request.proxy.config, self.resolve(request).values()
+        replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
+        present = load_config(config).servers if read_document(config) else ()
+        servers = (*tried, *(entry for entry in present if entry.name not in replaced))
         return ContextEngine(config=Config(servers, self.settings, data_dir=request.proxy.data_dir))
 
     async def connect(self, request: Request, engine: ContextEngine) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
-        self._trials.update((keys[health.name], health) for health in await examine(engine))
+        self._trials.results.update((keys[h.name], h) for h in await examine(engine) if h.name in keys)
+        self._trials.finished = True
 
 
 def apply(plan: Plan) -> Path | None:

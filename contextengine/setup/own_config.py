@@ -1,6 +1,5 @@
 """Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
 
-import copy
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +23,10 @@ class OwnConfig:
         self.journal = journal
         self.document = read_document(file)
         self._before = layouts.server_entries(self.document, file, None)
-        self._servers: Json = {name: copy.copy(raw) for name, (_, raw) in self._before.items()}
+        self._servers: Json = {
+            name: dict(raw) if isinstance(raw, dict) else raw for name, (_, raw) in self._before.items()
+        }
+        self.had_servers = bool(self._before)
 
     def entry(self, name: str) -> Json | None:
         """In our own spelling, less its clients. None if it is gone, disabled or broken."""
@@ -102,17 +104,12 @@ class OwnConfig:
         for name in {**self._before, **self._servers}:
             place, before = self._before.get(name, (home, None))
             after = self._servers.get(name)
-            if home == ("mcpServers",) and before and after and self._only_clients_differ(before, after):
+            if isinstance(before, dict) and after and {**before, "clients": None} == {**after, "clients": None}:
+                # Only that key, so that the entry's comments stay.
                 change.add((*place, name, "clients"), before.get("clients"), after.get("clients"))
             else:
                 change.add((*place, name), before, after)
         return change
-
-    @staticmethod
-    def _only_clients_differ(before: object, after: object) -> bool:
-        """Then the entry's comments can stay."""
-        both = isinstance(before, dict) and isinstance(after, dict)
-        return both and {**as_object(before), "clients": None} == {**as_object(after), "clients": None}
 
     def _clients(self, name: str) -> list[str]:
         clients = self._servers[name]["clients"]

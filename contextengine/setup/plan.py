@@ -1,7 +1,6 @@
 """Decides what becomes of each server, and which edits follow. It starts nothing and writes nothing."""
 
 import copy
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +31,17 @@ class Request:
     trusts_project: bool = False
 
 
+@dataclass
+class Trials:
+    results: dict[str, Health | str] = field(default_factory=dict)
+    """By `connection_key`: how connecting went, or why it could not be tried."""
+    finished: bool = False
+    """Until then, a plan supposes that every server connects."""
+
+    def of(self, entry: Json) -> Health | str | None:
+        return self.results.get(connection_key(entry), "it was not connected to" if self.finished else None)
+
+
 @dataclass(frozen=True)
 class Outcome:
     found: Found
@@ -60,8 +70,7 @@ def connection_key(entry: Json) -> str:
     return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
 
 
-def make_plan(request: Request, survey: Survey, journal: Journal, trials: Mapping[str, Health | str]) -> Plan:
-    """`trials` holds, by `connection_key`, how connecting went or why it could not be tried."""
+def make_plan(request: Request, survey: Survey, journal: Journal, trials: Trials) -> Plan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
     outcomes = [_decide(found, request, own, trials) for found in survey.found]
     plan = Plan(own.journal, Change(own.file), outcomes)
@@ -72,21 +81,22 @@ def make_plan(request: Request, survey: Survey, journal: Journal, trials: Mappin
         if not plan.not_registered:
             _move(plan, plan.client, user, request, own)
     plan.config = own.change()
-    settings: Json = {} if own.file.exists() else dict(_FIRST_SETTINGS)
+    written = as_object(own.document.get(SETTINGS_KEY))
+    settings: Json = {} if own.had_servers else {**_FIRST_SETTINGS, **written}
     if request.proxy.exposure and not request.target:
         settings["exposure"] = request.proxy.exposure
     for key, value in settings.items():
-        plan.config.add((SETTINGS_KEY, key), as_object(own.document.get(SETTINGS_KEY)).get(key), value)
+        plan.config.add((SETTINGS_KEY, key), written.get(key), value)
     return plan
 
 
-def _decide(found: Found, request: Request, own: OwnConfig, trials: Mapping[str, Health | str]) -> Outcome:
+def _decide(found: Found, request: Request, own: OwnConfig, trials: Trials) -> Outcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
         return Outcome(found, stays="a project's servers start only once you confirm them, or with --project and --yes")
     try:
         entry = found.entry(())
-        trial = trials.get(connection_key(own.as_it_would_be(found, entry)))
+        trial = trials.of(own.as_it_would_be(found, entry))
         health = trial if isinstance(trial, Health) else None
         if health:
             entry = found.entry(health.offered)

@@ -30,6 +30,12 @@ class Proxy:
     data_dir: Path
     exposure: str | None = None
 
+    @property
+    def flags(self) -> dict[str, str]:
+        """Always with both paths: a client passes on too few variables for the defaults to be the same there."""
+        exposure = {"--exposure": self.exposure} if self.exposure else {}
+        return {"--config": str(self.config), "--data-dir": str(self.data_dir), **exposure}
+
 
 def command_line(raw: Any) -> list[str]:
     entry = as_object(raw)
@@ -55,14 +61,12 @@ def free_name(wanted: str, taken: Json) -> str:
 def proxy_entry(source: Source, proxy: Proxy, served: Mapping[str, Json], existing: Json) -> Json:
     """`served` holds the entries that it will front. What the user added to `existing` is kept."""
     client, entries = source.client, list(served.values())
-    flags = {**flag_values(command_line(existing)), "--config": str(proxy.config), "--data-dir": str(proxy.data_dir)}
+    flags = {**flag_values(command_line(existing)), **proxy.flags}
     if source.project:
         flags["--project"] = str(source.project)
     elif client is CURSOR and needs_project(entries):
         flags["--project"] = "${workspaceFolder}"
-    if proxy.exposure:
-        flags["--exposure"] = proxy.exposure
-    command, *arguments = [*_program(), "serve", *(word for flag in flags.items() for word in flag)]
+    command, *arguments = serve_command(flags)
     variables = environment_names(entries)
     env = {name: os.environ[name] for name in _DOWNLOAD_VARIABLES if os.environ.get(name)}
     if client.reference:
@@ -74,6 +78,10 @@ def proxy_entry(source: Source, proxy: Proxy, served: Mapping[str, Json], existi
     elif client is GEMINI and (longest := _longest(entries, "call_timeout")) > _GEMINI_CALL_SECONDS:
         written["timeout"] = int(longest * 1000)
     return {**written, "env": {**env, **as_object(existing.get("env")), CLIENT_VARIABLE: client.name}}
+
+
+def serve_command(flags: Mapping[str, str]) -> list[str]:
+    return [*_program(), "serve", *(word for flag in flags.items() for word in flag)]
 
 
 def _for_codex(served: Mapping[str, Json], variables: Sequence[str], existing: Json) -> Json:

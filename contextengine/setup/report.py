@@ -1,14 +1,15 @@
 """A plan in words. It shows names and our own entry, never a value that could be a secret."""
 
+import re
 import shlex
-from urllib.parse import urlsplit
 
 from contextengine.config.proxies import runs_the_proxy
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.config.spellings import respell
+from contextengine.config.variables import environment_names
 from contextengine.core.errors import ConfigError
-from contextengine.core.payloads import as_object
+from contextengine.core.payloads import as_object, compact
 from contextengine.core.redaction import redact
 from contextengine.setup.changes import Change
 from contextengine.setup.checkup import routing_pays
@@ -24,21 +25,21 @@ def what_it_runs(found: Found) -> str:
         entry = respell(found.raw)
     except ConfigError:
         return "(a broken entry)"
-    secrets = ServerEntry.model_construct(name=found.name, args=tuple(entry.get("args", ()))).secrets
-    words = " ".join([str(entry.get("command")), *map(shlex.quote, entry.get("args", ()))])
-    host = (
-        urlsplit(str(entry["url"]).replace("[", "").replace("]", "")).netloc.rpartition("@")[2]
-        if "url" in entry
-        else ""
-    )
-    given = ", ".join([*entry.get("env", ()), *entry.get("headers", ())])
-    return redact(host or words, secrets) + (f" (with {given})" if given else "")
+    arguments = tuple(entry.get("args", ()))
+    if "url" in entry:  # its path or query may be the secret
+        shown = re.split(r"[/?#]", str(entry["url"]).split("://")[-1])[0].rpartition("@")[2]
+    else:
+        shown = f"{entry.get('command')} {shlex.join(arguments)}".strip()
+    given = [*entry.get("env", ()), *entry.get("headers", ()), *re.findall(r"\$\{file:[^}]*\}", compact(entry))]
+    given += [f"your ${name}" for name in environment_names(entry)]
+    secrets = ServerEntry.model_construct(name=found.name, args=arguments).secrets
+    return redact(shown, secrets) + (f" (with {', '.join(given)})" if given else "")
 
 
 def outcome_row(outcome: Outcome, target: Client | None) -> tuple[str, str, str, str]:
     found, entry = outcome.found, outcome.entry or {}
     if outcome.stays:
-        result = "stays direct"
+        result = "imported, but stays direct" if outcome.imported_as else "stays direct"
     else:
         result = "moves behind the proxy" if found.source.client is target else "imported"
         result += f' as "{outcome.imported_as}"' if outcome.imported_as != found.name else ""

@@ -35,7 +35,7 @@ def read_rules(client: Client, projects: Sequence[Path]) -> Rules:
     try:
         if reader := _READERS.get(client.name):
             reader(rules, [project for project in projects if project.resolve() != Path.home().resolve()])
-    except ConfigError as error:
+    except (ConfigError, OSError) as error:
         rules.block_all(f"the client's rules cannot be read: {error}")
     return rules
 
@@ -45,8 +45,13 @@ def _claude_code(rules: Rules, projects: Sequence[Path]) -> None:
     managed = system_folder("claude-code", "ClaudeCode", "PROGRAMFILES")
     if (managed / "managed-mcp.json").exists():
         rules.refuses_proxy = f"{managed / 'managed-mcp.json'} decides which servers Claude Code loads"
-    shared = [*home.glob("settings*.json"), *managed.glob("managed-settings.json"), *managed.glob("*.d/*.json")]
-    for file, settings, project in _documents(shared, projects, ".claude/settings*.json"):
+    shared = [
+        home / "settings.json",
+        home / "settings.local.json",
+        *managed.glob("managed-settings.json"),
+        *managed.glob("*.d/*.json"),
+    ]
+    for file, settings, project in _documents(shared, projects, ".claude/settings.json", ".claude/settings.local.json"):
         permissions = as_object(settings.get("permissions"))
         for effect in _EFFECTS:
             for pattern in _list(permissions.get(effect)):

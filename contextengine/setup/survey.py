@@ -80,9 +80,9 @@ def survey(project: Path, target: Client | None) -> Survey:
     for client in sorted(clients.CLIENTS, key=lambda client: client is not target):
         try:
             _survey_client(client, project, result)
-        except ConfigError as error:
+        except (ConfigError, OSError) as error:
             if client is target:
-                raise
+                raise ConfigError(str(error)) from None
             result.remarks.append(f"{client.title} was passed over. {error}")
     return result
 
@@ -96,7 +96,7 @@ def _survey_client(client: Client, project: Path, result: Survey) -> None:
     for source in (source for folder in projects for source in project_sources(client, document, folder)):
         try:
             lists[source] = source.servers(read_document(source.file) if source.in_project_file else document)
-        except ConfigError as error:
+        except (ConfigError, OSError) as error:
             result.remarks.append(f"A project's file was passed over. {error}")
     for source, listed in lists.items():
         servers = {name: raw for name, raw in listed.items() if not runs_the_proxy(command_line(raw))}

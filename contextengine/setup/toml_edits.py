@@ -37,13 +37,14 @@ def put(text: str, place: Place, value: Any, as_written: str | None = None) -> s
     table = as_written or tomlkit.dumps(nested).replace("\n", newline)
     ended = text if text.endswith("\n") or not text else text + newline
     appended = f"{ended}{newline if text.strip() else ''}{table}"
-    with suppress(tomllib.TOMLDecodeError):  # an inline table cannot be added to from outside
+    with suppress(tomllib.TOMLDecodeError):  # a table that is there cannot be added to from outside
         tomllib.loads(appended)
         return appended
     document = tomlkit.parse(text)
-    inline = tomlkit.inline_table()
-    inline.update(value)
-    value_at(document, place[:-1])[place[-1]] = inline
+    if isinstance(value, dict):
+        members, value = value, tomlkit.inline_table()
+        value.update(members)
+    value_at(document, place[:-1])[place[-1]] = value
     return tomlkit.dumps(document)
 
 

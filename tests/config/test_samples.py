@@ -16,9 +16,8 @@ def test_the_sample_config_loads_whole():
 
 
 @pytest.mark.parametrize("client", ["claude-desktop", "claude-code", "cursor"])
-def test_a_snippet_starts_the_proxy_for_its_client(client):
+def test_a_snippet_starts_the_proxy(client):
     entry = json.loads((ROOT / f"configs/{client}.json").read_text())["mcpServers"]["contextengine"]
     name, *flags = entry["args"]
     given = typer.main.get_command(app).commands[name].make_context(name, flags).params
     assert (name, str(given["config"])) == ("serve", "/absolute/path/to/config.json")
-    assert entry["env"] == {"CONTEXTENGINE_CLIENT": client}

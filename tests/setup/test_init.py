@@ -199,3 +199,21 @@ def test_files_are_found_on_other_platforms(desk, monkeypatch, platform, client,
     written = desk.write(file, {})
     monkeypatch.setattr(sys, "platform", platform)
     assert next(known for known in CLIENTS if known.name == client).user_file == written
+
+
+def test_the_users_own_servers_are_warmed_and_left_as_they_are(desk):
+    mine = json.dumps(desk.server("mine"))
+    text = desk.config.read_text().replace("{", f'{{"mcpServers": {{"mine": {mine}, "x": 1, "x": 2}},', 1)
+    desk.config.write_text(text)
+    desk.config.chmod(0o644)
+    assert desk.run("init").code == 0
+    assert (desk.started("mine"), desk.config.read_text(), desk.config.stat().st_mode & 0o777) == (True, text, 0o600)
+
+
+def test_a_config_in_toml_is_written_too(desk):
+    desk.places[1] = str(desk.write("own/config.toml", "[contextengine]\ndownloads = false\nembedding_model = ''\n"))
+    for client in ("cursor", "gemini"):
+        desk.write(client, {"mcpServers": {"a": desk.server(env={"A": "1"})}})
+        desk.move(client)
+    assert desk.servers("own/config.toml") == {"a": desk.server(env={"A": "1"}, clients=["cursor", "gemini"])}
+    assert desk.read("own/config.toml")["contextengine"]["call_timeout"] == 600
