@@ -1,15 +1,14 @@
-"""`run`."""
+"""`run` and `learned`."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Role, configure
-from contextengine.cli.output import print_json, print_text
+from contextengine.cli.output import print_json, print_table, print_text
 from contextengine.config.model import Config
 from contextengine.core.payloads import Json, compact
-from contextengine.core.tools import BUILTIN_SERVER
 
 commands = typer.Typer()
 
@@ -36,6 +35,40 @@ def run(
     )
 
 
+@commands.command()
+def learned(
+    reset: Annotated[bool, typer.Option("--reset", help="Forget it all: the workspace's, or one role's.")] = False,
+    as_json: AsJson = False,
+    role: Role = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Show which tools routing has learned to favour from use, or reset that."""
+    asyncio.run(_learned(configure(config, data_dir, role=role), reset, as_json))
+
+
+async def _learned(config: Config, reset: bool, as_json: bool) -> None:
+    from contextengine.store.database import Database
+    from contextengine.store.usage import UsageStore
+
+    scope = config.settings.scope
+    database = Database(config.data_dir)
+    try:
+        await database.open()
+        store = UsageStore(database)
+        report: Any = {"forgotten": await store.reset(scope)} if reset else await store.totals(scope)
+    finally:
+        await database.close()
+    if as_json:
+        print_json(report)
+    elif reset:
+        print_text(f"Forgot {report['forgotten']:,} use(s) of tools in the workspace {scope.workspace}.")
+    elif report:
+        print_table(("Server", "Tool", "Uses", "Requests"), (list(row.values()) for row in report))
+    else:
+        print_text("Nothing has been learned yet. Routing learns when a tool is called successfully after a route.")
+
+
 async def _report(config: Config, message: str) -> Json:
     from contextengine.cli.warm import warm_engine
     from contextengine.routing.tools import route_result
@@ -44,7 +77,6 @@ async def _report(config: Config, message: str) -> Json:
     async with warm_engine(config) as engine:
         route = await engine.router.route(message, engine.context())
         tokenizer = engine.tokenizers.current
-        direct = [tool.definition for tool in engine.catalog.inventory.tools if tool.server != BUILTIN_SERVER]
         return {
             "message": message,
             "ranking": route.ranking,
@@ -53,7 +85,7 @@ async def _report(config: Config, message: str) -> Json:
             "tokens": {
                 "list": tokenizer.count(compact(await Exposure(engine).tools())),
                 "route": route.tokens,
-                "all_tools": tokenizer.count(compact(direct)),
+                "all_tools": await engine.router.catalog_tokens(),
                 "counted_with": tokenizer.name,
             },
         }

@@ -8,13 +8,17 @@ import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from contextengine.core.background import in_daemon_thread
+from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import well_formed
+from contextengine.models.model_files import model_files
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +26,15 @@ Vectors = NDArray[np.float32]
 
 _MAX_TOKENS = 128
 _MAX_CHARACTERS = 2000
-_WEIGHTS = "onnx/model_quantized.onnx"
-_TOKENIZER = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A text's unit vector, and how each of its words departs from that."""
+
+    vector: Vectors
+    words: list[str]
+    word_vectors: Vectors
 
 
 class Embedder:
@@ -51,10 +62,10 @@ class Embedder:
             if not self.name:
                 self.problem = "`embedding_model` is turned off"
                 return
-            files = await in_daemon_thread(self._fetch)
+            files = await in_daemon_thread(lambda: model_files(self.name, downloads=self._downloads))
             self._model = await asyncio.to_thread(_OnnxModel, *files)
         except Exception as error:
-            cause = type(error).__name__ if self._downloads else "`downloads` is off"
+            cause = str(error) if isinstance(error, ConfigError) else type(error).__name__
             self.problem = f"the embedding model {self.name} could not be had ({cause})"
             log.warning("Search is lexical: %s", self.problem)
             log.debug("The embedding model failed to load", exc_info=True)
@@ -66,6 +77,12 @@ class Embedder:
         assert self._model
         return await asyncio.to_thread(self._model.embed, texts)
 
+    async def read_queries(self, texts: Sequence[str]) -> list[Reading]:
+        """Like `embed_queries`, with the words' vectors from the same run of the model."""
+        model = self._model
+        assert model
+        return await asyncio.to_thread(lambda: [model.read(text) for text in texts])
+
     async def embed_documents(self, texts: Sequence[str]) -> Vectors:
         """Unit vectors, computed at low priority so that requests keep their speed."""
         assert self._model
@@ -73,19 +90,6 @@ class Embedder:
 
     def close(self) -> None:
         self._indexer.shutdown(wait=False, cancel_futures=True)
-
-    def _fetch(self) -> tuple[Path, Path]:
-        return self._file(_WEIGHTS), self._file(_TOKENIZER)
-
-    def _file(self, name: str) -> Path:
-        if (folder := Path(self.name).expanduser()).is_absolute():
-            return folder / name
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        cached = try_to_load_from_cache(self.name, name)
-        if isinstance(cached, str):  # without asking the hub whether it has a newer one
-            return Path(cached)
-        return Path(hf_hub_download(self.name, name, local_files_only=not self._downloads))
 
 
 class _OnnxModel:
@@ -102,16 +106,31 @@ class _OnnxModel:
         self._tokenizer = tokenizers.Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(_MAX_TOKENS)
+        if self._states("a trial")[1].ndim != 2:
+            raise ConfigError("its first output is not a vector for each token")
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         # One at a time: a quantised model scales by the whole batch, so a vector would depend on its neighbours.
-        return np.stack([self._embed_one(text) for text in texts])
+        return np.stack([unit(self._states(text)[1].mean(axis=0)) for text in texts])
 
-    def _embed_one(self, text: str) -> Vectors:
-        ids = np.array([self._tokenizer.encode(well_formed(text[:_MAX_CHARACTERS])).ids], dtype=np.int64)
+    def read(self, text: str) -> Reading:
+        encoding, states = self._states(text)
+        mean = states.mean(axis=0)
+        numbers = [number for number in dict.fromkeys(encoding.word_ids) if number is not None]
+        words = [text[slice(*encoding.word_to_chars(number))] for number in numbers]
+        departures = [states[slice(*encoding.word_to_tokens(number))].mean(axis=0) - mean for number in numbers]
+        return Reading(unit(mean), words, np.array(departures, dtype=np.float32).reshape(-1, len(mean)))
+
+    def _states(self, text: str) -> tuple[Any, Vectors]:
+        encoding = self._tokenizer.encode(well_formed(text[:_MAX_CHARACTERS]))
+        ids = np.array([encoding.ids], dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        mean = self._session.run(None, {name: feed[name] for name in self._inputs})[0][0].mean(axis=0)
-        return np.asarray(mean / np.linalg.norm(mean), dtype=np.float32)
+        return encoding, self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
+
+
+def unit(vectors: Vectors) -> Vectors:
+    """Each vector at length one. A zero vector stays zero."""
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9), dtype=np.float32)
 
 
 def _yield_to_requests() -> None:

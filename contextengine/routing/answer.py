@@ -5,36 +5,87 @@ from collections.abc import Callable, Iterable, Sequence
 from contextengine.core.blocks import Block, Pack
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.packing.forms import clip, counted
-from contextengine.routing.cards import SHORTENED
+from contextengine.routing.cards import SHORTENED, card_forms
+from contextengine.routing.ranking import Ranking
 
 Count = Callable[[str], int]
 
 NOTE_PRIORITY = 2
-NAMED_TOOL_PRIORITY = 1
+_NAMED_TOOL_PRIORITY = 1
 _LAST = -1000.0  # below any tool's score
 
 _HOW_TO_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
-_NOTHING_FOUND = "No tool matches. Try other words for what the tool should do."
+_NOTHING_FITS = "No tool matches. Try other words for what the tool should do."
+_NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
+_DOUBT = "No tool clearly matches; these are only the nearest, and may all be wrong."
+_SERVERS = "Servers and their categories (ce_route with only `server` lists one's tools):"
 _TROUBLE = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
 
 
-def render(pack: Pack) -> str:
-    shown = [decision for decision in pack.decisions if decision.form]
-    tools = [decision for decision in shown if decision.block.kind == "tool"]
-    servers = {decision.block.provenance for decision in tools}
-    heading = _HOW_TO_CALL if tools else _NOTHING_FOUND
-    if any(decision.action == "shorten" for decision in tools):
-        heading += f" {_HOW_TO_EXPAND}"
-    parts = [form.text for block, form in pack.chosen if block.kind != "instructions" or block.provenance in servers]
-    return "\n\n".join([heading, *parts])
+def render(pack: Pack, *, doubtful: bool, server_count: int) -> str:
+    offered = [decision for decision in pack.decisions if decision.block.kind == "tool"]
+    tools = [decision for decision in offered if decision.form]
+    heading = [_DOUBT] * doubtful + [_HOW_TO_CALL] if tools else [_NO_ROOM if offered else _NOTHING_FITS]
+    if any(decision.form and decision.form.name != "full" for decision in tools):
+        heading.append(_HOW_TO_EXPAND)
+    owners = {decision.block.provenance for decision in tools}
+    parts = [
+        form.text
+        for block, form in pack.chosen
+        if block.kind != "server" and (block.kind != "instructions" or block.provenance in owners)
+    ]
+    if servers := [form.text for block, form in pack.chosen if block.kind == "server"]:
+        parts.append("\n".join([_SERVERS, *servers, *_more(server_count - len(servers), "servers")]))
+    return "\n\n".join([" ".join(heading), *parts])
+
+
+def render_contents(pack: Pack) -> str:
+    unseen = sum(decision.block.kind == "tool" and not decision.form for decision in pack.decisions)
+    heading = f"{_HOW_TO_CALL} For a tool's whole schema, ce_route its name."
+    lines = [form.text for _, form in pack.chosen]
+    return "\n".join([heading, *lines, *_more(unseen, "tools; add a query to search them")])
+
+
+def tool_cards(ranking: Ranking, count: Count) -> list[Block]:
+    """Doubtful matches after the first are one line each, so that they do not look like the answer."""
+    blocks = []
+    for place, match in enumerate(ranking.matches):
+        forms = card_forms(match.tool, count)
+        blocks.append(
+            Block(
+                match.tool.name,
+                "tool",
+                forms[-1:] if place and ranking.fit != "good" else forms,
+                match.score,
+                _NAMED_TOOL_PRIORITY if match.named else 0,
+                provenance=match.tool.server,
+            )
+        )
+    return blocks
+
+
+def _more(number: int, things: str) -> list[str]:
+    return [f"…and {number:,} more {things}."] if number > 0 else []
 
 
 def note(name: str, text: str, count: Count) -> Block:
     return Block(name, "note", counted({"full": text}, count), priority=NOTE_PRIORITY)
 
 
-def instructions(server: Downstream, score: float, count: Count) -> Block:
+def instructions(servers: Iterable[Downstream], ranking: Ranking, count: Count) -> list[Block]:
+    """Those of the best tool's server rank beside it. The others' never cost a tool its place."""
+    if ranking.fit != "good" or not ranking.matches:
+        return []
+    first, owners = ranking.matches[0], {match.tool.server for match in ranking.matches}
+    return [
+        _instructions(server, first.score if server.name == first.tool.server else _LAST, count)
+        for server in servers
+        if server.name in owners and server.listing.instructions.strip()
+    ]
+
+
+def _instructions(server: Downstream, score: float, count: Count) -> Block:
     heading, text = f"Instructions from {server.name}", server.listing.instructions.strip()
     rest = f"{heading} ({SHORTENED}; ce_status with this server has them all):"
     forms = {

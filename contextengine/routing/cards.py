@@ -19,15 +19,19 @@ _SIGNATURE_CHARACTERS = 160
 
 def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
     description = tool.description.strip()
-    summary = clip(description, 90)
     return counted(
         {
             "full": _card(_heading(tool), description, _without(tool.schema, _NOISE)),
             "brief": _card(_heading(tool, SHORTENED), clip(description, 300), _without(tool.schema, _PROSE)),
-            "signature": f"{tool.name}({_parameters(tool.schema)}){_marks(tool, SHORTENED)} {summary}".rstrip(),
+            "signature": signature(tool),
         },
         count,
     )
+
+
+def signature(tool: Tool) -> str:
+    summary = clip(tool.description.strip(), 90)
+    return f"{tool.name}({_parameters(tool.schema)}){_marks(tool, SHORTENED)} {summary}".rstrip()
 
 
 def _card(heading: str, description: str, schema: Json) -> str:

@@ -1,84 +1,56 @@
-"""The searchable form of the catalog, and keeping it in step."""
+"""The searchable form of the catalog at one moment."""
 
-import asyncio
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
-from contextengine.core.background import Background
+import numpy as np
+from numpy.typing import NDArray
+
 from contextengine.core.payloads import as_object
-from contextengine.core.tools import BUILTIN_SERVER, Tool
-from contextengine.downstream.fleet import Fleet
-from contextengine.models.embedder import Embedder, Vectors
-from contextengine.routing.catalog import Catalog, Inventory
-from contextengine.search.analyser import spaced, terms
+from contextengine.core.tools import Tool
+from contextengine.models.embedder import Vectors
+from contextengine.routing.spelling import Spelling
+from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
-from contextengine.search.vectors import cached_vectors
-from contextengine.store.vectors import VectorCache
+
+T = TypeVar("T")
 
 _SERVER_CHARACTERS = 200
 _TEXT_CHARACTERS = 4000
+_LENGTH_PENALTY = 0.6  # below BM25's usual, because a long description is mostly a well documented tool
 
-Progress = Callable[[int, int], None]
+
+@dataclass(frozen=True)
+class Meanings:
+    """A unit vector for each tool. The row of a tool that is still waiting for its own is zero."""
+
+    vectors: Vectors
+    known: NDArray[np.bool_]
 
 
 class ToolIndex:
     def __init__(self, tools: Sequence[Tool], descriptions: Mapping[str, str]) -> None:
         self.tools = tools
         self.descriptions = descriptions
-        about = {server: terms(f"{server} {text[:_SERVER_CHARACTERS]}") for server, text in descriptions.items()}
-        self.lexical = Bm25([about.get(tool.server, []) + terms(_searchable(tool)) for tool in tools])
-        self.vectors: Vectors | None = None
+        self.positions = {(tool.server, tool.original): position for position, tool in enumerate(tools)}
+        self.server_numbers = {name: n for n, name in enumerate(dict.fromkeys(tool.server for tool in tools))}
+        self.servers = np.array([self.server_numbers[tool.server] for tool in tools], dtype=np.intp)
+        about = {
+            name: terms(f"{name} {descriptions.get(name, '')[:_SERVER_CHARACTERS]}") for name in self.server_numbers
+        }
+        self.lexical = Bm25([about[t.server] + terms(_searchable(t)) for t in politely(tools)], b=_LENGTH_PENALTY)
+        self.spelling = Spelling(tools, self.lexical)
+        self.meanings: Meanings | None = None
 
 
-class Indexer:
-    def __init__(self, catalog: Catalog, fleet: Fleet, embedder: Embedder, cache: VectorCache) -> None:
-        self.on_progress: Progress = lambda done, total: None
-        self._catalog = catalog
-        self._fleet = fleet
-        self._embedder = embedder
-        self._cache = cache
-        self._background = Background()
-        self._building = asyncio.Lock()
-        self._inventory: Inventory | None = None
-        self._index: ToolIndex | None = None
-        self._embedding: asyncio.Task[None] | None = None
-
-    async def current(self) -> ToolIndex:
-        """Always searchable by text. Its vectors follow in the background."""
-        async with self._building:
-            inventory = self._catalog.inventory
-            if self._index is None or inventory is not self._inventory:
-                self._index = await self._built(inventory)
-                self._inventory = inventory
-            return self._index
-
-    async def finished(self) -> ToolIndex:
-        """Waits for the model and the vectors too."""
-        while True:
-            index = await self.current()
-            assert self._embedding
-            await asyncio.wait([self._embedding])
-            if index is await self.current():
-                return index
-
-    async def close(self) -> None:
-        await self._background.close()
-
-    async def _built(self, inventory: Inventory) -> ToolIndex:
-        # The listed built-ins are in front of the model already.
-        tools = tuple(tool for tool in inventory.tools if not (tool.server == BUILTIN_SERVER and tool.pinned))
-        descriptions = {server.name: server.description for server in self._fleet}
-        if self._index and (tools, descriptions) == (self._index.tools, self._index.descriptions):
-            return self._index
-        index = await asyncio.to_thread(ToolIndex, tools, descriptions)
-        if self._embedding:
-            self._embedding.cancel()
-        self._embedding = self._background.spawn(self._embed(index))
-        return index
-
-    async def _embed(self, index: ToolIndex) -> None:
-        if await self._embedder.wait() and index.tools:
-            texts = [f"{spaced(tool.server)}: {spaced(tool.original)}. {tool.description}" for tool in index.tools]
-            index.vectors = await cached_vectors(texts, self._embedder, self._cache, self.on_progress)
+def politely(items: Iterable[T]) -> Iterator[T]:
+    """For a long loop in a thread. It offers the interpreter to calls far more often than Python itself would."""
+    for number, item in enumerate(items):
+        if number % 4 == 0:
+            time.sleep(0)
+        yield item
 
 
 def _searchable(tool: Tool) -> str:

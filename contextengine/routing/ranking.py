@@ -1,20 +1,30 @@
 """Ranks the indexed tools for a request, with no language model."""
 
-import re
+import asyncio
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from contextengine.core.tools import Tool
-from contextengine.models.embedder import Embedder
-from contextengine.routing.index import ToolIndex
+from contextengine.models.embedder import Embedder, Reading
+from contextengine.routing.index import Meanings, ToolIndex
+from contextengine.routing.lessons import Lessons
+from contextengine.routing.scoring import Evidence
+from contextengine.routing.wording import steps
 from contextengine.search.analyser import terms
-from contextengine.search.fusion import best, fuse
+from contextengine.search.fusion import Scores, best
 
-_DENSE_WEIGHT = 0.7
-_CLAUSE_WEIGHT = 0.5
-_MAX_CLAUSES = 6
-_CLAUSE_BREAK = re.compile(r"[.;?!]\s+|[。；？！\n]|,?\s+(?:and then|then|and also|also|after that|and)\s+")
+Fit = Literal["good", "weak", "none"]
+
+NEAR_MISSES = 20
+
+_REQUEST_CHARACTERS = 8000
+_STEP_PLACES = 8
+# Cosines between a request and its nearest tool.
+_UNRELATED = 0.15
+_DISTANT = 0.3
 
 
 @dataclass(frozen=True)
@@ -29,21 +39,100 @@ class Match:
 class Ranking:
     matches: list[Match]
     method: str
+    fit: Fit = "good"
+    """Whether the best matches are likely to be right, or only the least wrong."""
 
 
-async def rank(index: ToolIndex, embedder: Embedder, query: str, limit: int, server: str | None) -> Ranking:
-    """A request may hold several steps, so a tool also gains from the clause that suits it best."""
-    clauses = [clause for clause in _CLAUSE_BREAK.split(query) if len(terms(clause)) > 1][:_MAX_CLAUSES]
-    texts = [query, *clauses] if len(clauses) > 1 else [query]
-    lexical = [index.lexical.scores(terms(text)) for text in texts]
-    if index.vectors is None:
-        method, fused, eligible = "lexical", [fuse((1.0, scores)) for scores in lexical], lexical[0] > 0
-    else:
-        dense = [index.vectors @ vector for vector in await embedder.embed_queries(texts)]
-        fused = [fuse((_DENSE_WEIGHT, d), (1 - _DENSE_WEIGHT, w)) for d, w in zip(dense, lexical, strict=True)]
-        method, eligible = "hybrid", np.ones(len(index.tools), dtype=bool)
-    scores = fused[0] if len(fused) == 1 else (1 - _CLAUSE_WEIGHT) * fused[0] + _CLAUSE_WEIGHT * np.max(fused, axis=0)
+async def rank(
+    index: ToolIndex, embedder: Embedder, learned: Awaitable[Lessons], query: str, limit: int, server: str | None
+) -> Ranking:
+    """The best `limit` tools, and then the near misses."""
+    request = query[:_REQUEST_CHARACTERS]
+    mended = index.spelling.mended(request)
+    texts = [mended, *steps(mended)]
+    meanings = index.meanings if embedder.ready else None
+    readings = await embedder.read_queries(texts) if meanings else []
+    lessons = await learned
+    if not index.tools:
+        return Ranking([], "hybrid" if embedder.ready else "lexical", "none")
+    return await asyncio.to_thread(_ranked, index, meanings, lessons, request, texts, readings, limit, server)
+
+
+def _ranked(
+    index: ToolIndex,
+    meanings: Meanings | None,
+    lessons: Lessons,
+    request: str,
+    texts: Sequence[str],
+    readings: Sequence[Reading],
+    limit: int,
+    server: str | None,
+) -> Ranking:
+    evidence = Evidence(index, texts)
+    if meanings:
+        evidence.add_meaning(meanings, readings, lessons)
+    scores = evidence.scores()
     if server is not None:
-        eligible = np.array([tool.server == server for tool in index.tools], dtype=bool)
-    positions = [position for position in best(np.where(eligible, scores, -np.inf), limit) if eligible[position]]
-    return Ranking([Match(index.tools[position], float(scores[position])) for position in positions], method)
+        scores[index.servers != index.server_numbers.get(server, -1)] = -np.inf
+    if not np.isfinite(scores).any():
+        return Ranking([], "hybrid" if meanings else "lexical", "none")
+    unaided = scores.copy()
+    _seat_every_step(scores, evidence, min(limit, _STEP_PLACES))
+    familiar = lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None) > 0.5
+    named = _lift_named(scores, index.spelling.named(request))
+    fit = "good" if named or familiar else _fit(index, evidence, scores, texts)
+    if fit == "good":
+        lessons.lift_followers(scores, index)
+    if not meanings and server is None:  # by words alone, a tool with none in common is no match at all
+        scores[(evidence.lexical[0] <= 0) & (scores <= unaided)] = -np.inf
+    ranked = best(scores, limit + NEAR_MISSES)
+    matches = [Match(index.tools[at], float(scores[at])) for at in ranked if np.isfinite(scores[at])]
+    return Ranking(matches, "hybrid" if meanings else "lexical", fit)
+
+
+def _seat_every_step(scores: Scores, evidence: Evidence, places: int) -> None:
+    """Puts each step's best tool among the first, however many look-alikes another step has."""
+    allowed = np.isfinite(scores)
+    leaders = {
+        leader
+        for row, words in zip(evidence.rows[1:], evidence.lexical[1:], strict=True)
+        if words[leader := int(np.where(allowed, row, -np.inf).argmax())] > 0
+    }
+    others = [at for at in best(scores, places + len(leaders)) if at not in leaders] if leaders else []
+    if others:
+        bar = scores[others[min(max(places - len(leaders), 1), len(others) - 1)]]
+        for leader in leaders:
+            scores[leader] = max(scores[leader], bar + 0.001)
+
+
+def _lift_named(scores: Scores, names: Sequence[Sequence[int]]) -> bool:
+    top = scores.max()
+    allowed = [found for namesakes in names if (found := [at for at in namesakes if np.isfinite(scores[at])])]
+    for namesakes in allowed:
+        scores[namesakes] = top + 1 + 1 / (2 + scores[namesakes].max() - scores[namesakes])
+    return bool(allowed)
+
+
+def _fit(index: ToolIndex, evidence: Evidence, scores: Scores, texts: Sequence[str]) -> Fit:
+    """Scores are relative, so some tool always has the best. Cosines and shared words are not."""
+    first = best(scores, 3)
+    shared = max(_share_of_words(index, first, text) for text in texts)
+    if shared >= 0.5:
+        return "good"
+    if evidence.closeness is None:
+        return "good" if shared > 0.25 else "weak" if evidence.lexical[0][first].any() else "none"
+    closeness = evidence.closeness[np.isfinite(scores)].max()
+    return (
+        "good"
+        if closeness >= _DISTANT
+        else "weak"
+        if closeness >= _UNRELATED + (0.05 if shared == 0 else 0)
+        else "none"
+    )
+
+
+def _share_of_words(index: ToolIndex, positions: list[int], text: str) -> float:
+    """The largest share of the text's words that one of these tools has."""
+    words = set(terms(text))
+    found = sum((index.lexical.scores([word])[positions] > 0 for word in words), np.zeros(len(positions)))
+    return float(found.max()) / max(len(words), 1)

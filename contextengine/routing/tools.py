@@ -14,9 +14,9 @@ from contextengine.routing.router import DEFAULT_LIMIT, Route, Router
 
 
 class RouteArguments(Arguments):
-    query: str = Field(min_length=1, max_length=100_000, description="The task in plain words, or a tool's name")
+    query: str = Field("", max_length=100_000, description="The task in plain words, or a tool's name")
     limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000)
-    server: str | None = Field(None, description="Only this server")
+    server: str | None = Field(None, description="Only this server; with no query, lists its tools")
     keep: bool = Field(False, description="Keep earlier routed tools listed")
 
 

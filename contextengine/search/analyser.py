@@ -10,6 +10,7 @@ import Stemmer
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002fa1f"
 _VOWEL_SIGNS = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the marks inside Indic words
 _RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)")
+_KEYWORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}]|[{_VOWEL_SIGNS}]){{3,}}")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _LONGEST_WORD = 64
@@ -33,6 +34,12 @@ def terms(text: str) -> list[str]:
             found += unspaced
             found += (unspaced[start : start + 2] for start in range(len(unspaced) - 1))
     return found
+
+
+def keywords(text: str) -> list[str]:
+    """The different words that carry the text's meaning, unstemmed. Scripts without spaces give none."""
+    found = (word[:_LONGEST_WORD].casefold() for word in _KEYWORD.findall(text))
+    return [word for word in dict.fromkeys(found) if word not in STOP_WORDS]
 
 
 def spaced(identifier: str) -> str:

@@ -25,6 +25,9 @@ class Bm25:
         self._documents = posting_documents.astype(np.int32)
         self._weights = (rarity[posting_terms] * saturated).astype(np.float32)
 
+    def __contains__(self, term: str) -> bool:
+        return term in self._term_ids
+
     def scores(self, query: Iterable[str]) -> Scores:
         scores = np.zeros(self._size, dtype=np.float32)
         for term in dict.fromkeys(query):

@@ -1,5 +1,6 @@
 """Vectors for a collection of texts, each computed once and kept by its content's hash."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,23 +11,29 @@ from contextengine.store.vectors import VectorCache
 
 _BATCH = 32
 
+Progress = Callable[[int, int], None]
+"""Takes how many are done, and of how many."""
 
-async def cached_vectors(
-    texts: Sequence[str],
-    embedder: Embedder,
-    cache: VectorCache,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Vectors:
-    """One row for each text. Every batch is saved, so an interrupted run resumes where it stopped."""
-    keys = [digest([embedder.name, text]) for text in texts]
-    known = await cache.get(keys)
-    missing = [(key, text) for key, text in dict(zip(keys, texts, strict=True)).items() if key not in known]
-    for start in range(0, len(missing), _BATCH):
-        batch = dict(missing[start : start + _BATCH])
-        vectors = await embedder.embed_documents(list(batch.values()))
-        fresh = {key: vector.tobytes() for key, vector in zip(batch, vectors, strict=True)}
-        await cache.put(fresh)
-        known.update(fresh)
-        on_progress(start + len(batch), len(missing))
-    packed = np.frombuffer(b"".join(known[key] for key in keys), dtype=np.float32)
-    return packed.reshape(len(keys), -1 if keys else 0)
+
+async def stored_vectors(texts: Sequence[str], model: str, cache: VectorCache) -> dict[str, Vectors]:
+    """Those of the texts' vectors that were computed before. It does not need the model."""
+    keys = await asyncio.to_thread(lambda: {_key(model, text): text for text in texts})
+    return {keys[key]: np.frombuffer(raw, dtype=np.float32) for key, raw in (await cache.get(list(keys))).items()}
+
+
+async def computed_vectors(
+    texts: Sequence[str], embedder: Embedder, cache: VectorCache, on_progress: Progress
+) -> dict[str, Vectors]:
+    """Every batch is saved, so an interrupted run resumes where it stopped."""
+    computed: dict[str, Vectors] = {}
+    for start in range(0, len(texts), _BATCH):
+        batch = texts[start : start + _BATCH]
+        fresh = dict(zip(batch, await embedder.embed_documents(batch), strict=True))
+        await cache.put({_key(embedder.name, text): vector.tobytes() for text, vector in fresh.items()})
+        computed.update(fresh)
+        on_progress(start + len(batch), len(texts))
+    return computed
+
+
+def _key(model: str, text: str) -> str:
+    return digest([model, text])

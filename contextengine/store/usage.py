@@ -3,9 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text, delete, func, insert, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
-from contextengine.core.payloads import digest
+from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database, metadata
 
@@ -30,8 +44,6 @@ tool_uses = Table(
 
 MAX_USES = 2000
 """For each workspace. The least recently repeated go first."""
-
-Version = tuple[int, float | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,17 +83,17 @@ class UsageStore:
                 oldest = own.order_by(tool_uses.c.used.desc()).offset(MAX_USES)
                 await connection.execute(delete(tool_uses).where(tool_uses.c.id.in_(oldest)))
 
-    async def version(self, workspace: str) -> Version:
+    async def version(self, workspace: str) -> tuple[int, float | None]:
         """Differs after any process has added, repeated or deleted a use."""
         query = select(func.count(), func.sum(tool_uses.c.used)).where(tool_uses.c.workspace == workspace)
         async with self._database.read() as connection:
             count, times = (await connection.execute(query)).one()
         return count, times
 
-    async def all(self, workspace: str, model: str) -> list[StoredUse]:
+    async def all(self, scope: Scope, model: str) -> list[StoredUse]:
         """With the vectors that this model made."""
         async with self._database.read() as connection:
-            rows = await connection.execute(select(tool_uses).where(tool_uses.c.workspace == workspace))
+            rows = await connection.execute(select(tool_uses).where(_within(scope)))
         return [
             StoredUse(
                 row.id,
@@ -94,6 +106,15 @@ class UsageStore:
             for row in rows
         ]
 
+    async def totals(self, scope: Scope) -> list[Json]:
+        """For each tool, how often it was used and for how many different requests; the most used first."""
+        tool, uses = (tool_uses.c.server, tool_uses.c.tool), func.sum(tool_uses.c.times).label("uses")
+        query = select(*tool, uses, func.count(tool_uses.c.query.distinct()).label("requests")).where(_within(scope))
+        async with self._database.read() as connection:
+            return [
+                row._asdict() for row in await connection.execute(query.group_by(*tool).order_by(uses.desc(), *tool))
+            ]
+
     async def set_vectors(self, vectors: Mapping[str, bytes], model: str) -> None:
         async with self._database.write() as connection:
             for key, vector in vectors.items():
@@ -103,8 +124,10 @@ class UsageStore:
 
     async def reset(self, scope: Scope) -> int:
         """Forgets the workspace's uses, or a role's own. Returns how many there were."""
-        statement = delete(tool_uses).where(tool_uses.c.workspace == scope.workspace)
-        if scope.role is not None:
-            statement = statement.where(tool_uses.c.role == scope.role)
         async with self._database.write() as connection:
-            return (await connection.execute(statement)).rowcount
+            return sum(await connection.scalars(delete(tool_uses).where(_within(scope)).returning(tool_uses.c.times)))
+
+
+def _within(scope: Scope) -> ColumnElement[bool]:
+    workspace = tool_uses.c.workspace == scope.workspace
+    return workspace if scope.role is None else workspace & (tool_uses.c.role == scope.role)

@@ -1,0 +1,58 @@
+"""Finds an embedding model's weights and tokenizer: in a folder, in the hub's cache, or on the hub."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from contextengine.core.errors import ConfigError
+
+# Where Transformers.js, Sentence Transformers, Optimum and fastembed put their exports, smallest first.
+_WEIGHTS = (
+    "onnx/model_quantized.onnx",
+    "onnx/model_quint8_avx2.onnx",
+    "model_quantized.onnx",
+    "onnx/model.onnx",
+    "model_optimized.onnx",
+    "model.onnx",
+)
+_TOKENIZERS = ("tokenizer.json", "onnx/tokenizer.json")
+
+Finder = Callable[[str], Path | None]
+
+
+def model_files(model: str, *, downloads: bool) -> tuple[Path, Path]:
+    folder = Path(model).expanduser()
+    if folder.is_absolute() or model.startswith("."):
+        if not folder.is_dir():
+            raise ConfigError("there is no such folder")
+        return _both(lambda name: folder / name if (folder / name).is_file() else None)
+    try:
+        return _both(lambda name: _cached(model, name))  # without asking the hub whether it has a newer one
+    except ConfigError:
+        if not downloads:
+            raise ConfigError("`downloads` is off") from None
+    return _both(lambda name: _downloaded(model, name))
+
+
+def _both(find: Finder) -> tuple[Path, Path]:
+    if not (tokenizer := next(filter(None, map(find, _TOKENIZERS)), None)):
+        raise ConfigError(f"its {_TOKENIZERS[0]} is missing or out of reach")
+    if not (weights := next(filter(None, map(find, _WEIGHTS)), None)):
+        raise ConfigError("its ONNX weights, such as onnx/model.onnx, are missing or out of reach")
+    return weights, tokenizer
+
+
+def _cached(repository: str, name: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, name)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _downloaded(repository: str, name: str) -> Path | None:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    try:
+        return Path(hf_hub_download(repository, name))
+    except EntryNotFoundError:
+        return None

@@ -1,0 +1,100 @@
+"""What past use says about a request. It does no I/O."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from contextengine.models.embedder import Vectors, unit
+from contextengine.routing.index import Meanings, ToolIndex, politely
+from contextengine.search.analyser import terms
+from contextengine.search.fusion import Scores, best
+from contextengine.store.usage import StoredUse
+
+Key = tuple[str, str]
+
+_FEW_USES = 10
+# From "begins to count" to "the same request", as the cosine of vectors and of sets of words.
+_ALIKE_IN_MEANING = (0.5, 0.9)
+_ALIKE_IN_WORDS = (0.25, 0.75)
+# However much was learned, the best unused tool loses no more places than these two together.
+_MAX_REPEATS = 3
+_MAX_FOLLOWERS = 2
+_LEADERS = 2
+_OFTEN_TIMES = 2
+_OFTEN_SHARE = 0.3
+
+
+class Lessons:
+    def __init__(self, uses: Sequence[StoredUse] = ()) -> None:
+        self._tools = [use.tool for use in uses]
+        self._times = Counter[Key]()
+        repeats = Counter[tuple[str, Key]]()
+        pairs: dict[Key, Counter[Key]] = defaultdict(Counter)
+        self._postings: dict[str, list[int]] = defaultdict(list)
+        self._lengths = np.ones(len(uses), dtype=np.float32)
+        for number, use in enumerate(politely(uses)):
+            self._times[use.tool] += use.times
+            repeats[use.query, use.tool] += use.times
+            if use.previous:
+                pairs[use.previous][use.tool] += use.times
+            for term in (words := set(terms(use.query))):
+                self._postings[term].append(number)
+            self._lengths[number] = max(len(words), 1)
+        self._repeats = [repeats[use.query, use.tool] for use in uses]
+        self._followers = dict(pairs)
+        self._embedded = [number for number, use in enumerate(uses) if use.vector]
+        self._vectors = np.array([np.frombuffer(use.vector, dtype=np.float32) for use in uses if use.vector])
+        self._pulls = self._pulls_by_tool()
+
+    def moved(self, index: ToolIndex, meanings: Meanings) -> tuple[list[int], Vectors]:
+        """The used tools' positions, and their vectors moved towards the requests that they served."""
+        pulls = {index.positions[key]: pull for key, pull in self._pulls.items() if key in index.positions}
+        positions = [position for position in pulls if meanings.known[position]]
+        vectors = meanings.vectors[positions]
+        return positions, unit(vectors + np.array([pulls[position] for position in positions]).reshape(vectors.shape))
+
+    def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> float:
+        """Lifts tools towards the top as far as the request is like one that they served. Returns the best likeness."""
+        likeness = self._likeness(request, vector)
+        lifts: dict[int, tuple[float, int]] = {}
+        for number in np.flatnonzero(likeness):
+            position = index.positions.get(self._tools[number])
+            if position is not None and np.isfinite(scores[position]):
+                lifts[position] = max(lifts.get(position, (0.0, 0)), (float(likeness[number]), self._repeats[number]))
+        top = scores.max()
+        for position in sorted(lifts, key=lifts.__getitem__, reverse=True)[:_MAX_REPEATS]:
+            share, times = lifts[position]
+            scores[position] += share * (top + np.log1p(times) - scores[position])
+        return max((share for share, _ in lifts.values()), default=0.0)
+
+    def lift_followers(self, scores: Scores, index: ToolIndex) -> None:
+        """Lifts the tools that are often used after the best ones towards them, never past them."""
+        lifts: list[tuple[float, int, float]] = []
+        for leader in best(scores, _LEADERS) if self._followers else ():
+            key = (index.tools[leader].server, index.tools[leader].original)
+            for follower, times in self._followers.get(key, {}).items():
+                share = times / (max(self._times[key], times) + 0.5)
+                if times >= _OFTEN_TIMES and share >= _OFTEN_SHARE and follower in index.positions:
+                    lifts.append((share, index.positions[follower], scores[leader]))
+        for share, position, ceiling in sorted(lifts, reverse=True)[:_MAX_FOLLOWERS]:
+            if -np.inf < scores[position] < ceiling:
+                scores[position] += share * (ceiling - scores[position])
+
+    def _likeness(self, request: str, vector: Vectors | None) -> Scores:
+        words = set(terms(request))
+        shared = np.zeros(len(self._tools), dtype=np.float32)
+        for term in words & self._postings.keys():
+            shared[self._postings[term]] += 1
+        likeness = np.interp(shared / np.sqrt(self._lengths * max(len(words), 1)), _ALIKE_IN_WORDS, (0, 1))
+        if vector is not None and self._embedded:
+            likeness[self._embedded] = np.interp(self._vectors @ vector, _ALIKE_IN_MEANING, (0, 1))
+        return likeness.astype(np.float32)
+
+    def _pulls_by_tool(self) -> dict[Key, Vectors]:
+        # Less what all requests share, or a used tool would gain on every request, and bury the unused.
+        own = unit(self._vectors - self._vectors.sum(axis=0) / (len(self._embedded) + _FEW_USES))
+        rows: dict[Key, list[int]] = defaultdict(list)
+        for row, number in enumerate(self._embedded):
+            rows[self._tools[number]].append(row)
+        return {key: unit(own[numbers].sum(axis=0)) for key, numbers in politely(rows.items())}

@@ -1,0 +1,134 @@
+import sqlite3
+from contextlib import closing
+
+from contextengine.core.scope import Scope
+from contextengine.store.usage import MAX_USES, UsageStore, Use
+from tests.support.home import tool
+from tests.support.waiting import eventually
+
+REQUEST = "tell the team about the release in the channel"
+SIMILAR = "tell the team about the outage in the channel"
+USED = "pager__broadcast"
+
+
+def sql(home, statement):
+    with closing(sqlite3.connect(home.data / "contextengine.db", timeout=30)) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def add_pager(home):
+    home.scripted("pager", [tool("broadcast", "Page everyone on call."), tool("audit", "Export an audit trail.")])
+
+
+async def use(routes, query, *names, **arguments):
+    routes.reconnect(routes.context.scope)
+    await routes.ask(query)
+    for name in names:
+        await routes.call("ce_call", {"name": name, "arguments": arguments})
+
+
+async def place(routes, query, name):
+    names = await routes.names(query, limit=20)
+    return names.index(name) if name in names else 20
+
+
+async def test_a_used_tool_ranks_higher_for_similar_requests_only(home, desk, start, ranking):
+    add_pager(home)
+    async with start() as routes:
+        before = await place(routes, SIMILAR, USED)
+        assert await place(routes, REQUEST, USED) > 0
+        unrelated = await routes.names("read a file", limit=3)
+        await use(routes, REQUEST, USED)
+        assert await place(routes, REQUEST, USED) == 0
+        assert await place(routes, SIMILAR, USED) < before
+        assert await routes.names("read a file", limit=3) == unrelated
+        assert await place(routes, "page everyone on call", USED) == 0
+
+
+async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, start):
+    add_pager(home)
+    async with start() as routes:
+        await routes.call(USED)
+        await use(routes, REQUEST, USED, result={"content": [], "isError": True})
+        routes.reconnect()
+        await routes.call(USED)
+    assert sql(home, "SELECT * FROM tool_uses") == []
+
+
+async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, start):
+    async with start() as routes:
+        for query in ("the weather forecast", "commit history", "git__git_push"):
+            await routes.ask(query, limit=1)
+        for name in ("weather__get_forecast", "git__git_log", "git__git_log", "git__git_push"):
+            await routes.call(name)
+    assert sorted(sql(home, "SELECT tool, query, times FROM tool_uses")) == [
+        ("get_forecast", "the weather forecast", 1),
+        ("git_log", "commit history", 1),
+        ("git_push", "commit history", 1),
+    ]
+
+
+async def test_a_tool_that_often_follows_another_is_offered_with_it(home, desk, start, ranking):
+    add_pager(home)
+    request = "record staged changes"
+    async with start() as routes:
+        assert "pager__audit" not in await routes.names(request, limit=3)
+        for query in ("wrap up for today", "finish this job", "checkpoint"):
+            await use(routes, query, "git__git_commit", "pager__audit")
+        names = await routes.names(request, limit=3)
+        assert names[0] == "git__git_commit"
+        assert "pager__audit" in names
+
+
+async def test_heavy_use_does_not_bury_an_unused_tool(home, desk, start, ranking):
+    others = [f"other__note_{number}" for number in range(8)]
+    home.scripted("other", [tool(name.removeprefix("other__"), "Keep a note.") for name in others])
+    async with start() as routes:
+        for _ in range(5):
+            await use(routes, "read the contents of a file", *others)
+        assert "files__read_file" in await routes.names("read the contents of a file", limit=6)
+
+
+async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, desk, start):
+    add_pager(home)
+    async with start() as teacher, start() as other:
+        teacher.reconnect(Scope("default", "support"))
+        await use(teacher, f"{REQUEST} password=hunter2222", USED)
+
+        async def learned():
+            return await place(other, REQUEST, USED) == 0
+
+        await eventually(learned)
+        rows = sql(home, "SELECT workspace, role, query FROM tool_uses")
+        assert rows == [("default", "support", f"{REQUEST} password=[redacted]")]
+        other.reconnect(Scope("elsewhere"))
+        assert not await learned()
+        other.reconnect()
+        sql(home, "DELETE FROM traces")
+        assert await learned()
+        sql(home, "DELETE FROM tool_uses WHERE query LIKE '%release%'")
+        assert not await learned()
+
+
+async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(home, desk, start):
+    add_pager(home)
+    async with start() as routes:
+        await use(routes, REQUEST, USED)
+    async with start(learn_from_use=False) as routes:
+        assert await place(routes, REQUEST, USED) > 0
+        await use(routes, "read a file", "files__read_file")
+    async with start(learn_from_use=True) as routes:
+        assert await place(routes, REQUEST, USED) == 0
+        assert home.json("learned") == [{"server": "pager", "tool": "broadcast", "uses": 1, "requests": 1}]
+        assert "1 use" in home.run("learned", "--reset").stdout
+        assert await place(routes, REQUEST, USED) > 0
+
+
+async def test_the_oldest_uses_make_room(start):
+    async with start() as routes:
+        store = UsageStore(routes.engine.database)
+        uses = [Use("default", None, f"request {number}", "s", "t", None, None) for number in range(MAX_USES + 1)]
+        await store.add([uses[0], Use("elsewhere", None, "kept", "s", "t", None, None)], now=1)
+        await store.add(uses[1:], now=2)
+        assert {use.query for use in await store.all(Scope(), "")} == {use.query for use in uses[1:]}
+        assert len(await store.all(Scope("elsewhere"), "")) == 1

@@ -1,0 +1,100 @@
+from tests.support.home import tool
+
+
+async def test_plain_requests_and_everyday_words_find_their_tools(desk, start, ranking):
+    async with start() as routes:
+        names, _, method = await routes.ask("show the commit history")
+        assert (names[0], method) == ("git__git_log", ranking)
+        assert "files__list_directory" in await routes.names("what's in this folder", limit=3)
+        assert (await routes.names("save a file"))[0] == "files__write_file"
+
+
+async def test_the_model_finds_a_tool_that_shares_no_word_with_the_request(desk, start, embedding_model):
+    async with start(embedding_model=embedding_model) as routes:
+        assert (await routes.names("will it rain tomorrow"))[0] == "weather__get_forecast"
+
+
+async def test_a_name_comes_first_in_any_spelling_and_with_slips(desk, start, ranking):
+    spellings = {
+        "git__git_status": [
+            "git__git_status",
+            "git.git_status",
+            "`git_status`",
+            "GitStatus",
+            "git_stauts",
+            "gitstatus",
+        ],
+        "files__list_directory": ["mcp__proxy__files__list_directory", "list-directory", "lst_directroy"],
+        "files__read_file": ["files__raed_file", "files.read_fil", "show the commit history with read_file"],
+        "weather__get_forecast": ["the forcast for tomorrow"],
+    }
+    async with start() as routes:
+        for name, queries in spellings.items():
+            assert {query: (await routes.names(query))[:1] for query in queries} == {query: [name] for query in queries}
+
+
+async def test_look_alikes_do_not_crowd_out_the_other_steps(home, desk, start, ranking):
+    for copy in range(3):
+        kinds = ("open", "closed", "recent", "assigned")
+        home.scripted(
+            f"tracker{copy}", [tool(f"search_{k}_issues", f"Search {k} issues in the tracker.") for k in kinds]
+        )
+    request = "Search the tracker for issues, then check the forecast, and then tell the channel"
+    async with start() as routes:
+        for limit in (4, 8):
+            names = await routes.names(request, limit=limit)
+            assert {"weather__get_forecast", "chat__post_message"} < set(names)
+            assert any(name.startswith("tracker") for name in names)
+
+
+async def test_words_inside_a_chinese_sentence_are_found(home, desk, start):
+    home.scripted("rail", [tool("tickets", "查询火车票的余票信息"), tool("stations", "获取城市的车站代码")])
+    async with start() as routes:
+        assert (await routes.names("帮我查一下明天的火车票"))[0] == "rail__tickets"
+
+
+async def test_when_nothing_fits_the_answer_says_so_and_maps_the_servers(desk, start, ranking):
+    async with start() as routes:
+        names, text, _ = await routes.ask("knit woollen socks")
+        assert names == []
+        assert text.startswith("No tool matches.")
+        assert "__" not in text
+        assert all(
+            f"\n{server}" in text for server in ("git: ", "chat: ", "weather: ", "files (Files on this computer.): ")
+        )
+
+
+async def test_a_doubtful_match_is_shown_with_the_doubt(desk, start):
+    async with start() as routes:
+        names, text, _ = await routes.ask("teach medieval European history to schoolchildren")
+        assert "git__git_log" in names
+        assert text.startswith("No tool clearly matches")
+        assert "\nweather: " in text
+
+
+async def test_a_server_narrows_the_search(desk, start, ranking):
+    async with start() as routes:
+        assert {name.split("__")[0] for name in await routes.names("read a file", server="git")} == {"git"}
+        refused = await routes.call("ce_route", {"query": "read a file", "server": "fiels"})
+        assert refused["isError"]
+        assert "try: files" in refused["content"][0]["text"]
+
+
+async def test_odd_queries_get_an_answer(desk, start, ranking):
+    async with start() as routes:
+        for query in (
+            "?",
+            "the of",
+            "a\0b",
+            "x" + " " * 99_000 + "y",
+            "a_" * 50_000,
+            "😀",
+            "file.\n" * 9000,
+        ):
+            assert (await routes.ask(query))[2] == ranking
+
+
+async def test_a_proxy_with_no_servers_still_routes(start, ranking):
+    async with start() as routes:
+        assert await routes.names("knit woollen socks") == []
+        assert (await routes.names("which servers are down"))[0] == "ce_status"
