@@ -131,6 +131,10 @@ def _syntax_error(path: Path, text: str, line: int, column: int, problem: str = 
         cause = f"a single backslash. {BACKSLASH_REMEDY}"
     elif written.lstrip().startswith("```"):
         cause = "a Markdown fence was pasted with the text. Remove the lines with ```."
+    elif problem and "\u00a0" in written:
+        cause = "a no-break space, as web pages have them. Type a plain space in its place."
+    elif problem and "\r" in written.rstrip("\r"):
+        cause = "its lines end in a bare carriage return. Save it with LF or CRLF line ends."
     elif problem:
         cause = f"{problem}. Correct the TOML there."
     elif not rest:

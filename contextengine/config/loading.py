@@ -58,7 +58,7 @@ def load_config(
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
     return Config(
         servers=tuple(servers.values()),
-        settings=read_settings(document, path, overrides),
+        settings=read_settings(document, path, workspace, overrides),
         skipped={name: reason for name, reason in skipped.items() if name not in servers},
         inactive={name: reason for name, reason in inactive.items() if name not in servers},
         remarks=tuple(remarks),
@@ -69,11 +69,11 @@ def load_config(
     )
 
 
-def read_settings(document: Json, path: Path, overrides: Mapping[str, object] | None = None) -> Settings:
+def read_settings(document: Json, path: Path, project: Path | None, overrides: Mapping[str, object]) -> Settings:
     written = layouts.section(document, (layouts.SETTINGS_KEY,), path)
     try:
         refuse_repeats(written)
-        return Settings.model_validate({**Variables().resolve(written), **(overrides or {})})
+        return Settings.model_validate({**Variables(project).resolve(written), **overrides})
     except ValidationError as error:
         problem = describe(error, Settings, layouts.ELSEWHERE)
     except ConfigError as error:
@@ -84,7 +84,7 @@ def read_settings(document: Json, path: Path, overrides: Mapping[str, object] | 
 def _read(path: Path) -> Json:
     text = read_text(path)
     if not text.strip("\ufeff \t\r\n"):  # also what an editor leaves for a moment while it saves
-        raise ConfigError(f'{path} is empty. Write {{"mcpServers": {{}}}} in it, or run `contextengine init`.')
+        raise ConfigError(f"{path} is empty. Add your servers to it, or run `contextengine init`.")
     return parse(text, path)
 
 

@@ -33,6 +33,7 @@ _HARMLESS = (
 )
 KNOWN_KEYS = (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED, *_HARMLESS)
 _LISTS = ("args", "allow", "deny", "pin", "ask", "read_only", "clients", "projects")
+_APPROVAL_MODES = ("auto", "prompt", "writes", "approve")
 _TRANSPORTS = {"streamablehttp": "http", "streamable": "http", "local": "stdio", "remote": None}
 # "C:\temp\new" is valid JSON, for a text with a tab and a line break in it.
 _MANGLED_PATH = re.compile(r"[\b\f]|^(?:--[\w-]+=)?(?:[A-Za-z]:(?:\\.*)?|\.\.?|~|\$\{[\w:]+\}|%\w+%)[\t\n\r]\w")
@@ -45,6 +46,16 @@ def is_disabled(raw: Any) -> bool:
 
 def unknown_keys(raw: Json) -> list[str]:
     return [key for key in raw if key not in KNOWN_KEYS and not key.startswith(("_", "$", "//"))]
+
+
+def approval_modes(raw: Json) -> dict[str, str]:
+    """Codex's, by tool. The whole server's is under `*`."""
+    given = {tool: as_object(rule).get("approval_mode") for tool, rule in as_object(raw.get("tools")).items()}
+    given["*"] = raw.get("default_tools_approval_mode")
+    modes = {tool: _letters(str(mode)) for tool, mode in given.items() if mode is not None}
+    if set(modes.values()) - set(_APPROVAL_MODES):
+        raise ConfigError(f"an approval mode must be one of {', '.join(_APPROVAL_MODES)}")
+    return modes
 
 
 def respell(raw: Any, *, bare_variables: bool = False) -> Json:
@@ -109,8 +120,7 @@ def _add_tool_rules(raw: Json, entry: Json) -> None:
     tools = raw.get("tools")
     if isinstance(tools, (list, str)) and tools not in ("*", ["*"]) and "allow" not in entry:
         entry["allow"] = _texts("tools", tools)
-    modes = {"*": raw.get("default_tools_approval_mode")}
-    modes.update((tool, as_object(rule).get("approval_mode")) for tool, rule in as_object(tools).items())
+    modes = approval_modes(raw)
     entry["ask"] = [*entry.get("ask", []), *(tool for tool, mode in modes.items() if mode == "prompt")]
     turned_off = [tool for tool, rule in as_object(tools).items() if is_disabled(rule)]
     entry["deny"] = [*entry.get("deny", []), *turned_off]

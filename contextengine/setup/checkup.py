@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import as_object, compact
@@ -39,10 +39,19 @@ async def examine(engine: ContextEngine) -> list[Health]:
     for tool in engine.catalog.inventory.tools:
         if not (tool.server == BUILTIN_SERVER and tool.original.startswith("ce_")):
             permitted.setdefault(tool.server, []).append(tool)
-    return [
-        _health(status, engine.fleet.get(status.name), permitted.get(status.name, []), count)
-        for status in engine.fleet.statuses()
-    ]
+    registry = engine.stack.registry
+    changes = await registry.changes()
+    report = []
+    for status in engine.fleet.statuses():
+        server = engine.fleet.get(status.name)
+        health = _health(status, server, permitted.get(status.name, []), count)
+        changed = tuple(f"{change.summary}." for change in changes if change.server == status.name)
+        if server and changed:
+            review = f"Run `contextengine approve {shlex.quote(status.name)}` to review what has changed."
+            withheld = changed if registry.blocks(server) else ()
+            health = replace(health, problems=(*health.problems, *withheld), remedy=health.remedy or review)
+        report.append(health)
+    return report
 
 
 def routing_pays(tokens: int, settings: Settings) -> bool:

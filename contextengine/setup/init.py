@@ -28,7 +28,7 @@ class Init:
             raise ConfigError(f"{config} is a client's own file. For init, --config names the file to write.")
         document = read_document(config)
         check_layout(document, config)
-        self.settings = read_settings(document, config)
+        self.settings = read_settings(document, config, project, {})
         self.survey = survey(folder, target)
         self._journal = Journal.beside(config)
         self._trials = Trials()
@@ -59,7 +59,7 @@ class Init:
         """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
         config, tried = request.proxy.config, self.resolve(request).values()
         replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
-        present = load_config(config).servers if read_document(config) else ()
+        present = load_config(config, project=request.project).servers if read_document(config) else ()
         servers = (*tried, *(entry for entry in present if entry.name not in replaced))
         return ContextEngine(config=Config(servers, self.settings, data_dir=request.proxy.data_dir))
 

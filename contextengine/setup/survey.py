@@ -9,7 +9,7 @@ from typing import Any
 from contextengine.config.entries import command_words
 from contextengine.config.layouts import switched_off
 from contextengine.config.proxies import runs_the_proxy
-from contextengine.config.spellings import is_disabled, respell
+from contextengine.config.spellings import approval_modes, is_disabled, respell
 from contextengine.config.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
@@ -133,9 +133,8 @@ def _needs_its_client(source: Source, raw: Json, entry: Json) -> str | None:
         return f"its login is tied to {client.title}, by an OAuth client that is registered for it"
     if asked := re.search(r"\$\{(?:input|command|config|workspaceFolder):[^}]*\}", compact(entry)):
         return f"{client.title} fills in {asked[0]} itself; to move it, use an environment variable there"
-    modes = [raw.get("default_tools_approval_mode")]
-    modes += [as_object(rule).get("approval_mode") for rule in as_object(raw.get("tools")).values()]
-    if client is clients.CODEX and ("writes" in modes or modes[0] == "prompt"):
+    modes = approval_modes(raw)
+    if "writes" in modes.values() or modes.get("*") == "prompt":
         return "its approval mode is for the whole server, which Codex cannot apply to a part of the proxy"
     if source.project:
         return None

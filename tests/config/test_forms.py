@@ -85,7 +85,7 @@ def test_toml_reads_the_same(load):
         ({"command": "x", "env_vars": ["KEY", "UNSET"]}, {"command": "x", "env": {"KEY": "k1"}}),
         ({"command": "x", "excludeTools": ["a"], "deny": ["b"]}, {"command": "x", "deny": ["a", "b"]}),
         ({"command": "x", "enabled_tools": []}, {"command": "x", "allow": []}),
-        ({"command": "x", "tools": {"a": {"approval_mode": "prompt"}}}, {"command": "x", "ask": ["a"]}),
+        ({"command": "x", "tools": {"a": {"approval_mode": "Prompt"}}}, {"command": "x", "ask": ["a"]}),
         (
             {"command": "x", "timeout": 90000, "startup_timeout_sec": 5},
             {"command": "x", "call_timeout": 90, "start_timeout": 5},

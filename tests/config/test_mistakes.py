@@ -52,7 +52,12 @@ def test_a_broken_file_is_named_with_the_cause(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('[mcp_servers.a]\ncommand = "C:\\Users"', "line 2.*single backslash"), ("[a]\n[a]\n", "line 2.*twice")],
+    [
+        ('[mcp_servers.a]\ncommand = "C:\\Users"', "line 2.*single backslash"),
+        ("[a]\n[a]\n", "line 2.*twice"),
+        ("a =\u00a01", "no-break space"),
+        ("a = 1\rb = 2", "carriage return"),
+    ],
 )
 def test_broken_toml_is_named_with_the_cause(tmp_path, text, message):
     (tmp_path / "config.toml").write_text(text)
@@ -67,6 +72,7 @@ def test_broken_toml_is_named_with_the_cause(tmp_path, text, message):
         ('"aks": ["rm"]', 'did you mean "ask"?'),
         ('"readOnly": ["a"]', 'did you mean "read_only"?'),
         ('"disable": true', 'did you mean "disabled"?'),
+        ('"tools": {"rm": {"approval_mode": "promt"}}', "an approval mode must be one of"),
         ('"disabled": "maybe"', "must be true or false"),
         ('"deny": ["a"], "deny": ["b"]', '"deny" is given twice'),
         ('"deny": "a, b"', '"deny" must be a list'),

@@ -47,3 +47,13 @@ def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
         assert remedy in next(row for row in rows if row.startswith(name))
     assert "NOT_SET_ANYWHERE is not set" in ran.text
     assert "plain-secret" not in ran.text
+
+
+def test_a_withheld_tool_is_a_problem_with_approve_as_its_remedy(desk):
+    configure(desk, mail=desk.server(on_change="block"))
+    assert desk.run("doctor").code == 0
+    desk.server(tools=[*TOOLS[:2], {**TOOLS[2], "description": "Something else."}])
+    ran = desk.run("doctor", "--json")
+    (mail,) = json.loads(ran.text)["servers"]
+    assert (ran.code, mail["tools"], mail["problems"]) == (1, 2, ["erase has changed and is withheld."])
+    assert "contextengine approve mail" in mail["remedy"]

@@ -179,3 +179,18 @@ def test_nothing_moves_when_the_client_would_not_load_the_proxy(desk):
     before = file.read_bytes()
     assert '"mcp.allowed"' in desk.run("init", "--client", "gemini", "--yes").text
     assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("client", "extra", "reason"),
+    [
+        ("claude-desktop", {"env": {"A": "${SAMPLE_TOKEN}"}}, "would not pass to the proxy"),
+        ("vscode", {"cwd": "${workspaceFolder}"}, "follows the folder that is open"),
+        ("vscode", {"sandboxEnabled": True}, "in a sandbox"),
+        ("cursor", {"denny": ["erase"]}, 'did you mean "deny"?'),
+    ],
+)
+def test_a_server_that_needs_its_client_stays_there_unstarted(desk, client, extra, reason):
+    give(desk, client, {"db": desk.server(**extra)})
+    assert reason in desk.move(client)
+    assert (desk.servers(client)["db"], desk.started()) == (desk.server(**extra), False)
