@@ -10,6 +10,9 @@ import pytest
 
 from contextengine.config.loading import load_config
 from contextengine.setup.clients import CLIENTS
+from contextengine.setup.init import Init, apply
+from contextengine.setup.plan import Request
+from contextengine.setup.registration import Proxy
 from tests.setup.desk import FILES, TOKEN
 from tests.support.home import tool
 from tests.support.raw import RawClient
@@ -217,3 +220,18 @@ def test_a_config_in_toml_is_written_too(desk):
         desk.move(client)
     assert desk.servers("own/config.toml") == {"a": desk.server(env={"A": "1"}, clients=["cursor", "gemini"])}
     assert desk.read("own/config.toml")["contextengine"]["call_timeout"] == 600
+
+
+def test_a_first_config_is_private_and_waits_as_long_as_the_clients_did(desk):
+    desk.write("cursor", {"mcpServers": {"a": desk.server()}})
+    config = desk.file("new/config.json")
+    # Not through the command, which with no config to forbid it would download the model.
+    apply(Init(config, None, None).plan(Request(Proxy(config, desk.path / "data"), None, None)))
+    loaded = load_config(config)
+    assert ([server.name for server in loaded.servers], loaded.settings.call_timeout) == (["a"], 600)
+    assert {file.stat().st_mode & 0o777 for file in config.parent.iterdir()} == {0o600}
+
+
+def test_a_clients_own_file_is_refused_as_the_config_to_write(desk):
+    desk.places[1] = str(desk.write("cursor", {"mcpServers": {}}))
+    assert "is a client's own file" in desk.run("init").text
