@@ -107,7 +107,7 @@ class Link:
         async with asyncio.timeout(None) as clock:
             call = Call(context, clock, seconds, task=params["taskId"] if method == "tasks/result" else None)
             with self.callers.running(call):
-                await self._prepare(context)
+                await self._prepare(call)
                 call.wind()
                 send = exchange.with_stateless_server if self.stateless else exchange.with_handshake_server
                 result = await send(self, method, params, call)
@@ -153,13 +153,14 @@ class Link:
         if not self.ended.done():
             self._background.spawn(send())
 
-    async def _prepare(self, context: CallContext) -> None:
+    async def _prepare(self, call: Call) -> None:
+        context = call.context
         wants_logs = context.log_level if context.connection.stateless else context.connection.log_level
         if wants_logs and not self._told_to_log:
             # Some servers log only once a level is set. Clients differ in theirs, so each is filtered here.
             self._set_log_level("debug")
             await asyncio.sleep(0)  # lets that go first
-        await self.roots.settled()
+        await self.roots.settled(call)
 
     def _set_log_level(self, level: str) -> None:
         self._told_to_log = True

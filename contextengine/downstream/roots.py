@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextengine.core.context import Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer
+from contextengine.downstream.callers import Call
 
 _ASKED_WITHIN = 0.25
 _ASKED_AGAIN_WITHIN = 2.0  # a server that has asked once is worth a longer wait
@@ -44,19 +45,23 @@ class Roots:
         self._open_questions += 1
         try:
             yield
-        except asyncio.CancelledError:  # the server gave up, so it is prompted again before the next call
-            self._known = -1
+        except (asyncio.CancelledError, RpcError) as error:
+            # The server gave up, or the call that carried the question did. It is prompted again before the next.
+            if self._known is not None and self._owner and (self._owner.stateless or not isinstance(error, RpcError)):
+                self._known = -1
             raise
         finally:
             self._open_questions -= 1
 
-    async def settled(self) -> None:
+    async def settled(self, call: Call) -> None:
         self.announce_changes()
         if not self._unsettled:
             return
         deadline = time.monotonic() + _LONGEST_HOLD
         while (now := time.monotonic()) < deadline and (self._open_questions or now < self._expected_until):
             await asyncio.sleep(0.01)
+        while call.questions and call.context.connection.stateless:  # it was told that this call waits for its answer
+            await asyncio.sleep(0.05)
         if self._has_asked:
             # Its answer shows that the server has read the roots, however busy the machine is.
             with suppress(RpcError, TimeoutError):

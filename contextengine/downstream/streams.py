@@ -9,10 +9,12 @@ from typing import Any
 import anyio
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, JSONRPCError, jsonrpc_message_adapter
+from pydantic import ValidationError
 
 from contextengine.core.background import Background
 from contextengine.core.payloads import Json, too_deep
-from contextengine.downstream.lines import TOO_DEEP
+from contextengine.downstream.lines import TOO_DEEP, LineReader
+from contextengine.downstream.surrogates import unmasked
 from contextengine.downstream.wire import Endpoint, Send, WireError
 
 _STREAM_ENDED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
@@ -49,6 +51,9 @@ async def pumped(
                 if isinstance(item, SessionMessage):
                     context = getattr(incoming, "last_context", None) or contextvars.Context()
                     context.copy().run(deliver, item)
+                elif isinstance(item, ValidationError) and isinstance(text := item.errors()[0]["input"], str):
+                    # Legacy SSE does not say whose answer it could not parse, and that call would wait in vain.
+                    LineReader(endpoint.peer, answers_junk=False).feed(text.replace("\n", " ").encode() + b"\n")
         endpoint.lost(WireError(ending))
 
     def deliver(item: SessionMessage) -> None:
@@ -57,16 +62,16 @@ async def pumped(
             if cause := getattr(item.metadata, "cause", None):
                 return endpoint.peer.fail(message.id, translate(cause))
             if _raised_by_transport(message):
-                return endpoint.peer.fail(
-                    message.id, WireError(f"gave no usable answer: {message.error.message[:200]}")
-                )
+                said = message.error.message
+                problem = f"answered with {TOO_DEEP}" if "recursion limit" in said else f"gave no usable answer: {said}"
+                return endpoint.peer.fail(message.id, WireError(problem[:200]))
         fields = {
             **message.__dict__,
             **({"error": message.error.__dict__} if isinstance(message, JSONRPCError) else {}),
         }
         if "result" in fields and too_deep(fields):
             return endpoint.peer.fail(fields["id"], WireError(f"answered with {TOO_DEEP}"))
-        return endpoint.peer.receive(fields)
+        return endpoint.peer.receive(unmasked(fields))
 
     pumps = Background()
     pumps.spawn(write())

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from mcp.types import Tool
 
 from tests.relay.support import add, alive, engine_of, failure, gone, report
 from tests.support.raw import routed, text
@@ -131,6 +132,14 @@ async def test_a_crash_loop_is_backed_off_from_and_then_tried_again(home):
         await eventually(recovered, 20)
 
 
+async def test_a_subscription_is_renewed_when_its_server_restarts(home, era):
+    add(home, "fragile", era=era)
+    async with engine_of(home) as engine:
+        await engine.fleet.get("fragile").supervisor().subscribe("note://common")
+        await engine.call("fragile__act", {"exit": 1})
+        assert report(await engine.call("fragile__act"))["subscribed"] == ["note://common"]
+
+
 async def test_junk_on_stdout_is_skipped(home):
     async with engine_of(home) as engine:
         assert report(await engine.call("healthy__act", {"junk": True}))["calls"] == 1
@@ -158,8 +167,6 @@ async def test_a_cursor_that_never_ends_is_cut_off_and_its_tools_work(home):
 
 
 async def test_malformed_tools_are_mended_or_reported_and_the_rest_work(home):
-    from mcp.types import Tool
-
     tools = [
         {"name": "bare"},
         {"name": "loose", "description": None, "inputSchema": {"properties": {"a": True}, "required": None}},

@@ -44,6 +44,8 @@ async def test_no_descendant_outlives_a_proxy_on_http(home, ending):
     add(home, "stubborn", fault="stubborn")
     async with home.http() as url, HttpClient.connect(url) as client:
         pids = await family(client)
+        await act(client, "stubborn", log_later="after the call")  # a shared process's only client still hears it
+        assert (await client.notification("notifications/message"))["data"] == "after the call"
         proxy = psutil.Process(pids[-1]).ppid()
         assert proxy in [child.pid for child in psutil.Process().children()]
         os.kill(proxy, getattr(signal, ending))

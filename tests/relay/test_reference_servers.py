@@ -115,7 +115,7 @@ async def test_a_first_write_lands_in_the_clients_root_and_follows_a_change(home
     assert [[file.name for file in folder.iterdir()] for folder in folders] == [[], ["one.txt"], ["two.txt"]]
 
 
-async def test_a_stateless_clients_first_write_lands_in_its_root(home):
+async def test_a_stateless_clients_first_write_waits_for_its_root_however_long_that_takes(home):
     configured, root = home.path / "configured", home.path / "root"
     configured.mkdir()
     root.mkdir()
@@ -123,6 +123,7 @@ async def test_a_stateless_clients_first_write_lands_in_its_root(home):
     async with home.raw(era="stateless", capabilities=EVERYTHING) as client:
         call = {"name": "files__write_file", "arguments": {"path": "one.txt", "content": "1"}}
         asked = await client.request("tools/call", call)
+        await asyncio.sleep(6)  # longer than any other call is held
         responses = {key: {"roots": [{"uri": root.as_uri()}]} for key in asked["inputRequests"]}
         await client.request("tools/call", {**call, "inputResponses": responses, "requestState": asked["requestState"]})
     assert [file.name for file in root.iterdir()] == ["one.txt"]

@@ -257,9 +257,10 @@ class Http(BaseHTTPRequestHandler):
         if SPEC["http"] != "sse":
             return self.begin(405)
         self.begin(200, "text/event-stream")
+        messages = ANSWERS["stream"] = queue.Queue()
         self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
         while True:
-            self.event(ANSWERS["stream"].get())
+            self.event(messages.get())
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
