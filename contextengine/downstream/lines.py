@@ -6,7 +6,7 @@ from typing import Any
 
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer, RequestId
-from contextengine.core.payloads import MAX_MESSAGE_BYTES, MAX_NESTING, too_deep
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, MAX_NESTING, as_object, too_deep
 from contextengine.core.protocol import INVALID_REQUEST, PARSE_ERROR
 from contextengine.downstream.wire import WireError
 
@@ -14,6 +14,7 @@ TOO_LARGE = f"a message over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
 TOO_DEEP = f"a message nested deeper than the limit of {MAX_NESTING} levels"
 
 _EDGE = 512
+_OPENING = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{")
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w .:-]*")'
 _SCALAR_FIELD = rb'"\w+"\s*:\s*"[^"]*"'
 # An unreadable message still shows its own id, among the plain fields before or after its body.
@@ -60,7 +61,7 @@ class LineReader:
         *ends, rest = data.split(b"\n")
         junk = 0
         for end in ends:
-            if not (self._line or self._answers_junk or b'"' in end):  # no message, and cheap to tell
+            if not (self._line or self._answers_junk or _OPENING.match(end)):  # no message, and cheap to tell
                 junk += len(end) + 1
                 continue
             self._append(end)
@@ -74,6 +75,7 @@ class LineReader:
                 junk += len(end) + 1
                 self._reject(line, problem)
             else:
+                junk += 0 if isinstance(message, list) or "jsonrpc" in as_object(message) else len(end) + 1
                 self._peer.receive(message)
         self._append(rest)
         return junk

@@ -209,7 +209,7 @@ def result_of(request, send):
             reference = params["ref"].get("name") or params["ref"]["uri"]
             return {"completion": {"values": [LABEL, reference, params["argument"]["value"]]}}
         case ["resources", "subscribe"]:
-            REPORT["subscribed"].append(params["uri"])
+            REPORT["subscribed"] = list({*REPORT["subscribed"], params["uri"]})
         case ["resources", "unsubscribe"]:
             REPORT["subscribed"].remove(params["uri"])
         case ["subscriptions", "listen"]:
