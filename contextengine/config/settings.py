@@ -40,6 +40,10 @@ class Settings(
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
 
+    def adopt(self, other: "Settings") -> None:
+        """Changes in place, because every part of a running engine reads this one object."""
+        vars(self).update(vars(other))
+
     @property
     def scope(self) -> Scope:
         return Scope(self.workspace, self.role)

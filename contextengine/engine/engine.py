@@ -1,6 +1,7 @@
 """The engine behind both the proxy and the commands."""
 
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError, RpcError
-from contextengine.core.events import Events
+from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.tools import error_result
@@ -115,6 +116,16 @@ class ContextEngine:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def reconfigure(self, config: Config) -> None:
+        """Takes on another config while running. Servers whose entries are unchanged are not disturbed."""
+        settings = self.config.settings
+        changed = config.settings != settings
+        settings.adopt(config.settings)
+        self.config = replace(config, settings=settings)
+        if changed:
+            self.events.publish(SettingsChanged())
+        await self.fleet.configure(self.config)
 
     def context(self) -> CallContext:
         """For a call by the engine's own user, in the configured scope."""
