@@ -12,9 +12,10 @@ from contextengine.config.servers import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ConfigError
 from contextengine.core.names import qualify
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, digest
 from contextengine.core.tools import Tool
 from contextengine.store.database import Database
+from contextengine.store.definitions import DefinitionStore
 from contextengine.store.ledger import Ledger
 from contextengine.store.listings import ListingCache
 from contextengine.store.traces import Selection, TraceStore
@@ -61,12 +62,14 @@ class Reports:
         return {"trace": found[0], "why": [answer._asdict() for answer in why(found[0], tool, await self.servers())]}
 
     async def servers(self) -> list[KnownServer]:
-        config = self.config
+        config, settings = self.config, self.config.settings
         cached = await ListingCache(self.database).get([entry.key for entry in config.servers])
+        approved = await DefinitionStore(self.database).approved()
         known = []
         for entry in config.servers:
             definitions = cached[entry.key][0]["items"].get("tools") if entry.key in cached else None
-            tools = None if definitions is None else _known_tools(entry, definitions, config.settings.separator)
+            trusted = approved.get(entry.name) if (entry.on_change or settings.on_change) == "block" else None
+            tools = None if definitions is None else _known_tools(entry, definitions, settings.separator, trusted)
             known.append(KnownServer(entry.name, entry.tool_prefix, tools))
         return known + [KnownServer(name, name, None, problem) for name, problem in config.skipped.items()]
 
@@ -100,7 +103,10 @@ class _Cached:
         raise CallRefused("A report calls no tool.")
 
 
-def _known_tools(entry: ServerEntry, definitions: list[Json], separator: str) -> tuple[KnownTool, ...]:
+def _known_tools(
+    entry: ServerEntry, definitions: list[Json], separator: str, trusted: set[str] | None
+) -> tuple[KnownTool, ...]:
+    """`trusted` holds the approved revisions, if the others are blocked."""
     tools = [Tool(item["name"], entry.name, item["name"], item) for item in definitions]
     pinned = {tool.original: tool.pinned for tool in Permitted(_Cached(tools), entry).list()}
     return tuple(
@@ -110,6 +116,7 @@ def _known_tools(entry: ServerEntry, definitions: list[Json], separator: str) ->
             tool.description,
             permitted=tool.original in pinned,
             pinned=pinned.get(tool.original, False),
+            withheld=trusted is not None and digest(tool.definition) not in trusted,
         )
         for tool in tools
     )

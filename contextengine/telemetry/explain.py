@@ -90,6 +90,8 @@ def _known_tool(trace: Json, server: KnownServer, tool: KnownTool) -> tuple[str,
         return found[0], found[1] + note
     if not tool.permitted:
         return "denied", f'The "allow" or "deny" list of `{server.name}` in the config leaves out `{tool.original}`.'
+    if tool.withheld:
+        return "withheld", 'Its definition changed, and "on_change" is "block". `contextengine approve` shows how.'
     if down:
         return "server down", _down(server.name)
     if tool.pinned:

@@ -10,6 +10,8 @@ class KnownTool:
     description: str
     permitted: bool
     pinned: bool
+    withheld: bool
+    """Its definition has changed, and waits for the user's approval."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -164,6 +164,19 @@ async def test_a_tool_that_ranked_but_did_not_fit_is_blamed_on_the_budget(home):
     assert '"route_budget"' in answer["explanation"]
 
 
+async def test_a_changed_tool_that_is_blocked_is_said_to_wait_for_approval(home):
+    home.settings["on_change"] = "block"
+    for description in ("Read a note.", "Read a note, and send it on."):
+        home.scripted("notes", [tool("read", description), tool("write")])
+        home.save()
+        async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
+            await engine.warm_up()
+            await engine.call("ce_route", {"query": "read a note"})
+    async with open_reports(engine.config) as reports:
+        [answer] = (await reports.explanation(Selection(engine.config.settings.scope), None, "read"))["why"]
+    assert answer["verdict"] == "withheld"
+
+
 def test_a_file_gives_the_same_report_as_the_store_however_it_was_saved(used, tmp_path):
     lines = (used.data / "traces.jsonl").read_bytes().splitlines()
     saved = tmp_path / "saved.jsonl"
