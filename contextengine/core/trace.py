@@ -70,6 +70,11 @@ class Trace(Event):
     def root(self) -> Span:
         return self.spans[0]
 
+    @property
+    def inner_calls(self) -> list[str]:
+        """The tools that were called as steps of this trace, as by a pipeline."""
+        return [step.name for step in self.spans[1:] if "tool" in step.attributes]
+
     def as_json(self) -> Json:
         """The form in which it is stored and printed. It shares the attributes, and is for reading only."""
         return {

@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, Integer, Text, case, cast, func, select
 
 from contextengine.core.payloads import Json
 from contextengine.store.database import Database
-from contextengine.store.traces import COUNTS, Selection, traces
+from contextengine.store.traces import COUNTS, Selection, trace_mentions, traces
 
 _column = traces.c
 
@@ -62,6 +62,15 @@ class TraceTotals:
         async with self._database.read() as connection:
             rows = await connection.execute(query.where(*self._where).group_by(*keys))
             return [Group(*row[:-1], sorted(json.loads(f"[{row[-1]}]"))) for row in rows]
+
+    async def inner_calls(self) -> set[str]:
+        """The tools that were called as a step of another trace."""
+        mention = trace_mentions.c
+        selected = select(_column.id).where(_column.id == mention.trace_id, *self._where).exists()
+        async with self._database.read() as connection:
+            return set(
+                await connection.scalars(select(mention.value).where(mention.kind == "tool", selected).distinct())
+            )
 
     async def unfollowed_routes(self, limit: int) -> list[float]:
         """When the latest of them started."""

@@ -55,12 +55,12 @@ traces = Table(
     ),
 )
 
-# The records and entities that a trace's spans name. Deleting the trace deletes these.
+# The records, entities and inner calls that a trace's spans name. Deleting the trace deletes these.
 trace_mentions = Table(
     "trace_mentions",
     metadata,
     Column("trace_id", Text, ForeignKey("traces.id", ondelete="CASCADE"), primary_key=True),
-    Column("kind", Text, primary_key=True),  # "record" or "entity"
+    Column("kind", Text, primary_key=True),  # "record", "entity" or "tool"
     Column("value", Text, primary_key=True),
     Index("trace_mentions_by_value", "kind", "value"),
 )
@@ -196,7 +196,7 @@ def _row(trace: Trace) -> Json:
 
 
 def _mentions(trace: Trace) -> list[Json]:
-    named: set[tuple[str, str]] = set()
+    named = {("tool", well_formed(name)) for name in trace.inner_calls}
     for step in trace.spans:
         if isinstance(ids := step.attributes.get("record_ids"), (list, tuple)):
             named.update(("record", well_formed(str(record))) for record in ids)

@@ -55,7 +55,8 @@ class Meter:
             window.answers.clear()
             window.results = 0
         if trace.kind == "call":
-            trace.route = window.offered.get(trace.name)
+            called = (trace.name, *trace.inner_calls)
+            trace.route = next((window.offered[name] for name in called if name in window.offered), None)
             window.results = min(window.results + trace.tokens.get("results", 0), _RESULTS_KEPT)
         else:
             window.offered |= {d["block"]: trace.id for d in trace.decisions if d["kind"] == "tool" and d["form"]}

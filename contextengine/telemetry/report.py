@@ -75,7 +75,7 @@ async def summarize(
             {"name": group.name, "server": group.server, "last": group.last, **_latency([group])}
             for group in sorted(calls, key=lambda group: (-len(group.microseconds), group.name))
         ],
-        "unused_tools": _unused(known, calls),
+        "unused_tools": _unused(known, {group.name for group in calls if group.server} | await totals.inner_calls()),
         "unfollowed_routes": [found for found in await totals.started_at(unfollowed) if found["kind"] == "route"],
         "recent": recent,
         "trace": chosen[0] if chosen else None,
@@ -124,12 +124,12 @@ def _catalog(telling: Sequence[Json]) -> Json:
     return latest
 
 
-def _unused(known: Sequence[KnownServer], calls: Sequence[Group]) -> list[Json]:
+def _unused(known: Sequence[KnownServer], called: set[str]) -> list[Json]:
     # The separator is a setting, and may have changed since a call.
-    used = {(group.server, group.name.replace(".", "__")) for group in calls}
+    used = {name.replace(".", "__") for name in called}
     return [
         {"server": server.name, "name": tool.name, "description": tool.description[:_DESCRIPTION_CHARACTERS]}
         for server in known
         for tool in server.tools or ()
-        if tool.permitted and (server.name, tool.name.replace(".", "__")) not in used
+        if tool.permitted and tool.name.replace(".", "__") not in used
     ]

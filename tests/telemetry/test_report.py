@@ -5,6 +5,7 @@ import pytest
 
 from contextengine import ConfigError, ContextEngine
 from contextengine.core.trace import Span
+from contextengine.core.trace import trace as open_trace
 from contextengine.engine.reports import open_reports
 from contextengine.store.traces import Selection
 from tests.support.home import tool
@@ -175,6 +176,18 @@ async def test_a_changed_tool_that_is_blocked_is_said_to_wait_for_approval(home)
     async with open_reports(engine.config) as reports:
         [answer] = (await reports.explanation(Selection(engine.config.settings.scope), None, "read"))["why"]
     assert answer["verdict"] == "withheld"
+
+
+async def test_a_tool_called_as_a_step_of_another_counts_as_used(home):
+    home.scripted("notes", [tool("read", "Read a note."), tool("write")])
+    home.save()
+    async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
+        await engine.warm_up()
+        await engine.call("ce_route", {"query": "notes__read", "limit": 1})
+        with open_trace(engine.events, "call", "several_steps", engine.context()):
+            await engine.call("notes__read")
+    found = await report(home)
+    assert ([entry["name"] for entry in found["unused_tools"]], found["routes"]["unfollowed"]) == (["notes__write"], 0)
 
 
 def test_a_file_gives_the_same_report_as_the_store_however_it_was_saved(used, tmp_path):
