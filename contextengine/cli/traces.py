@@ -20,14 +20,14 @@ commands = typer.Typer()
 Format = Literal["text", "html", "json"]
 Since = Annotated[str | None, typer.Option(help="Only this recent (30m, 2h, 7d), or from this date.")]
 Workspace = Annotated[str | None, typer.Option(help="Another workspace than the config's.")]
-TraceFile = Annotated[Path | None, typer.Argument(metavar="[TRACES.jsonl]", help="Read this, not the store.")]
+TraceFile = Annotated[Path | None, typer.Argument(metavar="TRACES.jsonl", help="Read this, not the store.")]
 
 _FORMATS: dict[str, Format] = {".html": "html", ".htm": "html", ".json": "json"}
 
 
 @commands.command()
 def traces(
-    trace: Annotated[str | None, typer.Argument(metavar="[ID]", help="Explain this trace, or the `last`.")] = None,
+    trace: Annotated[str | None, typer.Argument(metavar="ID", help="Explain this trace, or the `last`.")] = None,
     why: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why a route did or did not offer it.")] = None,
     kind: Annotated[str | None, typer.Option(help="Only this kind: route, call, list, server.")] = None,
     server: Annotated[str | None, typer.Option(help="Only this server's.")] = None,
@@ -105,7 +105,9 @@ def dashboard(
 @commands.command("dashboard-serve")
 def dashboard_serve(
     file: TraceFile = None,
-    http: Annotated[str, typer.Option("--http", "--port", metavar="[HOST:]PORT")] = "127.0.0.1:8765",
+    http: Annotated[
+        str, typer.Option("--http", "--port", metavar="HOST:PORT", help="Or a port alone.")
+    ] = "127.0.0.1:8765",
     role: Role = None,
     workspace: Workspace = None,
     project: Project = None,

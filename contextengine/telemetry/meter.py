@@ -40,7 +40,7 @@ class Meter:
         self._windows: OrderedDict[tuple[Scope, str], _Window] = OrderedDict()
 
     def annotate(self, trace: Trace) -> None:
-        """Fills in `route` and `definitions`. Takes traces in the order that they ended."""
+        """Fills in `route` and `definitions`, and settles `tokens`. Takes traces in the order that they ended."""
         if trace.kind not in ("call", "route", "list"):
             return
         window, about = self._window(trace), trace.root.attributes
@@ -57,7 +57,8 @@ class Meter:
         if trace.kind == "call":
             called = (trace.name, *trace.inner_calls)
             trace.route = next((window.offered[name] for name in called if name in window.offered), None)
-            window.results = min(window.results + trace.tokens.get("results", 0), _RESULTS_KEPT)
+            _count_result_once(trace)
+            window.results = min(window.results + sum(trace.tokens.values()), _RESULTS_KEPT)
         else:
             window.offered |= {d["block"]: trace.id for d in trace.decisions if d["kind"] == "tool" and d["form"]}
         if window.catalog is not None:
@@ -93,6 +94,12 @@ class Meter:
                 self._windows.popitem(last=False)
         self._windows.move_to_end(key)
         return window
+
+
+def _count_result_once(call: Trace) -> None:
+    """Only a call's result enters the window, though the tool and the result budget may each have counted it."""
+    if len(call.tokens) > 1 and (result := call.tokens.pop("results", None)) is not None and call.inner_calls:
+        call.tokens = {"results": result}  # what its steps recalled or found, the model did not see
 
 
 def _count(attributes: Json, name: str, default: int | None) -> int | None:

@@ -29,7 +29,7 @@ def test_the_report_on_real_calls_adds_up(used):
     for kind in ("tools", "memory", "history", "results"):
         spent = sum(trace["tokens"].get(kind, 0) for trace in traces)
         assert found["composition"]["totals"][kind] == sum(bar[kind] for bar in found["composition"]["bars"]) == spent
-    assert found["composition"]["totals"]["memory"] > 0
+    assert [list(trace["tokens"]) for trace in traces if trace["name"] == "ce_recall"] == [["memory"]]
     busiest = found["tools"][0]
     assert (busiest["name"], busiest["count"], busiest["errors"]) == ("notes__read_note", 3, 1)
     assert busiest["p95_seconds"] >= 0.2
