@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     from contextengine.models.anthropic import AnthropicClient
     from contextengine.models.client import LLMClient, LLMResponse, Usage
     from contextengine.models.openai import OpenAIClient
+    from contextengine.packing.policy import BudgetPolicyViolationError
+    from contextengine.retrieval.code.guard import AgentTaskRequest, BudgetGuard, prepare_context
+    from contextengine.retrieval.code.runs import enforce_budget, record_run
 
 __version__ = VERSION
 __all__ = [
+    "AgentTaskRequest",
     "AnthropicClient",
     "BudgetError",
+    "BudgetGuard",
+    "BudgetPolicyViolationError",
     "ConfigError",
     "ContextEngine",
     "ContextEngineError",
@@ -25,6 +31,9 @@ __all__ = [
     "OpenAIClient",
     "Usage",
     "__version__",
+    "enforce_budget",
+    "prepare_context",
+    "record_run",
 ]
 
 # Imported on first use, so that the proxy can answer its client before the engine has loaded.
@@ -35,6 +44,12 @@ _LAZY = {
     "LLMResponse": "contextengine.models.client",
     "OpenAIClient": "contextengine.models.openai",
     "Usage": "contextengine.models.client",
+    "AgentTaskRequest": "contextengine.retrieval.code.guard",
+    "BudgetGuard": "contextengine.retrieval.code.guard",
+    "BudgetPolicyViolationError": "contextengine.packing.policy",
+    "enforce_budget": "contextengine.retrieval.code.runs",
+    "prepare_context": "contextengine.retrieval.code.guard",
+    "record_run": "contextengine.retrieval.code.runs",
 }
 
 

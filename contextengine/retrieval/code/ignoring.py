@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from contextengine.retrieval.code.skipping import MAX_FILE_BYTES
 
@@ -29,7 +29,7 @@ class Ignores:
         return False
 
     def with_lines(self, lines: Iterable[str], folder: str = "") -> "Ignores":
-        patterns = []
+        patterns: list[Any] = []
         for line in lines:
             from pathspec import GitIgnoreSpec
 

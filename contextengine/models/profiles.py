@@ -1,0 +1,64 @@
+"""What a model's name says about how to fill its window."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal
+
+from contextengine.core.errors import ConfigError
+
+Compression = Literal["tight", "balanced", "light"]
+
+DEFAULT_VOCABULARY = "o200k_base"
+_LARGEST_DEFAULT_BUDGET = 100_000
+# For a model whose window is not in the price table: what the current models of its family have at least.
+_FAMILY_WINDOWS = {
+    "claude": 200_000,
+    "gemini": 1_000_000,
+    "gpt": 128_000,
+    "grok": 128_000,
+    "deepseek": 64_000,
+    **dict.fromkeys(("mistral", "mixtral", "codestral", "devstral", "qwen"), 32_000),
+    **dict.fromkeys(("llama", "gemma", "local"), 8_000),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    name: str
+    tokenizer: str
+    exact: bool
+    """Whether the tokenizer is the model's own."""
+    context_window: int
+    default_max_tokens: int
+    compression: Compression
+
+
+def profile_of(model: str) -> ModelProfile:
+    """Takes `gpt-4o`, `openai:gpt-4o` or `openai/gpt-4o`."""
+    from tiktoken import encoding_name_for_model
+
+    names = re.split("[:/]", model.strip().lower())
+    family = (window for family, window in _FAMILY_WINDOWS.items() if family in model.lower())
+    window = next(filter(None, map(_listed_window, names)), None) or next(family, None)
+    if window is None:
+        raise ConfigError(
+            f'The model "{model}" is not known. Use a name such as gpt-4o or claude-sonnet-4-5, '
+            "or leave out the model and set max_tokens."
+        )
+    own = None
+    for name in names:
+        with suppress(KeyError):
+            own = encoding_name_for_model(name).replace("harmony", "base")  # they differ in special tokens only
+    compression: Compression = "tight" if window <= 32_768 else "balanced" if window <= 256_000 else "light"
+    budget = min(window // 4, _LARGEST_DEFAULT_BUDGET)
+    return ModelProfile(model, own or DEFAULT_VOCABULARY, own is not None, window, budget, compression)
+
+
+def _listed_window(name: str) -> int | None:
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(), name).model.context_window
+    except LookupError:
+        return None

@@ -1,0 +1,182 @@
+"""Packing from Python."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from contextengine.config.loading import load_config
+from contextengine.config.model import Config
+from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import Json
+from contextengine.models.profiles import profile_of
+from contextengine.packing.policy import Risk
+from contextengine.retrieval.code.counting import tokenizer
+from contextengine.retrieval.code.job import Job
+from contextengine.retrieval.code.options import Location, Options, locate, read_options
+from contextengine.retrieval.code.runs import (
+    AnyRun,
+    PreparedContext,
+    delta_between,
+    enforce_budget,
+    load_run,
+    plain_metadata,
+)
+from contextengine.retrieval.code.steps import plan, simulate
+
+
+class BudgetGuard:
+    """Packs repositories under a budget and a policy. It is synchronous, and safe to share between threads.
+
+    An option of a call wins over the guard's, that over the file at `config_path`, and that over the repository's.
+    """
+
+    def __init__(
+        self,
+        max_tokens: int | None = None,
+        *,
+        strict: bool | None = None,
+        max_files_included: int | None = None,
+        max_quality_risk_level: Risk | None = None,
+        top_files: int | None = None,
+        model_profile: str | None = None,
+        exclude: Sequence[str] | None = None,
+        config_path: Location | None = None,
+        data_dir: Location | None = None,
+        config: Config | None = None,
+    ) -> None:
+        self._options = Options.given(
+            max_tokens=max_tokens,
+            strict=strict,
+            max_files_included=max_files_included,
+            max_quality_risk_level=max_quality_risk_level,
+            top_files=top_files,
+            model_profile=model_profile,
+            exclude=exclude,
+        )
+        self._config_path = config_path
+        self._config = config or load_config(data_dir=Path(data_dir) if data_dir else None)
+
+    def pack_context(
+        self,
+        task: str,
+        repo: Location | None = None,
+        *,
+        delta_from: AnyRun | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Json:
+        """The run. Here and below, `options` are `workspace` and the guard's own."""
+        return self._pack(task, repo, delta_from, metadata, options)[1]
+
+    def profile_run(
+        self,
+        task: str,
+        repo: Location | None = None,
+        *,
+        model: str | None = None,
+        delta_from: AnyRun | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Json:
+        """The run, with a `profile` of how much was compressed and where the time went."""
+        job, run = self._pack(task, repo, delta_from, metadata, {"model_profile": model} | options)
+        paths, included = job.codebase.index.paths, set(run["files_included"])
+        sheets = filter(None, (job.codebase.sheet(file) for file, path in enumerate(paths) if path in included))
+        packed = run["budget"]["estimated_input_tokens"]
+        whole = job.tokenizer.count("\n".join(sheet.unabridged() for sheet in sheets))
+        return run | {
+            "profile": {
+                "files_scanned": len(paths),
+                "files_read": job.codebase.files_read,
+                "files_included": len(included),
+                "original_tokens": whole,
+                "packed_tokens": packed,
+                "compression_ratio": round(packed / whole, 4) if whole else 1.0,
+                "seconds": job.seconds | {"total": round(sum(job.seconds.values()), 4)},
+            }
+        }
+
+    def plan_agent(self, task: str, repo: Location | None = None, *, model: str | None = None, **options: Any) -> Json:
+        """The context for each step: inspect, implement, test, validate and document."""
+        return plan(self._job(task, repo, **{"model_profile": model} | options))
+
+    def simulate_agent(
+        self,
+        task: str,
+        repo: Location | None = None,
+        *,
+        model: str | None = None,
+        prompt_tokens: int = 800,
+        output_tokens: int = 600,
+        **options: Any,
+    ) -> Json:
+        """The plan with its price. Each step adds the task and `prompt_tokens` to its context, and gets an answer."""
+        if min(prompt_tokens, output_tokens) < 0:
+            raise ConfigError("`prompt_tokens` and `output_tokens` cannot be negative.")
+        with suppress(ConfigError):  # a model can have a price and no known window
+            options = {"model_profile": profile_of(model).name if model else None} | options
+        job = self._job(task, repo, **options)
+        if not (model := model or job.options.model_profile):
+            raise ConfigError('Name the model to price, as in model="gpt-4o".')
+        return simulate(job, model, prompt_tokens, output_tokens)
+
+    def _pack(
+        self, task: str, repo: Location | None, since: AnyRun | None, metadata: Mapping[str, Any] | None, options: Json
+    ) -> tuple[Job, Json]:
+        previous, noted = None if since is None else load_run(since), plain_metadata(metadata)
+        job = self._job(task, repo, **options)
+        run = job.run() | {"metadata": noted}
+        if previous is not None:
+            run["delta"] = delta_between(previous, run, job.tokenizer.count)
+        limits = job.options.model_dump(include={"max_files_included", "max_quality_risk_level"})
+        run["policy"] = enforce_budget(run, **limits)
+        if job.options.strict:
+            enforce_budget(run, **limits, strict=True)
+        return job, run
+
+    def _job(
+        self,
+        task: str,
+        repo: Location | None,
+        workspace: Location | None = None,
+        config_path: Location | None = None,
+        **given: Any,
+    ) -> Job:
+        repositories, defaults = locate(repo, workspace)
+        if file := config_path or self._config_path:
+            defaults = read_options(file).over(defaults)
+        options = Options.given(**given).over(self._options.over(defaults))
+        tokenizer_for = partial(tokenizer, downloads=self._config.settings.downloads)
+        return Job(task, repositories, options, self._config.data_dir, tokenizer_for)
+
+
+@dataclass
+class AgentTaskRequest:
+    task: str
+    repo: Location | None = None
+    workspace: Location | None = None
+    max_tokens: int | None = None
+    top_files: int | None = None
+    delta_from: AnyRun | None = None
+    config_path: Location | None = None
+    metadata: Mapping[str, Any] | None = None
+
+
+def prepare_context(
+    task: str | AgentTaskRequest, repo: Location | None = None, *, data_dir: Location | None = None, **options: Any
+) -> PreparedContext:
+    """One call for an agent framework. `options` are a request's fields and the guard's, and win over a request."""
+    request = task if isinstance(task, AgentTaskRequest) else AgentTaskRequest(task)
+    request = request if repo is None else replace(request, repo=repo)
+    asked = {field.name: getattr(request, field.name) for field in fields(request)}
+    run = BudgetGuard(data_dir=data_dir).pack_context(**asked | options)
+    summary = {
+        "files_included": run["files_included"],
+        "max_tokens": run["budget"]["max_tokens"],
+        "estimated_input_tokens": run["budget"]["estimated_input_tokens"],
+        "quality_risk": run["quality_risk"]["level"],
+    }
+    return PreparedContext(run, summary | run["metadata"], run["policy"])

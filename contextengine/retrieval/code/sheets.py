@@ -1,0 +1,68 @@
+"""One file as it goes into a prompt: whole, as chosen functions, or as an outline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from contextengine.packing.forms import clip
+from contextengine.retrieval.code.chunking import Chunk, lines_of
+from contextengine.retrieval.code.masking import masked, without_keys
+
+_OUTLINE_WIDTH = 120
+
+
+class Part(NamedTuple):
+    path: str
+    text: str
+    form: str
+    lines: list[list[int]]
+    """The ranges that are shown in full."""
+
+
+@dataclass
+class Sheet:
+    path: str
+    lines: list[str]
+    _shown: dict[Chunk, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, path: str, text: str) -> "Sheet":
+        return cls(path, lines_of(without_keys(text)))
+
+    def heading(self, form: str) -> str:
+        return f"==> {self.path} <==" if form == "whole" else f"==> {self.path} ({form}) <=="
+
+    def unabridged(self) -> str:
+        """For measuring only: it is not redacted."""
+        return "\n".join([self.heading("whole"), *self.lines, ""])
+
+    def body(self, chunk: Chunk) -> str:
+        if chunk not in self._shown:
+            self._shown[chunk] = masked(self.path, self.lines, chunk.start, chunk.end)
+        return self._shown[chunk]
+
+    def excerpt(self, adjacent: Sequence[Chunk]) -> str:
+        inside = f" in {adjacent[0].name}" if adjacent[0].name else ""
+        return "\n".join([f"@@ lines {adjacent[0].start}-{adjacent[-1].end}{inside}", *map(self.body, adjacent)])
+
+    def part(self, chunks: Sequence[Chunk]) -> Part:
+        runs: list[list[Chunk]] = []
+        for chunk in sorted(chunks):
+            if runs and runs[-1][-1].end + 1 == chunk.start:
+                runs[-1].append(chunk)
+            else:
+                runs.append([chunk])
+        ranges = [[run[0].start, run[-1].end] for run in runs]
+        if ranges == [[1, len(self.lines)]]:
+            return Part(self.path, "\n".join([self.heading("whole"), *map(self.body, runs[0]), ""]), "whole", ranges)
+        return Part(self.path, "\n".join([self.heading("excerpts"), *map(self.excerpt, runs), ""]), "excerpts", ranges)
+
+    def outline(self, chunks: Sequence[Chunk]) -> Part:
+        """Each chunk's signature, or else its first line."""
+        rows = [self.heading("outline")]
+        for chunk in sorted(chunks):
+            numbered = enumerate(self.body(chunk).split("\n"), chunk.start)
+            number, line = next((row for row in numbered if row[0] >= chunk.signature and row[1].strip()), (0, ""))
+            if line:
+                rows.append(f"{number}: {line[: len(line) - len(line.lstrip())][:16]}{clip(line, _OUTLINE_WIDTH)}")
+        return Part(self.path, "\n".join([*rows, ""]), "outline", [])
