@@ -31,7 +31,7 @@ async def url(tmp_path_factory):
 async def stdio_clients(tmp_path_factory):
     home = furnished(tmp_path_factory)
     async with AsyncExitStack() as stack:
-        options = {"capabilities": EVERYTHING, "answers": answers("tests")}
+        options = {"capabilities": {**EVERYTHING, "tasks": {}}, "answers": answers("tests")}
         yield {era: await stack.enter_async_context(home.raw(era=era, **options)) for era in ERAS}
     assert "Traceback" not in home.log.read_text()
 

@@ -71,6 +71,7 @@ def answers(name):
     return {
         "elicitation/create": lambda _: {"action": "accept", "content": {"name": name}},
         "sampling/createMessage": lambda _: {"role": "assistant", "content": {"type": "text", "text": name}},
+        "tasks/get": lambda about: {**about, "status": "working"},
         "roots/list": lambda _: {"roots": [{"uri": f"file:///{name}"}]},
     }
 

@@ -92,6 +92,11 @@ async def test_a_server_gets_the_roots_of_its_sole_client(stdio_clients, era, se
     assert (await act(stdio_clients[era], server, ask=ROOTS))["answer"] == answer("tests", ROOTS)
 
 
+async def test_a_server_can_follow_a_task_that_its_sole_client_runs(stdio_clients):
+    poll = {"method": "tasks/get", "params": {"taskId": "the client's"}}
+    assert (await act(stdio_clients["handshake"], "handshake", ask=poll))["answer"] == answer("tests", poll)
+
+
 async def test_prompts_are_listed_fetched_and_completed_under_their_servers_name(client, server):
     listed = (await client.request("prompts/list"))["prompts"]
     assert {"name": f"{server}__greet", "arguments": [{"name": "who"}]} in listed
