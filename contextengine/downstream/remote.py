@@ -69,7 +69,7 @@ def _protocol_headers(endpoint: Endpoint, message: Json) -> dict[str, str]:
         return {inbound.MCP_PROTOCOL_VERSION_HEADER: endpoint.version} if endpoint.version else {}
     method = message["method"]
     headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
-    if key := inbound.NAME_BEARING_METHODS.get(method):
+    if key := "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method):
         headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
     if method == "tools/call":
         mirrored = inbound.x_mcp_header_map(endpoint.tool_schema(params["name"]))

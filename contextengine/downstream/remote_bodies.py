@@ -1,6 +1,5 @@
 """Reads a remote server's answers within the size limit, into a form that the `mcp` package's parser takes."""
 
-import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 
@@ -8,10 +7,8 @@ import httpx2
 
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.downstream.lines import TOO_LARGE
+from contextengine.downstream.surrogates import mask
 from contextengine.downstream.wire import WireError
-
-_SURROGATE = re.compile(rb"(?i)\\ud[89a-f]")
-_ESCAPE = re.compile(rb"(?i)\\\\|\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}|(\\ud[89a-f][\da-f]{2})")
 
 
 async def read_body(response: httpx2.Response) -> bytes:
@@ -21,7 +18,7 @@ async def read_body(response: httpx2.Response) -> bytes:
             body += chunk
             if len(body) > MAX_MESSAGE_BYTES:
                 raise WireError(f"answered with {TOO_LARGE}")
-    return _parsable(bytes(body))
+    return mask(bytes(body))
 
 
 class EventLines(httpx2.AsyncByteStream):
@@ -40,7 +37,7 @@ class EventLines(httpx2.AsyncByteStream):
                     if len(unfinished) + (end or len(chunk)) > MAX_MESSAGE_BYTES:
                         raise httpx2.SSEError(TOO_LARGE)
                     if end:
-                        yield _parsable(bytes(unfinished) + chunk[:end])
+                        yield mask(bytes(unfinished) + chunk[:end])
                         unfinished.clear()
                     unfinished += chunk[end:]
         except httpx2.RequestError as error:
@@ -51,10 +48,3 @@ class EventLines(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._response.aclose()
-
-
-def _parsable(text: bytes) -> bytes:
-    """JavaScript servers cut text in mid-emoji, and the parser would refuse the whole answer for that half."""
-    if not _SURROGATE.search(text):
-        return text
-    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)

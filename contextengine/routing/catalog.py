@@ -104,7 +104,13 @@ class Catalog:
     async def _discover(self, name: str, context: CallContext) -> Entry:
         """The cached list may be missing or old, so the name's own server gets to speak before it is refused."""
         failure: ServerUnavailable | None = None
-        for server in self._fleet.possible_owners(name):
+        owners = self._fleet.possible_owners(name)
+        racing = len(owners) > 1 and not all(server.listed for server in owners)  # unprefixed, and one may be silent
+        if racing and (
+            found := await self._fleet.consult(owners, context.connection, lambda: self.inventory.find(name))
+        ):
+            return found
+        for server in owners:
             known = any(name in spellings(server.entry.tool_prefix, tool.original) for tool in server.list())
             if known and not self._withheld(server, name):
                 break  # not permitted

@@ -43,11 +43,12 @@ async def test_a_silent_server_holds_up_only_its_own_call_which_says_that_nothin
         await gone(*home.starts("silent"))
 
 
-async def test_a_silent_server_does_not_hold_up_another_unprefixed_servers_prompt(home):
+async def test_a_silent_server_does_not_hold_up_another_unprefixed_servers_prompt_or_tool(home):
     add(home, "silent", fault="silent", entry={"prefix": "", "start_timeout": 600})
     add(home, "plain", entry={"prefix": ""})
     async with engine_of(home) as engine:
-        prompt = await engine.prompts.get("greet", {}, engine.context())
+        prompt, called = await asyncio.gather(engine.prompts.get("greet", {}, engine.context()), engine.call("act"))
+        assert report(called)["label"] == "plain"
         assert prompt["messages"][0]["content"]["text"] == "plain greets None"
 
 

@@ -17,7 +17,11 @@ async def engine(home, request):
 async def test_ten_megabytes_go_both_ways_and_nothing_unknown_is_lost(engine):
     large = {"content": [{"type": "text", "text": "ten bytes." * 2**20}]}
     assert text(await engine.call("far__act", {"result": large})) == text(large)
-    odd = {"content": [{"type": "hologram", "frames": [None]}], "structuredContent": {"a": None}, "unknown": None}
+    odd = {
+        "content": [{"type": "hologram", "frames": [None]}],
+        "structuredContent": {"half": "\ud83d"},
+        "unknown": None,
+    }
     assert await engine.call("far__act", {"result": odd}) == odd
 
 

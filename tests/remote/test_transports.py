@@ -70,7 +70,7 @@ async def test_half_an_emoji_does_not_lose_a_compressed_answer(remote, connect, 
 
     crm = await connect(remote.url)
     remote.front = answer
-    assert await crm.ok() == "😀 \\ud83d \ufffd"
+    assert await crm.ok() == "😀 \\ud83d \ud83d"
 
 
 async def test_half_an_emoji_in_an_argument_arrives_as_sent(remote, connect):
