@@ -34,6 +34,7 @@ class Host:
 
     entry: ServerEntry
     data_dir: Path
+    config_file: Path | None
     tool_definition: Callable[[str], Json]
     notified: Callable[["Link", str, Json], None]
 
@@ -42,6 +43,7 @@ class Link:
     def __init__(self, host: Host, owner: Connection | None, tasks: Tasks) -> None:
         self.entry = host.entry
         self.data_dir = host.data_dir
+        self.config_file = host.config_file
         self.owner = owner
         self.callers = Callers(owner, tasks)
         self.stderr = StderrTail(host.entry)

@@ -95,7 +95,7 @@ class RemoteClient(httpx2.AsyncClient):
             raise Rejected(error) from None
 
     async def _exchange(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        gate = Gate(self._credentials, None, self._endpoint.data_dir)
+        gate = Gate(self._credentials, self._endpoint.config_file, self._endpoint.data_dir)
         gate.check()
         if auth := self._credentials.for_request():
             options["auth"] = auth

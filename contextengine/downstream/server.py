@@ -60,7 +60,7 @@ class Downstream:
         self._fleet = fleet
         self._events = events
         self._save = save
-        self._host = Host(entry, config.data_dir, self._tool_definition, self._notified)
+        self._host = Host(entry, config.data_dir, config.file, self._tool_definition, self._notified)
         self._timeouts = Timeouts(entry, config.settings)
         self._sole_client = sole_client
         self._supervisors: dict[str | None, Supervisor] = {}

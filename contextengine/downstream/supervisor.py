@@ -20,6 +20,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.trace import span
 from contextengine.downstream import transports
 from contextengine.downstream.link import Host, Link
+from contextengine.downstream.refusals import Declined, LoginNeeded
 from contextengine.downstream.tasks import Tasks
 from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
 
@@ -80,6 +81,7 @@ class Supervisor:
         self._link: Link | None = None
         self._failures = 0
         self._retry_at = 0.0
+        self._login_watch: asyncio.Task[None] | None = None
         self._subscriptions: Counter[str] = Counter()
 
     @property
@@ -126,6 +128,9 @@ class Supervisor:
             self._lose(link, error)
             if resend and not isinstance(error, Unauthorized):
                 return await self.request(method, params, context, resend=False)
+            raise self._unavailable("Nothing ran.") from None
+        except Declined as error:
+            self._note(link, str(error))
             raise self._unavailable("Nothing ran.") from None
         except WireError as error:
             if link.ended.done():
@@ -206,6 +211,9 @@ class Supervisor:
                 return
             self._link, self.state, self.start_seconds = link, "ready", time.monotonic() - began
             self._stateless_first = link.stateless
+            if self._login_watch:  # or its status would go on asking for a login
+                self._login_watch.cancel()
+                self._login_watch = self.last_error = None
             log.info("Server %s is ready", self._host.entry.name, extra={"seconds": round(self.start_seconds, 2)})
             opening.set_result(link)
             await self._until_ended(link)
@@ -233,6 +241,11 @@ class Supervisor:
     def _failed(self, link: Link, error: Exception) -> None:
         self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
         self._failures += 1
+        if isinstance(error, LoginNeeded):
+            self._failures = 0  # the transport sends nothing until a login, and a backoff would outlast that
+            if self._login_watch:
+                self._login_watch.cancel()
+            self._login_watch = self._background.spawn(self._start_after(error))
         if self._failures > _FREE_RESTARTS:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
         if isinstance(error, TimeoutError):
@@ -242,6 +255,10 @@ class Supervisor:
                 link, f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error)
             )
         log.warning("%s", self.last_error)
+
+    async def _start_after(self, refusal: LoginNeeded) -> None:
+        await refusal.lifted()
+        self.start()
 
     def _note(self, link: Link, cause: str) -> None:
         entry = self._host.entry

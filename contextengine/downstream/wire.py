@@ -26,6 +26,7 @@ class Unauthorized(NotDelivered):
 class Endpoint(Protocol):
     entry: ServerEntry
     data_dir: Path
+    config_file: Path | None
     peer: Peer
     version: str | None
 

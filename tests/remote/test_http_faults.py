@@ -72,7 +72,7 @@ async def test_an_http_error_fails_only_its_own_call_and_is_not_repeated(remote,
         HTMLResponse("<h1>Bad gateway</h1>", 502),
         PlainTextResponse("admins only", 403),
     ]
-    assert "HTTP 429 Too Many Requests. It may answer again in 7 s" in await crm.error()
+    assert "HTTP 429 Too Many Requests. It may answer again in 7 s.\nNothing ran." in await crm.error()
     failed = await crm.error()
     assert "HTTP 500 Internal Server Error (no database for [redacted])" in failed
     assert NOT_REPEATED in failed

@@ -14,6 +14,7 @@ from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError, LoginRequired
 from contextengine.downstream.oauth_login import Terminal, log_in, log_out
 from tests.servers.authority import Authority
+from tests.support.waiting import eventually
 
 SERVICE = {"grant": "client_credentials", "client_id": "robot", "client_secret": "robots-secret", "scopes": "read"}
 
@@ -63,6 +64,7 @@ async def test_a_running_proxy_names_the_command_and_works_straight_after_it(pro
             return (await client.call_tool(name, arguments)).content[0].text
 
         advice = re.search(r"`(contextengine login crm .*?)`", await text("crm__echo"))[1]
+        assert shlex.split(advice)[1:] == home.command("login", "crm")[3:]
         assert advice in await text("ce_status")
         assert advice in await text("ce_route", query="say the text back")
         assert not browser.exists()
@@ -117,11 +119,21 @@ async def test_every_transport_logs_in_refreshes_and_survives_a_restart(remote, 
     assert remote.ran == ["first", "refreshed", "restarted"]
 
 
-async def test_repeated_calls_send_nothing_while_a_login_is_needed(protected, authority, connect):
+async def test_repeated_calls_send_nothing_and_do_not_delay_the_login(protected, authority, home, connect):
     crm = await connect(protected.url)
     for _ in range(5):
         assert "contextengine login crm" in await crm.error()
     assert (len(protected.seen), authority.requests) == (1, [])
+    await login(home)
+    await crm.ok()
+
+
+async def test_a_login_brings_the_servers_tools_without_a_call(protected, home, connect):
+    crm = await connect(protected.url)
+    await login(home)
+    await eventually(lambda: crm.status.state == "ready")
+    assert crm.status.error is None
+    assert "crm__echo" in await crm.ok("ce_route", query="say the text back")
 
 
 async def test_a_revoked_login_is_tried_once_and_a_new_one_mends_it(protected, authority, home, connect):
