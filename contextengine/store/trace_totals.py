@@ -4,9 +4,10 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import BigInteger, Integer, Text, case, cast, func, select
+from sqlalchemy import Integer, Text, case, cast, func, literal, select, union_all
 
 from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.traces import COUNTS, Selection, trace_mentions, traces
 
@@ -29,9 +30,11 @@ class Group:
 
 
 class TraceTotals:
-    def __init__(self, database: Database, selection: Selection) -> None:
+    def __init__(self, database: Database, scope: Scope, since: float | None) -> None:
         self._database = database
-        self._where = list(selection.conditions())
+        self._scope = scope
+        self._since = since or 0
+        self._where = list(Selection(scope, since).conditions())
 
     async def period(self) -> tuple[float, float] | None:
         """When the first and the last trace started."""
@@ -41,13 +44,20 @@ class TraceTotals:
             last = await connection.scalar(times.order_by(_column.started.desc()))
         return None if first is None or last is None else (first, last)
 
-    async def over_time(self, origin: int, step: int) -> dict[int, dict[str, int]]:
-        """The sum of every count, for each step after the origin that has traces."""
-        slot = ((cast(_column.started, BigInteger) - origin) // step).label("slot")
-        query = select(slot, *(func.sum(_column[name]) for name in COUNTS)).where(*self._where).group_by("slot")
+    async def over_time(self, starts: range) -> list[dict[str, int]]:
+        """The sum of every count in each stretch of time. A range scan each, since grouping would sort every row."""
+        sums = select(*(func.sum(_column[name]) for name in COUNTS))
+        # One lower bound each: given two, the planner may scan from the earlier.
+        stretches = (
+            sums.add_columns(literal(start)).where(
+                *Selection(self._scope, max(start, self._since)).conditions(), _column.started < start + starts.step
+            )
+            for start in starts
+        )
         async with self._database.read() as connection:
-            rows = await connection.execute(query)
-            return {number: dict(zip(COUNTS, map(int, sums), strict=True)) for number, *sums in rows}
+            rows = await connection.execute(union_all(*stretches))
+            found = {start: [int(total or 0) for total in totals] for *totals, start in rows}
+        return [{"start": start, **dict(zip(COUNTS, found[start], strict=True))} for start in starts]
 
     async def groups(self) -> list[Group]:
         keys = (_column.kind, _column.server, _column.name)

@@ -35,14 +35,13 @@ async def summarize(
 ) -> Json:
     """`trace` is the start of the id of one trace to show in full, whatever its age."""
     scope, store = settings.scope, TraceStore(database)
-    selection = Selection(scope, since)
-    totals = TraceTotals(database, selection)
+    totals = TraceTotals(database, scope, since)
     period = await totals.period()
     (step, bars), groups, unfollowed, recent, ledger, rates = await asyncio.gather(
         _over_time(totals, period),
         totals.groups(),
         totals.unfollowed_routes(_UNFOLLOWED),
-        store.find(selection, _RECENT),
+        store.find(Selection(scope, since), _RECENT),
         Ledger(database).totals(scope, since),
         asyncio.to_thread(input_rates, settings.price_model),
     )
@@ -90,9 +89,7 @@ async def _over_time(totals: TraceTotals, period: tuple[float, float] | None) ->
     least = (last - first) / (_MAX_BARS - 1)
     step = next((step for step in _STEPS if step >= least), math.ceil(least / _STEPS[-1]) * _STEPS[-1])
     origin = first - (first + time.localtime(first).tm_gmtoff) % step
-    sums, empty = await totals.over_time(origin, step), dict.fromkeys(COUNTS, 0)
-    slots = range(max(sums, default=0) + 1)
-    return step, [{"start": origin + slot * step, **sums.get(slot, empty)} for slot in slots]
+    return step, await totals.over_time(range(origin, last + 1, step))
 
 
 def _count(groups: Sequence[Group]) -> int:

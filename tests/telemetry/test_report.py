@@ -120,6 +120,15 @@ async def test_percentiles_are_exact_and_quiet_times_stay_on_the_chart(home):
     assert [bar["other"] for bar in found["composition"]["bars"]] == [50, *[0] * 47, 50]
 
 
+async def test_a_period_leaves_earlier_traces_out_of_every_part(home):
+    calls = [made("call", str(ago), ago=ago, tokens={"results": ago}) for ago in (3602, 3598, 5)]
+    async with recording(home) as run:
+        await run.add(*calls)
+        found = await run.reports.summary(since=calls[1].root.started - 0.001)
+    assert (found["traces"], found["composition"]["totals"]["results"]) == (2, 3603)
+    assert [trace["name"] for trace in found["recent"]] == ["5", "3598"]
+
+
 async def test_a_servers_health_is_its_latest_news_from_any_kind_of_trace(home):
     def call(server, error, ago=0):
         trace = made("call", f"{server}__x", server=server, error=error, ago=ago)
