@@ -1,13 +1,18 @@
 """The order of the wrappers, outermost first."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from contextengine.calls.builtin import Builtin, Builtins
+from contextengine.calls.cache import Cached, ResultCache
+from contextengine.calls.composite import Admitted
+from contextengine.calls.fallback import Call, FallingBack
 from contextengine.calls.named import Named
 from contextengine.calls.policy import Guarded, Permitted
 from contextengine.calls.registry import Registry, Reviewed
 from contextengine.calls.results.budget import Budgeted, Results
 from contextengine.calls.results.tool import result_tool
+from contextengine.calls.retry import Retried, RetryBudget
 from contextengine.calls.schema_hints import SchemaOnError
 from contextengine.calls.traced import Traced
 from contextengine.config.servers import ServerEntry
@@ -29,6 +34,14 @@ class CallStack:
         self._background = Background()
         self.results = Results(settings, ResultStore(database), tokenizers)
         self.registry = Registry(settings, DefinitionStore(database), events)
+        # By server. They outlast its wrappers, which are made anew whenever its list changes.
+        self._caches: defaultdict[str, ResultCache] = defaultdict(ResultCache)
+        self._retry_budgets: defaultdict[str, RetryBudget] = defaultdict(RetryBudget)
+        self._call: Call | None = None
+
+    def reach_fallbacks_by(self, call: Call) -> None:
+        """The catalog is built on this stack, so its way to call a tool by name is handed in afterwards."""
+        self._call = call
 
     async def start(self) -> None:
         """Runs once the database is open, before any server is listed."""
@@ -46,12 +59,24 @@ class CallStack:
 
     def around_server(self, server: Downstream, entry: ServerEntry) -> Reviewed:
         named = Named(Permitted(server, entry), entry.tool_prefix, self._settings.separator)
-        budgeted = Budgeted(Guarded(SchemaOnError(named)), self.results)
+        budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(named), entry)), self.results)
         return Reviewed(Traced(budgeted, self._events), server, self.registry)
 
     def around_builtins(self, builtins: Sequence[Builtin]) -> Toolset:
-        return Traced(Budgeted(self.around_doors(builtins), self.results), self._events)
+        return Traced(Budgeted(Admitted(self.around_doors(builtins), builtins), self.results), self._events)
 
     def around_doors(self, builtins: Sequence[Builtin]) -> Toolset:
         """For `ce_route`, `ce_read` and `ce_call`, which leave tracing and the budget to what they route or call."""
         return Guarded(SchemaOnError(Builtins(builtins, self._settings.separator)))
+
+    def _resilient(self, toolset: Toolset, entry: ServerEntry) -> Toolset:
+        """Only what is configured stands on a call's path. A fallback's answer is never cached as the tool's own."""
+        if entry.retry:
+            toolset = Retried(toolset, entry.retry, self._retry_budgets[entry.name])
+        if entry.cache:
+            toolset = Cached(toolset, entry, self._caches[entry.name])
+        else:
+            self._caches.pop(entry.name, None)
+        if entry.fallback and self._call:
+            toolset = FallingBack(toolset, entry.fallback, self._call)
+        return toolset

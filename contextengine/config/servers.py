@@ -7,14 +7,14 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import ConfigDict, Field, model_validator
 
 from contextengine.config.oauth import OAuthSettings
-from contextengine.config.section import Section
+from contextengine.config.planning import Resilience
 from contextengine.core.payloads import digest
 from contextengine.core.redaction import names_a_secret
 
 _SHORTEST_SECRET = 6  # masking a value such as "1" or "true" would ruin the message
 
 
-class ServerEntry(Section):
+class ServerEntry(Resilience):
     # Clients keep keys of their own in an entry.
     model_config = ConfigDict(extra="ignore")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
+from contextengine.calls.fallback import stand_in
 from contextengine.calls.registry import Reviewed
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, DefinitionChanged, ServerUnavailable
@@ -92,9 +93,13 @@ class Catalog:
         except DefinitionChanged:  # the policy is applied again, to the live definition
             return await self._call(name, arguments, context)
 
+    async def resolve(self, name: str, context: CallContext) -> Tool:
+        """The tool that a call by this name would reach. Raises what that call would if there is none."""
+        return (self.inventory.find(name) or await self._discover(name, context))[0]
+
     async def _call(self, name: str, arguments: Any, context: CallContext) -> Json:
         try:
-            tool, toolset = self.inventory.find(name) or await self._discover(name, context)
+            tool, toolset = self.inventory.find(name) or self._stand_in(name) or await self._discover(name, context)
             parsed = _as_arguments(arguments, tool)
         except (CallRefused, ServerUnavailable):
             with trace(self._events, "call", redact(name[:100]), context):
@@ -136,6 +141,14 @@ class Catalog:
         close = self.inventory.nearest(name)
         suggestion = f" Nearest: {', '.join(close)}." if close else ""
         raise CallRefused(f"There is no tool named `{name[:100]}`.{suggestion} ce_route finds tools by what they do.")
+
+    def _stand_in(self, name: str) -> Entry | None:
+        """Lets a fallback answer for a server that has never started. If it starts now, the call is made again."""
+        for server in self._fleet.possible_owners(name):
+            if not server.listed and (tool := stand_in(name, server.entry)):
+                toolset = self._toolset(server)
+                return None if toolset.registry.blocks(server) else (tool, toolset)
+        return None
 
     def _toolset(self, server: Downstream) -> Reviewed:
         if server.name not in self._toolsets:
