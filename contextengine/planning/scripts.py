@@ -1,0 +1,211 @@
+"""`ce_script`: Python in a sandbox process of its own, whose only way out is `call`."""
+
+import asyncio
+import math
+import re
+import textwrap
+from collections import Counter
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from contextengine.calls.builtin import Arguments
+from contextengine.calls.results.budget import Results
+from contextengine.core.errors import CallRefused, ConfigError
+from contextengine.core.payloads import Json, compact, well_formed
+from contextengine.core.tools import text_result
+from contextengine.packing.forms import clip
+from contextengine.planning import reports
+from contextengine.planning.inner import CallFailed, InnerCalls
+from contextengine.planning.references import as_text
+from contextengine.planning.sandbox_values import MAX_OUTPUT, for_sandbox, from_sandbox
+from contextengine.planning.steps import also
+
+DESCRIPTION = (
+    "Run a Python script that calls tools, to loop over, filter or combine many results in one turn without reading "
+    'them. `await call("server__tool", {...})` gives the structured content, or else the text, and raises on a tool '
+    "error; asyncio.gather runs calls side by side. Only what it prints and its last expression come back. Sandboxed: "
+    "json, re, math, datetime and collections, but no files or network. ce_read can run it if it only reads."
+)
+MAX_SANDBOXES = 8
+_MAX_MEMORY = 128 * 1024 * 1024
+_FENCED = re.compile(r"\s*```\w*[ \t]*\r?\n(.*)```\s*", re.DOTALL)
+_CALLS_LISTED = 20
+
+
+class ScriptArguments(Arguments):
+    code: str = Field(min_length=1, max_length=1_000_000, validation_alias=also("code", "script", "source"))
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False, description="Seconds")
+
+    @field_validator("code")
+    @classmethod
+    def _as_python_takes_it(cls, code: str) -> str:
+        fenced = _FENCED.fullmatch(code)
+        return textwrap.dedent(well_formed(fenced[1] if fenced else code).removeprefix("\ufeff"))
+
+
+@dataclass
+class MadeCall:
+    tool: str
+    arguments: str
+    """Their start."""
+    status: str = "cut off, and may have had an effect"
+
+
+@dataclass
+class ScriptRun:
+    value: Any = None
+    """The last expression, as JSON would hold it."""
+    printed: str = ""
+    error: str | None = None
+    calls: list[MadeCall] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+class Script:
+    def __init__(self, calls: InnerCalls, sandboxes: asyncio.Semaphore, seconds: float) -> None:
+        self._calls = calls
+        self._sandboxes = sandboxes
+        self._seconds = seconds
+        self._run = ScriptRun()
+        self._printed: list[str] = []
+        self._room = MAX_OUTPUT
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._clock: asyncio.Timeout | None = None
+
+    async def run(self, code: str) -> ScriptRun:
+        if self._calls.depth > 1 and self._sandboxes.locked():  # waiting could be for its own caller
+            raise CallRefused(f"At most {MAX_SANDBOXES} scripts run at once. Call the tools from one script.")
+        run = self._run
+        await asyncio.to_thread(import_module, "pydantic_monty")
+        try:
+            # The sandbox's own clock stands still during calls and sleeps.
+            async with asyncio.timeout(self._seconds) as self._clock, self._sandboxes:
+                await self._evaluate(code)
+                while self._tasks:  # a call that was sent is seen to its end, so that the answer can say how it went
+                    await asyncio.wait(self._tasks)
+        except TimeoutError:
+            run.error = run.error or f"It was stopped at its time limit of {self._seconds:g} s (timeout)."
+        finally:
+            self._clock = None
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+        run.printed = "".join(self._printed)
+        return run
+
+    async def _evaluate(self, code: str) -> None:
+        import pydantic_monty as monty
+
+        limits = monty.ResourceLimits(
+            max_memory=_MAX_MEMORY,
+            max_feed_duration_secs=self._seconds + 1,  # for a sandbox whose proxy was killed
+            max_suspensions=10_000 + 10 * self._calls.limit,
+        )
+        try:
+            async with (
+                monty.AsyncMonty(min_processes=0, max_processes=1, max_checkouts_per_worker=1) as pool,
+                pool.checkout(script_name="script", limits=limits, os_policy={"sleep_system_max": math.inf}) as session,
+            ):
+                value = await session.feed_run(code, external_lookup={"call": self._call}, print_callback=self._print)
+            self._run.value = await asyncio.to_thread(from_sandbox, value)
+        except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
+            cause = clip(error.display("type-msg"), 2 * reports.ERROR_CHARACTERS)
+            places = [f"line {at.line} (`{clip(at.source_line or '', 120)}`)" for at in error.traceback()[::-1][:2]]
+            self._fail(f"At {', from '.join(dict.fromkeys(places))}: {cause}" if places else cause)
+        except (monty.MontyError, ValueError) as error:
+            self._fail(clip(str(error), reports.ERROR_CHARACTERS))
+        except OSError as error:
+            raise ConfigError(f"The sandbox cannot start ({error}). Reinstall pydantic-monty.") from error
+
+    async def _call(self, name: Any, arguments: Any = None, /, **more: Any) -> Any:
+        try:
+            self._calls.reserve()
+        except CallFailed as failure:
+            self._stop(str(failure))
+        if self._run.error:
+            raise RuntimeError(self._run.error)
+        # A task of our own, since the sandbox neither waits for nor ends the calls that it leaves behind.
+        task = asyncio.create_task(self._make(name, arguments, more))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        value = await asyncio.shield(task)
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    async def _make(self, name: Any, arguments: Any, more: Json) -> Any:
+        if not isinstance(name, str):
+            return TypeError('call takes a tool\'s name and its arguments, as in call("server__tool", {"a": 1})')
+        if more.keys() == {"arguments"} and arguments is None:
+            arguments = more["arguments"]
+        elif more and isinstance(arguments, dict | None):
+            arguments = {**(arguments or {}), **more}
+        async with self._calls.slots:
+            try:
+                arguments, said = await asyncio.to_thread(_sent, arguments)
+            except ValueError as error:
+                return error
+            if self._run.error:
+                return RuntimeError(self._run.error)
+            self._run.calls.append(made := MadeCall(clip(name, 100), said))
+            try:
+                value = await self._calls.make(name, arguments)
+            except CallFailed as failure:
+                made.status = "failed, but may have had an effect" if failure.unsure else "failed"
+                return RuntimeError(well_formed(f"{made.tool} failed: {failure}"))
+            finally:
+                self._calls.progress.advance(made.tool)
+            made.status = "ok"
+            return await asyncio.to_thread(for_sandbox, value)
+
+    def _print(self, _stream: str, text: str) -> None:
+        self._printed.append(text[: max(self._room, 0)])
+        self._room -= len(text)
+        if self._room < 0:
+            self._stop(f"It was stopped at the output limit of {MAX_OUTPUT:,} characters. Print less.")
+            raise RuntimeError(self._run.error)
+
+    def _fail(self, cause: str) -> None:
+        self._run.error = self._run.error or cause
+
+    def _stop(self, cause: str) -> None:
+        """From outside, since a script can catch whatever is raised in it."""
+        self._fail(cause)
+        if self._clock and not self._clock.expired():
+            self._clock.reschedule(0)
+
+
+def _sent(arguments: Any) -> tuple[Any, str]:
+    plain = from_sandbox(arguments)
+    return plain, clip(compact(plain or {}), 100)
+
+
+async def script_result(run: ScriptRun, calls: InnerCalls, results: Results) -> Json:
+    value = [] if run.value is None else [await asyncio.to_thread(as_text, run.value)]
+    body = "\n".join(filter(None, [run.printed.removesuffix("\n"), *value]))
+    about = [{"tool": call.tool, "status": call.status} for call in run.calls]
+    if run.ok:
+        result = text_result(body or "It printed nothing, and its last line has no value.", calls=about)
+        result["content"] += [{"type": "text", "text": note} for note in calls.notes()]
+        return result
+    lines = [f"The script failed. {run.error}", *await _already_run(run.calls, calls, results), *calls.notes()]
+    head = "\n".join([*lines, *(["It printed:"] if body else [])])
+    return {**await reports.answer(results, calls.context.scope, head, body, calls=about), "isError": True}
+
+
+async def _already_run(made: list[MadeCall], calls: InnerCalls, results: Results) -> list[str]:
+    if not made:
+        return ["No tool was called."]
+    lines = [f"{number}. {call.tool} {call.arguments}: {call.status}" for number, call in enumerate(made, 1)]
+    if len(made) > _CALLS_LISTED:
+        id = await reports.kept(results, "\n".join(lines), calls.context.scope)
+        totals = Counter((call.tool, call.status) for call in made).most_common(_CALLS_LISTED)
+        lines = [*(f"{times} of {tool}: {status}" for (tool, status), times in totals), f"The last: {lines[-1]}"]
+        lines += [f"Each is listed under ce_result id {id}."] if id else []
+    return ["These calls had already run; do not repeat the writes:", *lines]

@@ -1,0 +1,128 @@
+"""A pipeline's steps, as a model may write them, and the graph that they form."""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BeforeValidator, Field, field_validator
+
+from contextengine.calls.builtin import Arguments
+from contextengine.core.errors import CallRefused
+from contextengine.core.names import nearest
+from contextengine.core.payloads import Json, too_deep
+from contextengine.planning.references import CONSTRAINTS, INDEX, ITEM, NAME, as_template, references
+
+MAX_STEPS = 200
+_RESERVED = (ITEM, INDEX, CONSTRAINTS)
+
+
+def from_text(given: Any) -> Any:
+    """Models often send a list or an object as its JSON text."""
+    if isinstance(given, str) and given.lstrip().startswith(("[", "{")) and not given.lstrip().startswith("{{"):
+        try:
+            given = json.loads(given, strict=False)
+        except RecursionError:
+            raise ValueError("is nested too deep") from None
+    if too_deep(given):
+        raise ValueError("is nested too deep")
+    return given
+
+
+def listed(given: Any) -> Any:
+    given = from_text(given)
+    return given if isinstance(given, list | tuple) else [] if given in (None, "") else [given]
+
+
+def also(*names: str) -> AliasChoices:
+    return AliasChoices(*names)
+
+
+Ids = Annotated[list[str], BeforeValidator(listed)]
+Object = Annotated[Json, BeforeValidator(lambda given: from_text(given) or {})]
+
+
+class Step(Arguments):
+    id: str
+    tool: str = Field(max_length=500, validation_alias=also("tool", "name", "call"))
+    arguments: Object = Field(default_factory=dict, validation_alias=also("arguments", "args", "params", "input"))
+    for_each: Any = Field(None, validation_alias=also("for_each", "foreach", "map", "map_over", "each", "over"))
+    after: Ids = Field(default_factory=list, validation_alias=also("after", "depends_on", "needs", "dependencies"))
+    description: str = Field("", max_length=2000)
+
+    @field_validator("id")
+    @classmethod
+    def _can_be_referred_to(cls, id: str) -> str:
+        if not re.fullmatch(NAME, id) or id in _RESERVED:
+            raise ValueError(f"an id is up to 64 letters, digits, _ and -, and none of {', '.join(_RESERVED)}")
+        return id
+
+    @field_validator("for_each")
+    @classmethod
+    def _is_a_list_or_leads_to_one(cls, given: Any) -> Any:
+        given = from_text(given)
+        return (as_template(given) if given.strip() else None) if isinstance(given, str) else given
+
+    @property
+    def own_names(self) -> tuple[str, ...]:
+        return () if self.for_each is None else (ITEM, INDEX)
+
+
+def with_ids(given: Any) -> Any:
+    """Steps may also come as an object keyed by id, or with no ids. A plain text describes a step."""
+    given = from_text(given)
+    if isinstance(given, dict) and all(isinstance(step, dict) for step in given.values()):
+        given = [{"id": id, **step} for id, step in given.items()]
+    steps = []
+    for number, step in enumerate(listed(given), 1):
+        step = {"description": step} if isinstance(step := from_text(step), str) else step
+        if isinstance(step, dict):
+            step = {key: value for key, value in step.items() if value is not None}
+            if "tool" in step and "name" in step:
+                step["description" if "id" in step else "id"] = step.pop("name")
+            step.setdefault("id", f"step{number}")
+        steps.append(step)
+    return steps
+
+
+def needs_of(steps: Sequence[Step], given: Collection[str] = ()) -> dict[str, list[str]]:
+    """The steps that each waits for, in an order that they can run in. `given` names values that are no step's."""
+    ids = [step.id for step in steps]
+    if twice := next((id for id in ids if ids.count(id) > 1), None):
+        raise CallRefused(f"Two steps have the id `{twice}`. Give each its own.")
+    needs = {}
+    for step in steps:
+        where = f"Step `{step.id}`"
+        named = [
+            *names_in(step.for_each, [*ids, *given], where),
+            *names_in(step.arguments, [*ids, *given, *step.own_names], where),
+        ]
+        if unknown := next((name for name in step.after if name not in ids), None):
+            raise no_such_step(unknown, ids, where)
+        needs[step.id] = [name for name in dict.fromkeys([*step.after, *named]) if name in ids]
+    try:
+        return {id: needs[id] for id in TopologicalSorter(needs).static_order()}
+    except CycleError as error:
+        raise CallRefused(f"The steps form a cycle: {' → '.join(error.args[1])}. Remove one dependency.") from None
+
+
+def names_in(template: Any, known: Sequence[str], where: str) -> list[str]:
+    names = [reference.name for reference in references(template, known)]
+    if unknown := next((name for name in names if name not in known), None):
+        remedy = " It exists only in the arguments of a step with `for_each`." if unknown in (ITEM, INDEX) else ""
+        raise CallRefused(f"{no_such_step(unknown, known, where)}{remedy or ' For a literal ${, write $${.'}")
+    return names
+
+
+def no_such_step(name: str, ids: Sequence[str], where: str) -> CallRefused:
+    close = ", ".join(nearest(name, ids) or ids[:20])
+    return CallRefused(f"{where} refers to the unknown step `{name[:100]}`. Known: {close}.")
+
+
+def with_dependents(ids: Iterable[str], needs: Mapping[str, Sequence[str]]) -> set[str]:
+    reached = set(ids)
+    for id, needed in needs.items():  # in running order, so one pass reaches them all
+        if reached.intersection(needed):
+            reached.add(id)
+    return reached
