@@ -28,3 +28,5 @@ class Config:
     """The entries that are disabled, or another client's or project's, by name, each with the reason."""
     remarks: tuple[str, ...] = ()
     """What the file holds that has no effect."""
+    unapplied: str = ""
+    """What of the latest edit a running proxy could not take on, and why."""

@@ -1,6 +1,6 @@
 """One end of a JSON-RPC conversation, on plain dicts and with no I/O of its own.
 
-The `mcp` package's dispatcher builds models and streams for every message, and takes over a second to import.
+The `mcp` package's dispatcher builds models and streams for every message, and takes about a second to import.
 A relay pays that twice a call, so pipes use this instead; HTTP transports and OAuth are the package's.
 """
 

@@ -35,7 +35,7 @@ class Fleet:
     def __init__(self, cache: ListingCache, events: Events) -> None:
         self._cache = cache
         self._events = events
-        self._config = Config()
+        self.config = Config()
         self._sole_client: Connection | None = None
         self._servers: dict[str, Downstream] = {}
         self._background = Background()
@@ -59,14 +59,14 @@ class Fleet:
         self._background.spawn(self._keep_fresh())
 
     async def configure(self, config: Config) -> None:
-        """Makes the fleet match the config. A server whose entry is unchanged is not disturbed."""
-        self._config = config
-        for reason in config.skipped.values():
+        """Makes the fleet match the config. A server keeps running unless it has to be reached in another way."""
+        for _, reason in config.skipped.items() - self.config.skipped.items():
             log.warning("Skipped a server: %s", reason)
+        self.config = config
         cached = await self._cache.get([entry.key for entry in config.servers])
         before, self._servers = self._servers, {}
         for entry in config.servers:
-            if entry.name in before and before[entry.name].entry == entry:
+            if entry.name in before and before[entry.name].take_on(entry):
                 self._servers[entry.name] = before.pop(entry.name)
                 continue
             server = Downstream(entry, config, self._events, self._sole_client, self._save, self)
@@ -80,7 +80,8 @@ class Fleet:
             self._events.publish(ListingChanged(entry.name))
         for name in before.keys() - self._servers.keys():
             self._events.publish(ListingChanged(name))
-        await asyncio.gather(*(server.close() for server in before.values()))
+        # Shielded, so that no process is left behind when the proxy stops at this moment.
+        await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in before.values())))
 
     async def wait_until_known(self, names: Iterable[str] | None = None, seconds: float = COLD_WAIT) -> None:
         """Waits for a cold start's servers. The time runs from that start, so a silent one is waited for once."""
@@ -128,7 +129,7 @@ class Fleet:
 
     def skipped_owner(self, name: str) -> str | None:
         """Why the server that would have this name was left out of the config, if one was."""
-        return next((reason for server, reason in self._config.skipped.items() if may_belong(name, server)), None)
+        return next((reason for server, reason in self.config.skipped.items() if may_belong(name, server)), None)
 
     def start_ahead(self, name: str, connection: Connection) -> None:
         """Starts a server that is about to be called, unless that has just failed."""
@@ -137,7 +138,7 @@ class Fleet:
             supervisor.start()
 
     def statuses(self, connection: Connection | None = None) -> list[ServerStatus]:
-        skipped = [ServerStatus(name, "failed", None, reason) for name, reason in self._config.skipped.items()]
+        skipped = [ServerStatus(name, "failed", None, reason) for name, reason in self.config.skipped.items()]
         return [server.status(connection) for server in self] + skipped
 
     def roots_changed(self, connection: Connection) -> None:
@@ -177,7 +178,7 @@ class Fleet:
 
     async def _keep_fresh(self) -> None:
         while True:
-            ttl = self._config.settings.catalog_ttl
+            ttl = self.config.settings.catalog_ttl
             stale = [s for s in self if s.listed and (time.time() - s.fetched > ttl or not s.listing.complete)]
             await asyncio.gather(*(self._refresh(server) for server in stale))
             await asyncio.sleep(max(min(ttl, _STALENESS_CHECK_SECONDS), 1.0))

@@ -12,6 +12,8 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
 LAST_WORDS_SECONDS = 0.2
 
+# A server that needs one of these gets it through its entry's `env`.
+_OWN_VARIABLES = ("CONTEXTENGINE_", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
 _FLOOD_BYTES = 8192
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 800
@@ -19,7 +21,7 @@ _SHOWN_CHARACTERS = 800
 
 def child_environment(entry: ServerEntry) -> dict[str, str]:
     """The proxy's environment, which carries proxies, certificates and ssh, less its own variables."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("CONTEXTENGINE_")}
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
     return {**inherited, **entry.env}
 
 

@@ -133,6 +133,15 @@ class Downstream:
             supervisor.start_seconds,
         )
 
+    def take_on(self, entry: ServerEntry) -> bool:
+        """Takes on an edited entry, unless it needs other processes: a new `deny` must not cost a server its state."""
+        if (entry.key, entry.isolation) != (self.entry.key, self.entry.isolation):
+            return False
+        if entry != self.entry:
+            self.entry = self._timeouts.entry = entry
+            self._events.publish(ListingChanged(self.name))
+        return True
+
     def adopt(self, listing: Listing, fetched: float) -> None:
         previous, self.listing, self.fetched = self.listing, listing, fetched
         if listing.items.get("tools") != previous.items.get("tools"):

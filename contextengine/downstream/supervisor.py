@@ -35,7 +35,7 @@ _ANONYMOUS_IDLE_SECONDS = 1800.0  # such a client never says that it has gone
 _IDLE_CHECK_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timeouts:
     """Read at the time of use, because the settings can change."""
 

@@ -24,7 +24,7 @@ def candidates(entry: ServerEntry) -> tuple[str, ...]:
 @asynccontextmanager
 async def open_wire(transport: str, endpoint: Endpoint, stderr: StderrTail) -> AsyncIterator[Send]:
     name = "remote" if transport != "stdio" else "windows" if sys.platform == "win32" else "process"
-    # In a thread, because importing `mcp` would stall every other call for over a second.
+    # In a thread, because importing `mcp` would stall every other call for about a second.
     module = await asyncio.to_thread(importlib.import_module, f"{__package__}.{name}")
     if transport == "stdio":
         wire = module.open_process(endpoint, stderr)

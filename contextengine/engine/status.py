@@ -29,6 +29,8 @@ def status_tool(fleet: Fleet) -> Builtin:
         lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
         if given.server and (server := fleet.get(given.server)) and server.listing.instructions:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
+        if fleet.config.unapplied:
+            lines.append(fleet.config.unapplied)
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
         return text_result("\n".join(lines) or "No servers are configured.", servers=servers)
 

@@ -1,6 +1,7 @@
 """The protocol's methods, answered with the engine."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,8 @@ from contextengine.core.payloads import Json, as_object
 from contextengine.downstream.listing import Kind
 from contextengine.downstream.task_requests import list_tasks, relay_task_request
 from contextengine.engine.engine import ContextEngine
+from contextengine.engine.reloading import follow_config
+from contextengine.server.clients import choose_exposure
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
 from contextengine.server.questions import Questions
@@ -56,6 +59,7 @@ class Methods:
     async def start(self, sole_client: Connection | None) -> None:
         await self.engine.start_for(sole_client)
         self._background.spawn(self._notifier.run())
+        self._background.spawn(follow_config(self.engine.config, self._reconfigure))
 
     def end_subscriptions(self) -> None:
         self._closing.set()
@@ -83,6 +87,14 @@ class Methods:
         if listener := self._listeners.pop(connection, None):
             self._notifier.remove(listener)
         self.engine.fleet.release(connection)
+
+    async def _reconfigure(self, config: Config) -> None:
+        for connection in self._listeners:
+            connection.exposure = choose_exposure(config.settings.exposure, connection)
+            if connection.exposure != "routed":
+                connection.routed = {}
+        logging.getLogger("contextengine").setLevel(config.settings.log_level.upper())
+        await self.engine.reconfigure(config)
 
     def _seen(self, request: Request, name: str, items: list[Json]) -> list[Json]:
         if listener := self._listeners.get(request.connection):

@@ -1,0 +1,70 @@
+"""Follows edits of the config file while the proxy runs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from contextengine.config.loading import load_config
+from contextengine.config.model import Config
+from contextengine.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+# Polling one file costs nothing, and works through links, on network drives and with editors that replace the file.
+_POLL_SECONDS = 0.5
+
+# These say who the callers are, or what was loaded or opened at the start.
+FIXED_SETTINGS = ("workspace", "role", "separator", "embedding_model", "downloads", "allowed_hosts", "allowed_origins")
+
+
+async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None]]) -> None:
+    """Runs until it is cancelled."""
+    if config.file is None:
+        return
+    # An existing file is read once more, since it may have been edited while the engine loaded.
+    seen: object = None
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        if (stamp := _stamp(config.file)) == seen:
+            continue
+        seen = stamp
+        edited = await asyncio.to_thread(_reloaded, config)
+        if edited != config:
+            if edited.unapplied:
+                log.warning("%s", edited.unapplied)
+            await apply(edited)
+            config = edited
+            if not edited.unapplied:
+                log.info("The edited config is in effect")
+
+
+def _stamp(file: Path) -> object:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _reloaded(running: Config) -> Config:
+    """The file's config, with the last good value of whatever is broken or cannot change."""
+    try:
+        edited = load_config(
+            running.file, data_dir=running.data_dir, project=running.project, overrides=running.overrides
+        )
+    except ConfigError as error:
+        return replace(running, unapplied=f"The config edit was not applied; the last good config is in use. {error}")
+    kept = [entry for entry in running.servers if entry.name in edited.skipped]
+    notes = [f"Server `{entry.name}` keeps its last good entry. {edited.skipped[entry.name]}" for entry in kept]
+    fixed = {name: getattr(running.settings, name) for name in FIXED_SETTINGS}
+    if waiting := [f'"{name}"' for name, value in fixed.items() if getattr(edited.settings, name) != value]:
+        notes.append(f"The change to {', '.join(waiting)} takes effect when the proxy restarts.")
+    return replace(
+        edited,
+        servers=(*edited.servers, *kept),
+        skipped={name: why for name, why in edited.skipped.items() if name not in {entry.name for entry in kept}},
+        settings=edited.settings.model_copy(update=fixed),
+        unapplied=" ".join(notes),
+    )
