@@ -1,0 +1,61 @@
+"""The commands, as a user types them."""
+
+import shlex
+import subprocess
+import sys
+
+import contextengine
+from tests.support.home import tool
+
+
+def test_version():
+    shown = subprocess.run([sys.executable, "-m", "contextengine", "--version"], capture_output=True, text=True)
+    assert shown.stdout == f"contextengine {contextengine.__version__}\n"
+
+
+def test_catalog_reports_every_server_and_exits_zero_though_some_are_bad(home):
+    home.scripted("good", [tool("work"), tool("hidden")], entry={"deny": ["hidden"]})
+    home.servers |= {"absent": {"command": "no-such-command-anywhere"}, "unfinished": {"args": []}}
+    servers = {server["name"]: server for server in home.json("catalog")["servers"]}
+
+    assert {name: server["status"] for name, server in servers.items()} == {
+        "good": "ready",
+        "absent": "failed",
+        "unfinished": "failed",
+    }
+    assert [(listed["name"], listed["tool"]) for listed in servers["good"]["tools"]] == [("good__work", "work")]
+    assert "was not found" in servers["absent"]["error"]
+    assert '"command"' in servers["unfinished"]["error"]
+
+
+def test_run_takes_a_server_from_the_command_line_and_is_traced_without_secrets(home):
+    home.scripted("weather", [tool("forecast", "Get the \x1b[31mweather forecast."), tool("tides")])
+    entry = home.servers.pop("weather")
+    flag = f"weather={shlex.join([entry['command'], *entry['args']])}"
+    secret = "ghp_" + "a1B2" * 9
+
+    shown = home.run("run", f"forecast with {secret}", "--mcp", flag).stdout
+    traces = home.run("traces").stdout
+
+    assert "weather__forecast" in shown
+    assert "to list every tool" in shown
+    assert "\x1b" not in shown
+    assert "forecast with [redacted]" in traces
+    assert not any(secret.encode() in file.read_bytes() for file in home.data.rglob("*") if file.is_file())
+
+
+def test_a_broken_config_names_the_file_and_the_place_on_stderr_alone(home):
+    home.config.write_text('{\n  "mcpServers": {\n    "git": {"command": "uvx" "args": []}\n  }\n}')
+    done = home.run("serve", save=False, check=False, stdin=subprocess.DEVNULL)
+
+    assert (done.returncode, done.stdout) == (1, "")
+    assert str(home.config) in done.stderr
+    assert "line 3" in done.stderr
+
+
+def test_a_data_folder_that_cannot_be_used_is_named_with_the_remedy(home):
+    home.data.write_text("a file, not a folder")
+    done = home.run("catalog", check=False)
+
+    assert done.returncode == 1
+    assert "--data-dir" in done.stderr

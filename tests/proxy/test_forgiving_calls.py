@@ -1,0 +1,70 @@
+"""A call that is nearly right either works or says exactly how to mend it."""
+
+import json
+
+import pytest
+
+from contextengine.core.errors import RpcError
+from tests.support.home import tool
+from tests.support.raw import text
+
+SEARCH = tool("search_issues", required=["query"], query="string", page="integer")
+
+
+@pytest.fixture
+async def engine(home, engine_of):
+    home.scripted("tracker", [SEARCH, tool("close_issue")])
+    async with engine_of() as engine:
+        yield engine
+
+
+def failure(message):
+    return {"content": [{"type": "text", "text": message}], "isError": True}
+
+
+async def test_arguments_may_come_as_json_text(engine):
+    wanted = {"query": "crash"}
+    door = {"name": "tracker__search_issues", "arguments": json.dumps(wanted)}
+    for name, arguments in (
+        ("tracker__search_issues", json.dumps(wanted)),
+        ("ce_call", door),
+        ("ce.call", json.dumps(door)),
+    ):
+        assert json.loads(text(await engine.call(name, arguments)))["arguments"] == wanted
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"), [("{query: ", "not JSON"), ("[1]", "not an object"), ("[" * 5000, "JSON")]
+)
+async def test_arguments_that_are_no_object_get_the_cause_and_the_schema(engine, arguments, cause):
+    result = await engine.call("ce_call", {"name": "tracker__search_issues", "arguments": arguments})
+    assert result["isError"]
+    assert cause in text(result)
+    assert '"required":["query"]' in text(result)
+
+
+async def test_a_misspelt_name_gets_the_nearest_first(engine):
+    for name in ("tracker__serch_issues", "traker.search_issues", "search_issues", "mcp__ce__tracker__search_issues"):
+        result = await engine.call("ce_call", {"name": name})
+        assert result["isError"]
+        assert "Nearest: tracker__search_issues" in text(result)
+
+
+async def test_a_rejection_for_the_arguments_gains_the_schema(engine):
+    as_result = await engine.call("tracker__search_issues", {"page": "two", "result": failure("No good.")})
+    as_error = await engine.call("tracker__search_issues", {"error": {"code": -32602, "message": "No good."}})
+    own_tool = await engine.call("ce_route", {"querry": "x"})
+
+    for result in (as_result, as_error):
+        assert result["isError"]
+        assert result["content"][0]["text"] == "No good."
+        assert json.dumps(SEARCH["inputSchema"], separators=(",", ":")) in text(result)
+    assert 'did you mean "query"' in text(own_tool)
+    assert '"properties"' in text(own_tool)
+
+
+async def test_any_other_failure_arrives_unchanged(engine):
+    assert await engine.call("tracker__search_issues", {"query": "x", "result": failure("Down.")}) == failure("Down.")
+    with pytest.raises(RpcError) as raised:
+        await engine.call("tracker__close_issue", {"error": {"code": -32050, "message": "Busy.", "data": [1]}})
+    assert (raised.value.code, raised.value.message, raised.value.data) == (-32050, "Busy.", [1])
