@@ -37,6 +37,8 @@ class Host:
     config_file: Path | None
     tool_definition: Callable[[str], Json]
     notified: Callable[["Link", str, Json], None]
+    state_changed: Callable[[str, float | None, str | None], None]
+    """Takes the new state, how long the start took, and the error."""
 
 
 class Link:

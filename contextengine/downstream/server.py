@@ -1,6 +1,7 @@
 """One configured server as a Toolset: its cached listing, and a supervisor for each process that it needs."""
 
 import asyncio
+import contextvars
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -16,10 +17,10 @@ from contextengine.core.events import Events, ListingChanged, ServerNotified
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.tools import Tool
-from contextengine.core.trace import span
+from contextengine.core.trace import span, trace
 from contextengine.downstream.link import Host, Link
 from contextengine.downstream.listing import LISTS, Kind, Listing, read_list
-from contextengine.downstream.supervisor import State, Supervisor, Timeouts
+from contextengine.downstream.supervisor import STDERR_INTRO, State, Supervisor, Timeouts
 from contextengine.downstream.uris import Claims, public_uri, relinked
 from contextengine.downstream.wire import WireError
 
@@ -60,7 +61,8 @@ class Downstream:
         self._fleet = fleet
         self._events = events
         self._save = save
-        self._host = Host(entry, config.data_dir, config.file, self._tool_definition, self._notified)
+        self._host = Host(entry, config.data_dir, config.file, self._tool_definition, self._notified, self._trace_state)
+        self._scope = config.settings.scope
         self._timeouts = Timeouts(entry, config.settings)
         self._sole_client = sole_client
         self._supervisors: dict[str | None, Supervisor] = {}
@@ -218,6 +220,14 @@ class Downstream:
                 await self._read(link, kind)
         except (RpcError, WireError, TimeoutError) as error:
             log.warning("Server %s: its list of %s could not be read (%s)", self.name, kind, type(error).__name__)
+
+    def _trace_state(self, state: str, start_seconds: float | None, error: str | None) -> None:
+        def record() -> None:
+            about = {"state": state, "start_seconds": start_seconds}
+            with trace(self._events, "server", self.name, CallContext(self._scope), **about) as step:
+                step.error = error and error.partition(STDERR_INTRO)[0]  # stderr may quote a call's arguments
+
+        contextvars.Context().run(record)  # a trace of its own, even when a call is what noticed
 
     def _notified(self, link: Link, method: str, params: Json) -> None:
         if method not in LIST_CHANGES:

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 State = Literal["stopped", "starting", "ready", "failed", "needs login"]
 
+STDERR_INTRO = " Its stderr ends: "
+
 _FREE_RESTARTS = 2
 _LONGEST_BACKOFF = 60.0
 _STABLE_SECONDS = 60.0
@@ -215,6 +217,7 @@ class Supervisor:
                 self._login_watch.cancel()
                 self._login_watch = self.last_error = None
             log.info("Server %s is ready", self._host.entry.name, extra={"seconds": round(self.start_seconds, 2)})
+            self._host.state_changed(self.state, self.start_seconds, None)
             opening.set_result(link)
             await self._until_ended(link)
             if time.monotonic() - began > _STABLE_SECONDS:
@@ -255,6 +258,7 @@ class Supervisor:
                 link, f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error)
             )
         log.warning("%s", self.last_error)
+        self._host.state_changed(self.state, None, self.last_error)
 
     async def _start_after(self, refusal: LoginNeeded) -> None:
         await refusal.lifted()
@@ -262,7 +266,7 @@ class Supervisor:
 
     def _note(self, link: Link, cause: str) -> None:
         entry = self._host.entry
-        last_words = f" Its stderr ends: {words}" if (words := str(link.stderr)) else ""
+        last_words = STDERR_INTRO + words if (words := str(link.stderr)) else ""
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
 
     def _unavailable(self, consequence: str) -> ServerUnavailable:

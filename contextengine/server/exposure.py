@@ -1,11 +1,15 @@
 """What `tools/list` holds."""
 
-from contextengine.core.context import Connection
+import asyncio
+
+from contextengine.core.context import CallContext, Connection
 from contextengine.core.events import SettingsChanged
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, compact
 from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.trace import trace
 from contextengine.engine.engine import ContextEngine
 from contextengine.routing.catalog import Inventory
+from contextengine.routing.costs import remembering
 from contextengine.routing.directory import with_directory
 from contextengine.server.snapshot import write_snapshot
 
@@ -42,6 +46,15 @@ class Exposure:
         found = [inventory.find(name) for name in connection.routed] if connection else []
         routed = [entry[0].listed for entry in found if entry and not entry[0].pinned]
         return [*self._shared, *routed] if routed else self._shared
+
+    async def trace_listing(self, tools: list[Json], context: CallContext) -> None:
+        """Records what a list cost its client, and what listing everything would have."""
+        router = self._engine.router
+        about = {"catalog_tokens": await router.catalog_tokens(), "exposure": context.connection.exposure}
+        count = remembering(self._engine.tokenizers.current.count)
+        listed = await asyncio.to_thread(lambda: sum(count(compact(tool)) for tool in tools))
+        with trace(self._engine.events, "list", "tools/list", context, listed_tokens=listed, **about):
+            pass
 
     def instructions(self) -> str:
         """The servers' own, when there may be no route to bring them to the model."""

@@ -9,7 +9,7 @@ from functools import partial
 from contextengine.config.model import Config
 from contextengine.core import protocol
 from contextengine.core.background import Background
-from contextengine.core.context import Connection
+from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.downstream.listing import Kind
@@ -77,6 +77,9 @@ class Methods:
 
     def connect(self, connection: Connection, tools_seen: list[Json] | None = None) -> None:
         """Starts telling a handshake client of changes, from the tool list that it was given if it has one."""
+        if tools_seen is not None:
+            context = CallContext(self.engine.config.settings.scope, connection)
+            self._background.spawn(self.exposure.trace_listing(tools_seen, context))
         if connection.channel:
             listener = self._listeners[connection] = Listener(connection, connection.channel)
             if tools_seen is not None:
@@ -108,7 +111,9 @@ class Methods:
 
     async def _list_tools(self, request: Request) -> Json:
         await self.exposure.wait_until_known()
-        return {"tools": self._seen(request, TOOLS, await self.exposure.tools(request.connection))}
+        tools = self._seen(request, TOOLS, await self.exposure.tools(request.connection))
+        self._background.spawn(self.exposure.trace_listing(tools, CallContext(request.scope, request.connection)))
+        return {"tools": tools}
 
     async def _list_prompts(self, request: Request) -> Json:
         await self.engine.fleet.wait_until_known()
@@ -145,7 +150,11 @@ class Methods:
             return {"completion": {"values": []}}
 
     async def _about_task(self, request: Request) -> Json:
-        return await relay_task_request(self.engine.fleet, request.method, request.text("taskId"), request.context())
+        answer = await relay_task_request(self.engine.fleet, request.method, request.text("taskId"), request.context())
+        budgeted = partial(self.engine.stack.results.within_budget, scope=request.scope)
+        if request.method == "tasks/result":
+            return await budgeted(answer)
+        return {**answer, "result": await budgeted(answer["result"])} if as_object(answer.get("result")) else answer
 
     async def _list_tasks(self, request: Request) -> Json:
         return {"tasks": await list_tasks(self.engine.fleet, request.context())}

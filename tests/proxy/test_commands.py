@@ -59,3 +59,18 @@ def test_a_data_folder_that_cannot_be_used_is_named_with_the_remedy(home):
 
     assert done.returncode == 1
     assert "--data-dir" in done.stderr
+
+
+async def test_lists_routes_calls_and_server_states_are_all_traced(home):
+    home.scripted("shop", [tool("buy")])
+    async with home.raw() as client:
+        await client.tools()
+        await client.call("ce_route", query="buy")
+        await client.call("shop__buy", exit=3)
+    traces = {
+        (trace["kind"], trace["spans"][0]["attributes"].get("state")): trace for trace in home.json("traces")["traces"]
+    }
+
+    assert traces.keys() == {("list", None), ("route", None), ("call", None), ("server", "ready"), ("server", "failed")}
+    assert traces["list", None]["tokens"]["tools"] > 0
+    assert "exited with code 3" in traces["server", "failed"]["spans"][0]["error"]
