@@ -24,7 +24,7 @@ def model_files(model: str, *, downloads: bool) -> tuple[Path, Path]:
     if folder.is_absolute() or model.startswith("."):
         if not folder.is_dir():
             raise ConfigError("there is no such folder")
-        return _both(lambda name: folder / name if (folder / name).is_file() else None)
+        return _both(lambda name: _existing(folder / name))
     try:
         return _both(lambda name: _cached(model, name))  # without asking the hub whether it has a newer one
     except ConfigError:
@@ -42,10 +42,16 @@ def _both(find: Finder) -> tuple[Path, Path]:
 
 
 def _cached(repository: str, name: str) -> Path | None:
-    from huggingface_hub import try_to_load_from_cache
+    """By the cache's documented layout: the hub's own lookup imports its whole HTTP client, on every start."""
+    from huggingface_hub.constants import HF_HUB_CACHE
 
-    found = try_to_load_from_cache(repository, name)
-    return Path(found) if isinstance(found, str) else None
+    folder = Path(HF_HUB_CACHE, "--".join(["models", *repository.split("/")]))
+    latest = folder / "refs" / "main"
+    return _existing(folder / "snapshots" / latest.read_text().strip() / name) if latest.is_file() else None
+
+
+def _existing(file: Path) -> Path | None:
+    return file if file.is_file() else None
 
 
 def _downloaded(repository: str, name: str) -> Path | None:

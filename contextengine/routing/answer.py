@@ -16,7 +16,7 @@ _LAST = -1000.0  # below any tool's score
 
 _HOW_TO_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
-_NOTHING_FITS = "No tool matches. Try other words for what the tool should do."
+_NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
 _NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
 _DOUBT = "No tool clearly matches; these are only the nearest, and may all be wrong."
 _SERVERS = "Servers and their categories (ce_route with only `server` lists one's tools):"
@@ -100,9 +100,8 @@ def unavailable(statuses: Iterable[ServerStatus]) -> list[ServerStatus]:
     return [s for s in statuses if s.state in ("failed", "needs login") or (s.tools is None and s.state != "ready")]
 
 
-def missing_servers(statuses: Iterable[ServerStatus], count: Count) -> Sequence[Block]:
+def missing_servers(missing: Sequence[ServerStatus], count: Count) -> Sequence[Block]:
     """Names the servers whose tools are unknown or cannot be called. The causes compete with the cards for room."""
-    missing = unavailable(statuses)
     if not missing:
         return []
     states = [f"{clip(status.name, 60)} ({_TROUBLE.get(status.state, _TROUBLE['starting'])})" for status in missing]

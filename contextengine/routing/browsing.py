@@ -1,14 +1,13 @@
 """The catalog as a map, for a model that is looking around: servers and their categories, or one server's tools."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from contextengine.core.blocks import Block
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.packing.forms import clip, counted
+from contextengine.routing.answer import Count
 from contextengine.routing.cards import signature
 from contextengine.routing.hierarchy import Hierarchy
-
-Count = Callable[[str], int]
 
 _BELOW_TOOLS = -1
 _ABOVE_TOOLS = 1
@@ -28,11 +27,11 @@ def server_map(
     return blocks
 
 
-def contents(name: str, server: Hierarchy, count: Count) -> tuple[list[Tool], list[Block]]:
+def contents(name: str, server: Hierarchy, described: bool, count: Count) -> tuple[list[Tool], list[Block]]:
     """A server's tools, each after its category's heading."""
     tools = [tool for members in server.categories.values() for tool in members]
     heading = f"{clip(name, 60)} has {len(tools):,} tools."
-    forms = {"full": f"{heading} {server.summary}".strip(), "count": heading}
+    forms = {"full": f"{heading} {server.summary}" if described else heading, "count": heading}
     blocks = [Block(f"{name} summary", "note", counted(forms, count), priority=_ABOVE_TOOLS)]
     for category, members in server.categories.items():
         title = counted({"full": f"\n{clip(category, 60)} ({len(members):,}):"}, count)

@@ -41,7 +41,7 @@ class ToolIndex:
             name: terms(f"{name} {descriptions.get(name, '')[:_SERVER_CHARACTERS]}") for name in self.server_numbers
         }
         self.lexical = Bm25([about[t.server] + terms(_searchable(t)) for t in politely(tools)], b=_LENGTH_PENALTY)
-        self.spelling = Spelling(tools, self.lexical)
+        self.spelling = Spelling(politely(tools), self.lexical)
         self.meanings: Meanings | None = None
 
 

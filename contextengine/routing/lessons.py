@@ -9,6 +9,7 @@ from contextengine.models.embedder import Vectors, unit
 from contextengine.routing.index import Meanings, ToolIndex, politely
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
+from contextengine.search.vectors import cosines
 from contextengine.store.usage import StoredUse
 
 Key = tuple[str, str]
@@ -88,7 +89,9 @@ class Lessons:
             shared[self._postings[term]] += 1
         likeness = np.interp(shared / np.sqrt(self._lengths * max(len(words), 1)), _ALIKE_IN_WORDS, (0, 1))
         if vector is not None and self._embedded:
-            likeness[self._embedded] = np.interp(self._vectors @ vector, _ALIKE_IN_MEANING, (0, 1))
+            likeness[self._embedded] = np.interp(
+                cosines(vector[np.newaxis], self._vectors)[0], _ALIKE_IN_MEANING, (0, 1)
+            )
         return likeness.astype(np.float32)
 
     def _pulls_by_tool(self) -> dict[Key, Vectors]:

@@ -23,8 +23,11 @@ NEAR_MISSES = 20
 _REQUEST_CHARACTERS = 8000
 _STEP_PLACES = 8
 # Cosines between a request and its nearest tool.
-_UNRELATED = 0.15
+_UNRELATED = 0.2
 _DISTANT = 0.3
+# Shares of a request's words that a tool has.
+_FEW_WORDS = 0.25
+_MANY_WORDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,6 @@ async def rank(
     meanings = index.meanings if embedder.ready else None
     readings = await embedder.read_queries(texts) if meanings else []
     lessons = await learned
-    if not index.tools:
-        return Ranking([], "hybrid" if embedder.ready else "lexical", "none")
     return await asyncio.to_thread(_ranked, index, meanings, lessons, request, texts, readings, limit, server)
 
 
@@ -68,14 +69,15 @@ def _ranked(
     limit: int,
     server: str | None,
 ) -> Ranking:
+    method = "hybrid" if meanings else "lexical"
+    if not index.tools or (server is not None and server not in index.server_numbers):
+        return Ranking([], method, "none")
     evidence = Evidence(index, texts)
     if meanings:
         evidence.add_meaning(meanings, readings, lessons)
     scores = evidence.scores()
     if server is not None:
-        scores[index.servers != index.server_numbers.get(server, -1)] = -np.inf
-    if not np.isfinite(scores).any():
-        return Ranking([], "hybrid" if meanings else "lexical", "none")
+        scores[index.servers != index.server_numbers[server]] = -np.inf
     unaided = scores.copy()
     _seat_every_step(scores, evidence, min(limit, _STEP_PLACES))
     familiar = lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None) > 0.5
@@ -87,7 +89,7 @@ def _ranked(
         scores[(evidence.lexical[0] <= 0) & (scores <= unaided)] = -np.inf
     ranked = best(scores, limit + NEAR_MISSES)
     matches = [Match(index.tools[at], float(scores[at])) for at in ranked if np.isfinite(scores[at])]
-    return Ranking(matches, "hybrid" if meanings else "lexical", fit)
+    return Ranking(matches, method, fit)
 
 
 def _seat_every_step(scores: Scores, evidence: Evidence, places: int) -> None:
@@ -106,6 +108,7 @@ def _seat_every_step(scores: Scores, evidence: Evidence, places: int) -> None:
 
 
 def _lift_named(scores: Scores, names: Sequence[Sequence[int]]) -> bool:
+    """Puts the named tools above all others. Namesakes keep their order."""
     top = scores.max()
     allowed = [found for namesakes in names if (found := [at for at in namesakes if np.isfinite(scores[at])])]
     for namesakes in allowed:
@@ -117,18 +120,14 @@ def _fit(index: ToolIndex, evidence: Evidence, scores: Scores, texts: Sequence[s
     """Scores are relative, so some tool always has the best. Cosines and shared words are not."""
     first = best(scores, 3)
     shared = max(_share_of_words(index, first, text) for text in texts)
-    if shared >= 0.5:
+    if shared >= _MANY_WORDS:
         return "good"
     if evidence.closeness is None:
-        return "good" if shared > 0.25 else "weak" if evidence.lexical[0][first].any() else "none"
+        return "good" if shared > _FEW_WORDS else "weak" if evidence.lexical[0][first].any() else "none"
     closeness = evidence.closeness[np.isfinite(scores)].max()
-    return (
-        "good"
-        if closeness >= _DISTANT
-        else "weak"
-        if closeness >= _UNRELATED + (0.05 if shared == 0 else 0)
-        else "none"
-    )
+    if closeness < _UNRELATED and not shared:
+        return "none"
+    return "good" if closeness >= _DISTANT else "weak"
 
 
 def _share_of_words(index: ToolIndex, positions: list[int], text: str) -> float:

@@ -11,6 +11,7 @@ from contextengine.routing.wording import SYNONYMS
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, fuse
+from contextengine.search.vectors import cosines
 
 _DENSE_WEIGHT = 0.7
 _WORD_WEIGHT = 0.2
@@ -38,16 +39,16 @@ class Evidence:
         whole, known = readings[0], meanings.known
         words = unit(whole.word_vectors[[bool(terms(word)) for word in whole.words]])
         probes = np.concatenate([[reading.vector for reading in readings], words])
-        cosines = (meanings.vectors @ probes.T).T
-        self.closeness = cosines[: len(readings)].max(axis=0)
-        by_word = cosines[len(readings) :].max(axis=0, initial=-1)
+        near = cosines(probes, meanings.vectors)
+        self.closeness = near[: len(readings)].max(axis=0)
+        by_word = near[len(readings) :].max(axis=0, initial=-1)
         word_scores = fuse((_WORD_WEIGHT, by_word[known]))
-        for row, dense in zip(self.rows, cosines, strict=False):
+        for row, dense in zip(self.rows, near, strict=False):
             row[known] = fuse((_DENSE_WEIGHT, dense[known])) + (1 - _DENSE_WEIGHT) * row[known] + word_scores
         positions, moved = lessons.moved(self._index, meanings)
-        now = probes @ moved.T
+        now = cosines(probes, moved)
         for weight, before, after in (
-            (_DENSE_WEIGHT, cosines[0], now[0]),
+            (_DENSE_WEIGHT, near[0], now[0]),
             (_WORD_WEIGHT, by_word, now[len(readings) :].max(axis=0, initial=-1)),
         ):
             if (spread := before[known].std()) > 0:

@@ -1,7 +1,7 @@
 """Recognises tools' names in a request, in any case and with a slip of the fingers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from string import ascii_lowercase
 
 from contextengine.core.tools import Tool
@@ -18,7 +18,7 @@ _MAX_MENDED = 8
 
 
 class Spelling:
-    def __init__(self, tools: Sequence[Tool], lexical: Bm25) -> None:
+    def __init__(self, tools: Iterable[Tool], lexical: Bm25) -> None:
         self._lexical = lexical
         self._names: dict[str, list[int]] = {}
         self._words: set[str] = set()

@@ -35,5 +35,10 @@ async def computed_vectors(
     return computed
 
 
+def cosines(probes: Vectors, vectors: Vectors) -> Vectors:
+    """A row for each probe. A matrix product would wake BLAS's threads, which then spin for longer than it took."""
+    return np.asarray(np.vecdot(vectors[:, np.newaxis], probes).T, dtype=np.float32)
+
+
 def _key(model: str, text: str) -> str:
     return digest([model, text])

@@ -12,6 +12,7 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
+    bindparam,
     delete,
     func,
     insert,
@@ -44,6 +45,8 @@ tool_uses = Table(
 
 MAX_USES = 2000
 """For each workspace. The least recently repeated go first."""
+
+_VERSION = select(func.count(), func.sum(tool_uses.c.used)).where(tool_uses.c.workspace == bindparam("workspace"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,10 +88,9 @@ class UsageStore:
 
     async def version(self, workspace: str) -> tuple[int, float | None]:
         """Differs after any process has added, repeated or deleted a use."""
-        query = select(func.count(), func.sum(tool_uses.c.used)).where(tool_uses.c.workspace == workspace)
         async with self._database.read() as connection:
-            count, times = (await connection.execute(query)).one()
-        return count, times
+            count, moments = (await connection.execute(_VERSION, {"workspace": workspace})).one()
+        return count, moments
 
     async def all(self, scope: Scope, model: str) -> list[StoredUse]:
         """With the vectors that this model made."""
