@@ -1,0 +1,8 @@
+"""Conversations, evidence and turns."""
+
+revision = "0009"
+down_revision = "0008"
+
+
+def upgrade() -> None:
+    pass
