@@ -52,7 +52,7 @@ async def _learned(config: Config, reset: bool, as_json: bool) -> None:
     from contextengine.store.usage import UsageStore
 
     scope = config.settings.scope
-    database = Database(config.data_dir)
+    database = Database(config.data_dir, config.settings.database)
     try:
         await database.open()
         store = UsageStore(database)

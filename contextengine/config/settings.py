@@ -6,6 +6,7 @@ from pydantic import Field
 
 from contextengine.config.code import CodeSettings
 from contextengine.config.corpora import CorpusSettings
+from contextengine.config.database import Location
 from contextengine.config.memory import MemorySettings
 from contextengine.config.models import ModelSettings
 from contextengine.config.planning import PlanningSettings
@@ -36,6 +37,7 @@ class Settings(
     idle_timeout: float | None = Field(None, gt=0)
     on_change: Literal["flag", "block"] = "flag"
     catalog_ttl: float = Field(24 * 3600, gt=0)
+    database: Location | None = Field(None, repr=False)
     downloads: bool = True
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()

@@ -42,7 +42,7 @@ class ContextEngine:
         self.config = config
         settings = config.settings
         self.events = events = Events()
-        self.database = database = Database(config.data_dir)
+        self.database = database = Database(config.data_dir, settings.database)
         self.recorder = Recorder(config, database, events)
         self.tokenizers = tokenizers = Tokenizers(downloads=settings.downloads)
         self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)

@@ -16,7 +16,16 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.5
 
 # These say who the callers are, or what was loaded or opened at the start.
-FIXED_SETTINGS = ("workspace", "role", "separator", "embedding_model", "downloads", "allowed_hosts", "allowed_origins")
+FIXED_SETTINGS = (
+    "workspace",
+    "role",
+    "separator",
+    "embedding_model",
+    "downloads",
+    "database",
+    "allowed_hosts",
+    "allowed_origins",
+)
 
 
 async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None]]) -> None:

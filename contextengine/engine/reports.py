@@ -78,8 +78,8 @@ class Reports:
 async def open_reports(config: Config, file: Path | None = None) -> AsyncIterator[Reports]:
     async with AsyncExitStack() as lifetimes:
 
-        async def opened(folder: Path) -> Database:
-            database = Database(folder)
+        async def opened(folder: Path, location: str | None = None) -> Database:
+            database = Database(folder, location)
             lifetimes.push_async_callback(database.close)
             await database.open()
             return database
@@ -89,7 +89,7 @@ async def open_reports(config: Config, file: Path | None = None) -> AsyncIterato
             scratch = await opened(Path(lifetimes.enter_context(TemporaryDirectory(prefix="contextengine-"))))
             copy = TraceFile(file.expanduser(), scratch, config.settings.workspace)
             await copy.catch_up()
-        yield Reports(config, await opened(config.data_dir), copy)
+        yield Reports(config, await opened(config.data_dir, config.settings.database), copy)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ async def migrate(database: "Database") -> None:
     if current == known[-1]:
         return
     if current is not None and current not in known:
-        raise StoreError(f"{database.path} was written by a newer contextengine. Upgrade, or use another --data-dir.")
+        raise StoreError(f"{database.name} was written by a newer contextengine. Upgrade, or use another database.")
     async with database.write() as connection:  # Alembic looks again, now that no other process can
         await connection.run_sync(_upgrade)
 
