@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 
 from contextengine.core.records import Link, Record
+from contextengine.memory.expansion import Expansion
 from contextengine.search.analyser import STOP_WORDS, terms
 
 MENTIONS = "mentions"
@@ -31,7 +32,7 @@ def draw_links(record: Record) -> list[Link]:
     return list(dict.fromkeys(islice(links, MOST_LINKS)))
 
 
-def follow(links: Iterable[Link], query: Collection[str]) -> dict[tuple[str, ...], float]:
+def follow(links: Iterable[Link], query: Collection[str]) -> Expansion:
     """The names within reach of those in the query, as terms, each with its share of a walk that starts there.
 
     The walk divides at every name, so one that is linked to everything says little about any of it.
@@ -44,7 +45,7 @@ def follow(links: Iterable[Link], query: Collection[str]) -> dict[tuple[str, ...
             neighbours[target].add(subject)
     frontier = {name: 1.0 for name in neighbours if all(term in query for term in name)}
     seen = set(frontier)
-    reached: dict[tuple[str, ...], float] = {}
+    reached: Expansion = {}
     for _ in range(HOPS):
         step: defaultdict[tuple[str, ...], float] = defaultdict(float)
         for name, share in frontier.items():

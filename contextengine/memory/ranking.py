@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextengine.memory.dates import periods
+from contextengine.memory.expansion import Expansion
 from contextengine.models.embedder import Vectors
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
@@ -22,30 +23,24 @@ _SITTING_GAP = 3600
 _RELATED = 0.25
 """The cosine below which MiniLM finds two texts unrelated."""
 
-W = {
-    "lex": 0.5,
-    "dense": 0.5,
-    "graph": 0.5,
-    "answer": 0.6,
-    "before": 0.3,
-    "after": 0.3,
-    "two": 0.2,
-    "sit": 0.5,
-    "speaker": 2.0,
-    "date": 3.0,
-    "length": 0.5,
-    "fb": 0.5,
-    "b": 0.5,
-    "asks": 0.0,
-}
+# In standard deviations of a row's own score, or as a share of it.
+_GRAPH = 0.5
+_SPEAKER = 2.0
+_DATE = 3.0
+_LENGTH = 0.5
+_SITTING = 0.5
+_QUESTION = -0.5
+_TO_NEIGHBOURS = {-2: 0.2, -1: 0.3, 1: 0.3, 2: 0.2}
+_TO_ANSWER = 0.3
 
 
 @dataclass(frozen=True)
 class Query:
     text: str
     terms: Sequence[str]
-    linked: Mapping[tuple[str, ...], float]
-    """The names that the graph leads to, as terms, each with its weight."""
+    variants: Expansion
+    linked: Expansion
+    """The names that the graph leads to."""
     vector: Vectors | None
 
 
@@ -56,54 +51,52 @@ def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Q
     # Where a speaker's name stands in a text, it is mostly someone else who addresses them.
     topic = [term for term in query.terms if not any(term in speakers[name] for name in named)] or query.terms
 
-    index = Bm25([_padded(occurrences.get(row.seq, []), row.length) for row in rows], b=W["b"])
-    lexical = index.scores(topic)
-    linked = _linked(index, query, len(rows))
-    lexical += W["graph"] * linked
+    found = [occurrences.get(row.seq, []) for row in rows]
+    # BM25 needs only the terms that were asked for, and how many others there are.
+    index = Bm25([some + [""] * (row.length - len(some)) for row, some in zip(rows, found, strict=True)], b=0.5)
+    lexical = index.scores(topic) + _expanded(index, query.variants) + _GRAPH * _expanded(index, query.linked)
     matched = (lexical > 0) | (index.scores(query.terms) > 0)
     own = fuse((1.0, lexical))
-    if query.vector is not None and (similarity := _similarity(rows, query.vector, own)) is not None:
-        closeness, related = similarity
-        own = fuse((W["lex"], lexical), (W["dense"], closeness))
+    if query.vector is not None and any(row.vector for row in rows):
+        closeness, related = _similarity(rows, query.vector, own)
+        own = fuse((0.5, lexical), (0.5, closeness))
         matched |= related
 
     sittings = _sittings(rows)
+    asks = np.array([bool(row.asks and row.speaker) for row in rows])
+    passed = _from_neighbours(np.maximum(own, 0) * matched, asks, sittings)
     spoken = np.array([row.speaker in named for row in rows])
     dated = _dated(rows, query.text)
-    substance = fuse((1.0, np.log1p([row.length if row.speaker else 0 for row in rows], dtype=np.float32)))
-    context = _from_neighbours(np.maximum(own, 0) * matched, rows, sittings)
-    scores = own + context + W["speaker"] * spoken + W["date"] * dated + W["length"] * substance
-    scores = scores - W["asks"] * np.array([row.asks for row in rows])
-    wanted = np.flatnonzero(matched | (context > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
+    scores = own + passed + _SPEAKER * spoken + _DATE * dated + _QUESTION * asks
+    scores += _LENGTH * _substance(rows) + _SITTING * _whole_sittings(found, sittings, topic)
+    wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
     return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
 
 
-def _padded(found: list[str], length: int) -> list[str]:
-    """BM25 needs only the terms that were asked for, and how many others there are."""
-    return found + [""] * (length - len(found))
-
-
-def _linked(index: Bm25, query: Query, size: int) -> Scores:
-    scores = np.zeros(size, dtype=np.float32)
-    for name, weight in query.linked.items():
-        scores += weight * np.min([index.scores([term]) for term in name], axis=0)  # nothing unless all of it is there
+def _expanded(index: Bm25, expansion: Expansion) -> Scores:
+    scores = index.scores(())
+    for name, weight in expansion.items():
+        scores += weight * np.min([index.scores([term]) for term in name], axis=0)
     return scores
 
 
-def _similarity(rows: Sequence[Outline], query: Vectors, lexical: Scores) -> tuple[Scores, NDArray[np.bool_]] | None:
+def _similarity(rows: Sequence[Outline], query: Vectors, lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
     """How close each row is in meaning, and whether that is close enough to count as a match."""
     embedded = np.array([row.vector is not None for row in rows])
-    if not embedded.any():
-        return None
     packed = np.frombuffer(b"".join(row.vector for row in rows if row.vector), dtype=VECTOR_TYPE)
-    vectors = packed.reshape(-1, len(query)).astype(np.float32)
-    cosines = vectors @ query
-    related = np.zeros(len(rows), dtype=bool)
-    related[embedded] = cosines >= _RELATED
-    top = best(fuse((1.0, cosines), (1.0, lexical[embedded])), 3)
+    cosines = np.zeros(len(rows), dtype=np.float32)
+    cosines[embedded] = np.einsum("ij,j->i", packed.reshape(-1, len(query)), query, dtype=np.float32)
     closeness = lexical.copy()  # a row whose vector is still to come stands on its words alone
-    closeness[embedded] = fuse((1.0, cosines + W["fb"] * (vectors @ vectors[top].mean(axis=0))))
-    return closeness, related
+    closeness[embedded] = fuse((1.0, cosines[embedded]))
+    return closeness, cosines >= _RELATED
+
+
+def _substance(rows: Sequence[Outline]) -> Scores:
+    """Among turns of talk, a longer one says more. A fact is no worse for being short."""
+    said = np.array([row.speaker is not None for row in rows])
+    scores = np.zeros(len(rows), dtype=np.float32)
+    scores[said] = fuse((1.0, np.log1p([row.length for row in rows], dtype=np.float32)[said]))
+    return scores
 
 
 def _sittings(rows: Sequence[Outline]) -> NDArray[np.int64]:
@@ -115,20 +108,26 @@ def _sittings(rows: Sequence[Outline]) -> NDArray[np.int64]:
     return np.cumsum([False, *np.logical_not(continues)], dtype=np.int64)
 
 
-def _from_neighbours(scores: Scores, rows: Sequence[Outline], sittings: NDArray[np.int64]) -> Scores:
+def _whole_sittings(found: Sequence[list[str]], sittings: NDArray[np.int64], topic: Sequence[str]) -> Scores:
+    """Each row's sitting as one text, as a subject's words are spread over its turns."""
+    texts: list[list[str]] = [[] for _ in range(sittings[-1] + 1)]
+    for sitting, some in zip(sittings.tolist(), found, strict=True):
+        texts[sitting] += some
+    return fuse((1.0, Bm25(texts, b=0).scores(topic)))[sittings]
+
+
+def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sittings: NDArray[np.int64]) -> Scores:
     """A turn often makes sense only beside the others: above all an answer, whose subject is in the question."""
 
-    def shifted(values: Scores, by: int) -> Scores:
-        origin = np.arange(len(rows)) - by
-        within = origin.clip(0, len(rows) - 1)
+    def moved(values: Scores, by: int) -> Scores:
+        origin = np.arange(len(values)) - by
+        within = origin.clip(0, len(values) - 1)
         return np.where((origin == within) & (sittings[within] == sittings), values[within], 0)
 
-    asks = np.array([row.asks for row in rows])
-    peak = np.zeros(sittings[-1] + 1, dtype=np.float32)
-    np.maximum.at(peak, sittings, scores)
-    passed = shifted(scores * np.where(asks, W["answer"], W["before"]), 1) + W["after"] * shifted(scores, -1)
-    passed += W["two"] * (shifted(scores, 2) + shifted(scores, -2)) + W["sit"] * peak[sittings]
-    return passed.astype(np.float32)
+    passed = _TO_ANSWER * moved(scores * asks, 1)
+    for distance, share in _TO_NEIGHBOURS.items():
+        passed += share * moved(scores, distance)
+    return passed
 
 
 def _dated(rows: Sequence[Outline], query: str) -> Scores:

@@ -9,6 +9,7 @@ from contextengine.core.blocks import Block, Pack
 from contextengine.core.records import USER, Record
 from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
+from contextengine.memory.expansion import expand
 from contextengine.memory.graph import follow
 from contextengine.memory.ranking import Query, rank
 from contextengine.memory.rendering import Hit, block
@@ -56,8 +57,8 @@ class Finder:
                 return []
             present = {row.id for row in rows}
             links = [link for id, link in await records.graph.links(entities) if id in present]
-            query = Query(text, wanted, follow(links, set(wanted)), vector)
-            found = await records.index.occurrences(entities, set(wanted).union(*query.linked))
+            query = Query(text, wanted, expand(text, wanted), follow(links, set(wanted)), vector)
+            found = await records.index.occurrences(entities, set(wanted).union(*query.variants, *query.linked))
             scores: dict[str, float] = {}
             for row, score in await asyncio.to_thread(rank, rows, found, query):
                 if len(scores) == limit:

@@ -86,8 +86,7 @@ def memory_tools(memory: Memory) -> list[Builtin]:
 
     async def export(given: ExportArguments, caller: Caller) -> Json:
         exported = await memory.export(entity=given.entity, **caller)
-        ids = [{"id": record["id"]} for record in exported["records"]]
-        return text_result(await asyncio.to_thread(compact, exported), records=ids)
+        return text_result(await asyncio.to_thread(compact, exported))
 
     return [
         Builtin(

@@ -12,7 +12,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.protocol import needs_input
 from contextengine.core.records import USER, now
 from contextengine.core.scope import Scope
-from contextengine.core.tools import Tool, Toolset, Wrapper
+from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
 from contextengine.memory.extraction import Extractor, Turn, named_result
 from contextengine.memory.fields import LONGEST_NAME, one_line
 from contextengine.memory.projects import Projects
@@ -66,7 +66,7 @@ class Watched(Wrapper):
         self._queue = queue
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
-        rules = self._settings.write_back if self._settings.memory else {}
+        rules = self._settings.write_back if self._settings.memory and tool.server != BUILTIN_SERVER else {}
         chosen = [rules[glob] for glob in rules if any(fnmatchcase(name, glob) for name in (tool.name, *tool.aliases))]
         began = now()
         with under_way():

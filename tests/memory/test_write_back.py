@@ -1,0 +1,82 @@
+import asyncio
+import threading
+
+from contextengine.core.context import CallContext
+from contextengine.core.records import Link
+from contextengine.core.tools import result_text, text_result
+from tests.memory.helpers import Crm, as_role, texts
+from tests.support.provider import Reply
+from tests.support.waiting import eventually
+
+
+async def test_with_no_model_the_turn_is_kept_as_an_event(memory):
+    results = [("crm__get", text_result("plan: pro")), {"name": "time", "content": "noon"}]
+    outcome = await memory.process_turn("Which plan?", "Pro.", results, entity="acme")
+    assert (outcome.written, outcome.rejected) == (1, 0)
+    kept = "User: Which plan?\nAssistant: Pro.\nTool crm__get: plan: pro\nTool time: noon"
+    assert texts(await memory.events(entity="acme")) == [kept]
+
+
+async def test_the_model_extracts_and_what_is_malformed_or_forbidden_is_counted(start, provider):
+    policy = {"support": {"keys": ["plan", "contact*"]}}
+    memory = (await start(router_model="gpt-5-mini", memory_policy=policy)).memory
+    await memory.import_({"records": [{"entity": "acme", "key": "plan", "text": "free", "author": "sales"}]})
+    facts = [
+        {"key": "plan", "value": "pro", "tool": "crm__get", "entity": "elsewhere"},
+        {"key": "contact", "value": "ada of initech", "relations": [["ada", "works at", "initech"]]},
+        {"key": "contact", "value": "ada of initech"},
+        {"key": "margin", "value": 0.4},
+        {"value": "no key"},
+    ]
+    provider.default = {"facts": facts, "events": [{"text": "Upgraded", "time": "2025-01-02"}, 7]}
+    outcome = await memory.process_turn("Hi", "Hello", [("crm__get", "pro")], entity="acme", role="support")
+
+    assert (outcome.written, outcome.unchanged, outcome.rejected) == (3, 1, 3)
+    assert all(part in provider.requests[-1].user for part in ('["plan"]', "Hi", "Hello", "crm__get: pro"))
+    recalled = (await memory.recall("plan", entity="acme")).text
+    assert "from tool crm__get" in recalled
+    assert "Conflict: sales said free" in recalled
+    assert [link for _, link in await memory.graph(entity="acme")] == [Link("ada", "works at", "initech")]
+
+
+async def test_a_failing_model_does_not_lose_the_turn(with_model, provider):
+    provider.default = "Sorry, no JSON today."
+    assert texts(await with_model.memory.process_turn("I moved to Oslo")) == ["User: I moved to Oslo"]
+
+
+async def test_a_turn_that_may_repeat_a_restricted_record_is_restricted_too(memory):
+    await memory.process_turn("Hello", entity="acme", role="sales")
+    await memory.remember("40%", key="margin", entity="acme", visibility=["finance"], role="sales")
+    await memory.process_turn("The margin?", "40%", entity="acme", role="sales")
+    assert texts(await memory.events(entity="acme", role="support")) == ["User: Hello"]
+    assert len(await memory.events(entity="acme", role="finance")) == 2
+
+
+async def test_chosen_tools_are_written_back_without_holding_up_the_call(start, provider):
+    engine = await start(memory_model="gpt-5-mini", write_back={"crm__get_*": "id"})
+    crm = engine.memory.around(Crm())
+    provider.default = Reply('{"facts": [{"key": "plan", "value": "pro"}]}', hold=(hold := threading.Event()))
+    await crm.call(Crm.tool, {"id": 7, "say": "No such customer", "fail": True}, CallContext())
+    assert result_text(await crm.call(Crm.tool, {"id": 42, "say": "plan: pro"}, as_role("sales"))) == "plan: pro"
+    hold.set()
+    await engine.memory.settle()
+    [fact] = await engine.memory.facts(entity="42")
+    assert (fact.record.text, fact.record.source, fact.record.visibility) == ("pro", Crm.tool.name, ("sales",))
+    assert await engine.memory.entities() == {"42": 1}
+
+
+async def test_no_tool_is_written_back_unless_chosen(memory):
+    await memory.around(Crm()).call(Crm.tool, {"say": "plan: pro"}, CallContext())
+    await memory.settle()
+    assert await memory.entities() == {}
+
+
+async def test_an_erasure_holds_against_a_write_back_under_way(with_model, provider, start):
+    provider.default = Reply('{"facts": [{"key": "plan", "value": "pro"}]}', hold=(hold := threading.Event()))
+    memory = with_model.memory
+    turns = asyncio.gather(*(memory.process_turn("We are on pro", entity=entity) for entity in ("acme", "hooli")))
+    await eventually(lambda: len(provider.requests) == 2)
+    await (await start()).memory.erase(entity="acme")
+    hold.set()
+    assert [(outcome.written, outcome.rejected) for outcome in await turns] == [(0, 1), (1, 0)]
+    assert (await memory.process_turn("We are back", entity="acme")).written == 1
