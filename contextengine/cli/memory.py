@@ -1,9 +1,7 @@
 """`memory`."""
 
-import asyncio
-import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -11,54 +9,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, configure
-from contextengine.cli.output import print_json, print_text
+from contextengine.cli.memory_command import Report, command, group
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
+from contextengine.core.records import Record
 
 if TYPE_CHECKING:
     from contextengine.memory.memory import Memory
+    from contextengine.memory.recall import Recalled
 
 commands = typer.Typer()
-group = typer.Typer(no_args_is_help=True, help="Read, write, export and erase what is remembered.")
 commands.add_typer(group, name="memory")
 
 Entity = Annotated[str | None, typer.Option(help="Who or what it is about. Default: the project, or else `user`.")]
 AnyEntity = Annotated[str | None, typer.Option("--entity", help="Only this entity. Default: all.")]
-Report = tuple[str, Any]
-"""For a person, and for `--json`."""
-
-_SHARED = {"as_json": AsJson, "role": Role, "project": Project, "config": ConfigFile, "data_dir": DataDir}
 
 
-def _command(name: str, *, searches: bool = False) -> Callable[[Callable[..., Awaitable[Report]]], None]:
-    """Makes a command of a function that takes the memory, and gives it the options that they all share."""
-
-    def register(act: Callable[..., Awaitable[Report]]) -> None:
-        async def run(as_json: bool, role: str, project: Path, config: Path, data_dir: Path, **own: Any) -> None:
-            from contextengine.cli.memory_engine import open_memory
-
-            async with open_memory(configure(config, data_dir, project=project, role=role), searches) as memory:
-                text, value = await act(memory, **own)
-            print_json(value) if as_json or not text else print_text(text)
-
-        def command(**given: Any) -> None:
-            asyncio.run(run(**given))
-
-        keyword = inspect.Parameter.KEYWORD_ONLY
-        own = list(inspect.signature(act).parameters.values())[1:]
-        shared = [
-            inspect.Parameter(option, keyword, annotation=kind, default=False if option == "as_json" else None)
-            for option, kind in _SHARED.items()
-        ]
-        command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *shared]}
-        group.command(name, help=act.__doc__)(command)
-
-    return register
-
-
-@_command("remember")
+@command("remember")
 async def _remember(
     memory: "Memory",
     text: str,
@@ -79,7 +46,7 @@ async def _remember(
     return reports.of_write(stored), {"added": stored.added, "records": [exchange.as_json(stored.record)]}
 
 
-@_command("recall", searches=True)
+@command("recall", searches=True)
 async def _recall(
     memory: "Memory",
     query: Annotated[str | None, typer.Argument()] = None,
@@ -88,25 +55,45 @@ async def _recall(
     deep: Annotated[bool, typer.Option("--deep", help="Also cold and superseded records.")] = False,
 ) -> Report:
     """Search; with no query, show the current state and the open handoffs."""
-    recalled = await memory.recall(query, entity=entity, limit=limit, deep=deep)
-    return recalled.text, {"text": recalled.text, **_listing(recalled.records)[1]}
+    return _recalled(await memory.recall(query, entity=entity, limit=limit, deep=deep))
 
 
-@_command("ask", searches=True)
+@command("ask", searches=True)
 async def _ask(memory: "Memory", question: str, entity: Entity = None) -> Report:
     """Answer a question, citing record ids. With no model, show the records."""
-    answer = await memory.ask(question, entity=entity)
-    return answer.text, {"text": answer.text, **_listing(answer.records)[1]}
+    return _recalled(await memory.ask(question, entity=entity))
 
 
-@_command("entities")
+@command("handoff")
+async def _handoff(
+    memory: "Memory",
+    to: Annotated[str, typer.Argument(help="A role.")],
+    summary: str,
+    entity: Entity = None,
+    item: Annotated[list[str] | None, typer.Option(help="An open item; may be repeated.")] = None,
+    record: Annotated[list[str] | None, typer.Option(help="A record's id to pass on; may be repeated.")] = None,
+) -> Report:
+    """Leave work for another role."""
+    from contextengine.memory import reports
+
+    left = await memory.handoff(to, summary, entity=entity, open_items=item, records=record)
+    return reports.of_handoff(left, record or []), _listing([left])[1]
+
+
+@command("accept")
+async def _accept(memory: "Memory", id: str) -> Report:
+    """Take up a handoff."""
+    return _recalled(await memory.accept(id))
+
+
+@command("entities")
 async def _entities(memory: "Memory") -> Report:
     """List the entities, with how many records each has."""
     counts = await memory.entities()
     return _lines(f"{count:>7,}  {name}" for name, count in counts.items()), {"entities": counts}
 
 
-@_command("facts")
+@command("facts")
 async def _facts(
     memory: "Memory", pattern: Annotated[str, typer.Argument(help="A glob on keys.")] = "*", entity: Entity = None
 ) -> Report:
@@ -119,13 +106,13 @@ async def _facts(
     return _lines(map(line, facts)), {"records": listed}
 
 
-@_command("history")
+@command("history")
 async def _history(memory: "Memory", key: str, entity: Entity = None) -> Report:
     """List every version of a key."""
     return _listing(await memory.history(key, entity=entity))
 
 
-@_command("events")
+@command("events")
 async def _events(
     memory: "Memory",
     since: Annotated[str | None, typer.Option(help="ISO 8601.")] = None,
@@ -136,7 +123,7 @@ async def _events(
     return _listing(await memory.events(since, until, entity=entity))
 
 
-@_command("graph")
+@command("graph")
 async def _graph(memory: "Memory", entity: Entity = None) -> Report:
     """List the relations that an entity's records state."""
     links = await memory.graph(entity=entity)
@@ -144,7 +131,7 @@ async def _graph(memory: "Memory", entity: Entity = None) -> Report:
     return text, {"links": [{"record": id, **asdict(link)} for id, link in links]}
 
 
-@_command("export")
+@command("export")
 async def _export(
     memory: "Memory",
     file: Annotated[Path | None, typer.Argument(help="Default: stdout.", dir_okay=False)] = None,
@@ -161,7 +148,7 @@ async def _export(
     return f"Wrote {len(exported['records']):,} records to {file}.", {"exported": len(exported["records"])}
 
 
-@_command("import")
+@command("import")
 async def _import(
     memory: "Memory", file: Annotated[typer.FileBinaryRead, typer.Argument(help="- is stdin.")]
 ) -> Report:
@@ -174,7 +161,7 @@ async def _import(
     return f"Imported {imported.added:,} records; {imported.skipped:,} were here already.", asdict(imported)
 
 
-@_command("compact")
+@command("compact")
 async def _compact(
     memory: "Memory",
     entity: AnyEntity = None,
@@ -186,7 +173,7 @@ async def _compact(
     return "Records moved to the cold tier: {cooled:,}. New summaries: {summaries:,}.".format(**counts), counts
 
 
-@_command("erase")
+@command("erase")
 async def _erase(
     memory: "Memory",
     entity: Annotated[str | None, typer.Option(help="The entity to erase.")] = None,
@@ -199,7 +186,11 @@ async def _erase(
     return reports.of_erasure(erased), reports.erasure_json(erased)
 
 
-def _listing(records: list[Any]) -> Report:
+def _recalled(recalled: "Recalled") -> Report:
+    return recalled.text, {"text": recalled.text, **_listing(recalled.records)[1]}
+
+
+def _listing(records: list[Record]) -> Report:
     from contextengine.memory.exchange import as_json
     from contextengine.memory.rendering import Hit, line
 

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.core.errors import CallRefused
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, as_object
 from contextengine.core.records import ID_PATTERN, Link, Record, now
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
@@ -77,11 +77,6 @@ class _Exported(Arguments):
         return indexed(record, [Link(*link) for link in self.links])
 
 
-class _Export(Arguments):
-    format: Literal["contextengine-memory-1"] | None = None
-    records: list[Any]
-
-
 @dataclass(frozen=True, slots=True)
 class Imported:
     added: int
@@ -121,10 +116,11 @@ async def import_(store: RecordStore, scope: Scope, policy: Policy, exported: ob
 
 
 def _entries(exported: object, role: str | None, policy: Policy) -> Sequence[Entry]:
-    if not isinstance(exported, dict):
-        raise CallRefused("Nothing was stored: this is not what `contextengine memory export` writes.")
+    listed = as_object(exported).get("records")
+    if not isinstance(listed, list) or as_object(exported).get("format", FORMAT) != FORMAT:
+        raise CallRefused("Nothing was stored: this is not what this version's `contextengine memory export` writes.")
     entries = []
-    for number, given in enumerate(checked(_Export, exported).records, 1):
+    for number, given in enumerate(listed, 1):
         try:
             entries.append(checked(_Exported, given).entry(role))
             policy.check_write(entries[-1].record)

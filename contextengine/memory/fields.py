@@ -71,6 +71,7 @@ def _expiry(given: Any) -> datetime | None:
 
 _A_STRING = WithJsonSchema({"type": "string"})
 
+Query = Annotated[str, Field(max_length=MAX_TEXT), BeforeValidator(_text)]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), BeforeValidator(_text), AfterValidator(redact)]
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME), BeforeValidator(_name)]
 OptionalName = Annotated[Name | None, BeforeValidator(_blank_as_none)]

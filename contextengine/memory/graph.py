@@ -58,6 +58,11 @@ def follow(links: Iterable[Link], query: Collection[str]) -> Expansion:
     return dict(sorted(reached.items(), key=lambda item: (-item[1], item[0]))[:_MOST_FOLLOWED])
 
 
+def names_reached(links: Collection[Link], query: Collection[str]) -> set[str]:
+    reached = follow(links, query)
+    return {name for link in links for name in (link.subject, link.object) if _node(name) in reached}
+
+
 @lru_cache(maxsize=20_000)
 def _node(name: str) -> tuple[str, ...]:
     return tuple(terms(name))

@@ -20,7 +20,7 @@ VECTOR_TYPE = np.float16
 
 _DAY = 86_400
 _SITTING_GAP = 3600
-_RELATED = 0.25
+_RELATED = 0.2
 """The cosine below which MiniLM finds two texts unrelated."""
 
 # In standard deviations of a row's own score, or as a share of it.

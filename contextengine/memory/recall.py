@@ -10,7 +10,7 @@ from contextengine.core.records import USER, Record
 from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.expansion import expand
-from contextengine.memory.graph import follow
+from contextengine.memory.graph import HOPS, follow, names_reached
 from contextengine.memory.ranking import Query, rank
 from contextengine.memory.rendering import Hit, block
 from contextengine.memory.versions import Versions
@@ -86,14 +86,21 @@ class Finder:
             return await hits(records, scores, versions), len(ids) - len(scores)
 
     async def meant(self, scope: Scope, entity: str, home: str, query: str) -> list[str]:
-        """Where to look: the given entity, or else the project, the user, and those that the query names."""
+        """The given entity, or else the project, the user, and those that the query names or leads to."""
         if entity:
             return [entity]
         words = _PLAIN_NAME.findall(query[:_QUERY_CHARACTERS])[:_MOST_TERMS]
-        phrases = {" ".join(words[start : start + size]) for size in (1, 2, 3) for start in range(len(words))}
+        names = {" ".join(words[start : start + size]) for size in (1, 2, 3) for start in range(len(words))}
+        wanted, entities = set(terms(" ".join(words))), {home, USER}
         async with self._store.reading(scope) as records:
-            named = await records.known(phrases | {phrase.lower() for phrase in phrases})
-        return list(dict.fromkeys([home, USER, *named]))
+            for hop in range(HOPS + 1 if words else 0):
+                if hop:
+                    names = names_reached([link for _, link in await records.graph.links(entities)], wanted)
+                found = set(await records.known(names | {name.lower() for name in names}))
+                if hop and found <= entities:
+                    break
+                entities |= found
+        return sorted(entities)
 
 
 async def hits(records: Records, scores: dict[str, float], versions: Versions) -> list[Hit]:

@@ -13,7 +13,7 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
 from contextengine.memory import reports
-from contextengine.memory.fields import MAX_TEXT, OptionalName
+from contextengine.memory.fields import OptionalName, Query
 from contextengine.memory.handoffs import Handoff
 from contextengine.memory.memory import Memory
 from contextengine.memory.reading import DEFAULT_LIMIT, Caller
@@ -22,7 +22,7 @@ from contextengine.memory.writing import Draft
 
 
 class RecallArguments(Arguments):
-    query: str | None = Field(None, max_length=MAX_TEXT)
+    query: Query | None = None
     entity: OptionalName = None
     limit: int = Field(DEFAULT_LIMIT, ge=1, le=1000)
     deep: bool = Field(False, description="Also old and superseded records")
@@ -38,7 +38,7 @@ class EraseArguments(Arguments):
 
 
 class AskArguments(Arguments):
-    question: str = Field(min_length=1, max_length=MAX_TEXT)
+    question: Query = Field(min_length=1)
     entity: OptionalName = Field(None, description="Default: this project and the user")
 
 

@@ -41,7 +41,7 @@ class Upkeep:
 
     def start(self, compact: Callable[[], Awaitable[object]]) -> None:
         self._loops.spawn(self._keep_embedding())
-        self._loops.spawn(_repeat(self._erasure.finish, 0, _LOOK_SECONDS))
+        self._loops.spawn(_repeat(self._erasure.finish_pending, 0, _LOOK_SECONDS))
         self._loops.spawn(_repeat(self._erasure.drop_old_tombstones, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
         self._loops.spawn(_repeat(compact, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
 

@@ -1,5 +1,6 @@
 """Erasure: one transaction takes the records and all that came of them, and then the files are scrubbed."""
 
+import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from contextengine.store.tombstones import bury, drop_old, tombstones
 _TELLING_LENGTH = 8
 """A shorter text, such as "yes", stands in a trace or a result by chance."""
 _VERSIONS_SOUGHT = 100
+_PATIENCE_SECONDS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ class Erasure:
             await connection.execute(delete(record_links).where(named, within_reach))
             await delete_mentions(connection, reach, ids, [entity])
             await bury(connection, reach, entity, ids, entity.lower())
-        return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
+        return Erased(count, pending=not await self._scrub(time.time(), _PATIENCE_SECONDS), hidden_too=hidden_too)
 
     async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
         """With its other versions. None if the caller can read no such record."""
@@ -64,15 +66,19 @@ class Erasure:
             texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
             await bury(connection, reach, entity, ids, name)
-        return Erased(count, pending=not await self.finish(), hidden_too=hidden_too)
+        return Erased(count, pending=not await self._scrub(time.time(), _PATIENCE_SECONDS), hidden_too=hidden_too)
 
-    async def finish(self) -> bool:
-        """Scrubs the files if any process's erasure still waits for that. False while a reader is in the way."""
+    async def finish_pending(self) -> None:
+        """Scrubs the files for any process's erasure that a reader held up, if nothing is in the way now."""
+        await self._scrub(time.time() - _PATIENCE_SECONDS, 0)
+
+    async def _scrub(self, erased_by: float, patience: float) -> bool:
+        query = select(tombstones.c.id).where(tombstones.c.pending, tombstones.c.erased <= erased_by)
         async with self._database.read() as connection:
-            waiting = list(await connection.scalars(select(tombstones.c.id).where(tombstones.c.pending)))
+            waiting = list(await connection.scalars(query))
         if not waiting:
             return True
-        if not await self._database.scrub():
+        if not await self._database.scrub(patience):
             return False
         async with self._database.write() as connection:
             for some in batches(waiting):
@@ -90,7 +96,7 @@ async def _delete(
     """Deletes the chosen records and those derived from them. Gives their ids, and how many the caller could read."""
     query = select(records.c.id, readable(scope))
     # Another entity's handoff only points at its records, and holds nothing of them.
-    derived = query.join(record_sources).where(
+    derived = query.where(
         records.c.workspace == scope.workspace, or_(records.c.kind != "handoff", records.c.entity == entity)
     )
     doomed: dict[str, bool] = {}
@@ -100,9 +106,13 @@ async def _delete(
         fresh = {
             id: seen
             for some in batches(fresh)
-            for id, seen in await connection.execute(derived.where(record_sources.c.source.in_(some)))
+            for id, seen in await connection.execute(derived.where(_cites(some)))
             if id not in doomed
         }
     for some in batches(doomed):
         await connection.execute(delete(records).where(records.c.workspace == scope.workspace, records.c.id.in_(some)))
     return set(doomed), sum(doomed.values())
+
+
+def _cites(ids: list[str]) -> ColumnElement[bool]:
+    return records.c.seq.in_(select(record_sources.c.seq).where(record_sources.c.source.in_(ids)))

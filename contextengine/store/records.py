@@ -32,13 +32,15 @@ from contextengine.store.tombstones import erased_since
 _AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
 _TIMES = ("time", "written", "used", "expires")
 _WHOLE = select(*records.c[(*_AS_THEY_ARE, *_TIMES, "visibility", "sources", "cold", "text", "compressed")])
-_summaries = records.alias("summaries")
-_SUMMARISED = exists().where(
-    record_sources.c.source == records.c.id,
-    _summaries.c.seq == record_sources.c.seq,
-    _summaries.c.workspace == records.c.workspace,
-    _summaries.c.kind + "" == "summary",  # not by the index of kinds, which would go through every summary
+# A subquery and not a join, which SQLite would plan as a pass over the workspace for each record.
+_citing = records.alias("citing")
+_CITING_KIND = (
+    select(_citing.c.kind)
+    .where(_citing.c.seq == record_sources.c.seq, _citing.c.workspace == records.c.workspace)
+    .correlate(records, record_sources)
+    .scalar_subquery()
 )
+_SUMMARISED = exists().where(record_sources.c.source == records.c.id, _CITING_KIND == "summary")
 
 
 class Version(NamedTuple):

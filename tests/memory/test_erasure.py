@@ -35,7 +35,7 @@ async def mentions(engine, *result_ids):
     return (
         sorted(route["spans"][0]["attributes"]["query"] for route in routes),
         [id for id in result_ids if await ResultStore(engine.database).get(id, Scope(), 600)],
-        sorted(use.query for use in await UsageStore(engine.database).all("default", "")),
+        sorted(use.query for use in await UsageStore(engine.database).all(Scope(), "")),
     )
 
 

@@ -57,6 +57,14 @@ async def test_the_graph_is_followed_for_two_hops_and_no_more(memory):
     assert Link("Initech", "is based in", "Austin") in [link for _, link in await memory.graph()]
 
 
+async def test_the_graph_leads_to_other_entities_only_when_none_is_given(memory):
+    await memory.remember("Alice works at Initech.", entity="alice")
+    await memory.remember("Initech is closed on Fridays.", entity="initech")
+    await memory.remember("Hooli is closed on Mondays.", entity="hooli")
+    assert {record.entity for record in (await memory.recall("Alice")).records} == {"alice", "initech"}
+    assert texts(await memory.recall("Alice", entity="alice")) == ["Alice works at Initech."]
+
+
 async def test_the_model_draws_the_graph_where_there_is_one(with_model, provider):
     memory = with_model.memory
     first = (await memory.remember("the checkout service calls ledgerd")).record
