@@ -1,7 +1,78 @@
 """Settings for document corpora."""
 
+import re
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
 from contextengine.config.section import Section
+from contextengine.core.names import nearest
+from contextengine.core.payloads import Json
+
+_ONLY_WITH = {"include": "path", "exclude": "path", "arguments": "tool", "query_argument": "tool"}
+_NAME = re.compile(r"\w[\w .-]{0,63}")
+
+
+class CorpusEntry(Section):
+    path: str | None = Field(None, min_length=1, pattern=r"^[^\x00]*$")
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    urls: tuple[str, ...] = ()
+    tool: str | None = Field(None, min_length=1)
+    query_argument: str | None = Field(None, min_length=1)
+    arguments: Json = Field(default_factory=dict)
+    description: str = ""
+    roles: tuple[str, ...] | None = None
+    """None is every role. The owner sees every corpus."""
+    ttl: float | None = Field(None, ge=0)
+    trust: float = Field(1, gt=0, le=10)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_spelt_right(cls, written: Any) -> Any:
+        if not isinstance(written, dict | cls):
+            raise ValueError('write a corpus as an object, such as {"path": "docs"}')
+        for key in written if isinstance(written, dict) else ():
+            if key not in cls.model_fields and (close := nearest(key, cls.model_fields, limit=1)):
+                raise ValueError(f'"{key}" is not known; did you mean "{close[0]}"?')
+        return written
+
+    @field_validator("include", "exclude", "urls", "roles", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, written: Any) -> Any:
+        return [written] if isinstance(written, str) else written
+
+    @field_validator("urls")
+    @classmethod
+    def _are_web_pages(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        for number, url in enumerate(map(urlsplit, urls), 1):
+            if url.scheme not in ("http", "https") or not url.hostname or url.port == 0:
+                raise ValueError(f'number {number} is not an http:// or https:// address; a file goes under "path"')
+        return tuple(dict.fromkeys(url.strip() for url in urls))
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if sum(map(bool, (self.path, self.urls, self.tool))) != 1:
+            raise ValueError('give exactly one of "path", "urls" and "tool"')
+        for key, origin in _ONLY_WITH.items():
+            if getattr(self, key) and not getattr(self, origin):
+                raise ValueError(f'"{key}" only applies to a corpus with "{origin}"')
+        if self.path and re.match("(?i)https?://", self.path):
+            raise ValueError('a web page goes under "urls", and a repository has to be cloned first')
+        if self.tool and re.match(r"ce[_.](?!_)", self.tool):
+            raise ValueError('"tool" has to be the tool of a server, as server__tool')
+        return self
 
 
 class CorpusSettings(Section):
-    pass
+    corpora: dict[str, CorpusEntry] = Field(default_factory=dict)
+    search_budget: int = Field(4000, ge=100)
+
+    @field_validator("corpora")
+    @classmethod
+    def _can_be_cited(cls, corpora: dict[str, CorpusEntry]) -> dict[str, CorpusEntry]:
+        for name in corpora:
+            if not _NAME.fullmatch(name):
+                raise ValueError(f"rename {name[:80]!r}: a name is up to 64 letters, digits, spaces, dots and dashes")
+        return corpora

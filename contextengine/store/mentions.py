@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from contextengine.core.payloads import Json
 from contextengine.core.records import ID_PATTERN
 from contextengine.core.scope import Scope
+from contextengine.store.passage_uses import passage_uses
 from contextengine.store.record_tables import batches
 from contextengine.store.results import results
 from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
@@ -65,6 +66,7 @@ HOLDERS = (
     Holder(traces, "body", _said_in_trace, lambda row: row["started"], 500),
     Holder(results, "text", _said_in_result, lambda _: work_began(), 1),
     Holder(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
+    Holder(passage_uses, "query", str, lambda row: row["used"], 500),
 )
 
 
