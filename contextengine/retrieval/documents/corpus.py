@@ -1,0 +1,66 @@
+"""A configured corpus, and who may search it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from contextengine.config.corpora import CorpusEntry
+from contextengine.config.model import Config
+from contextengine.config.variables import expand_home
+from contextengine.core.errors import CallRefused, ContextEngineError
+from contextengine.core.payloads import digest
+from contextengine.core.scope import Scope
+
+MAX_SOURCE_BYTES = 16 * 1024 * 1024
+FORMAT = 1
+"""Part of every stamp. Raise it when passages or terms are made differently, and all sources are read again."""
+
+_FILE_TTL = 30.0
+_PAGE_TTL = 24 * 3600.0
+_TOOL_TTL = 300.0
+
+
+class Unreadable(ContextEngineError):
+    """A source, or a whole corpus, cannot be read now. What was stored of it stays, marked stale."""
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    id: str
+    entry: CorpusEntry
+    path: Path | None
+
+    @property
+    def ttl(self) -> float:
+        if self.entry.ttl is not None:
+            return self.entry.ttl
+        return _FILE_TTL if self.path else _PAGE_TTL if self.entry.urls else _TOOL_TTL
+
+
+def configured(config: Config) -> list[Corpus]:
+    file = str(config.file or "")
+    folder = config.file.parent if config.file else Path.cwd()
+    corpora = []
+    for name, entry in config.settings.corpora.items():
+        path = Path(os.path.normpath(folder / expand_home(entry.path))) if entry.path else None
+        # Several config files may share a data folder, and use one name for different things.
+        place = [str(path), entry.include, entry.exclude] if path else entry.tool or file or entry.urls
+        corpora.append(Corpus(name, digest([name, place]), entry, path))
+    return corpora
+
+
+def permitted(config: Config, scope: Scope, name: str | None = None) -> list[Corpus]:
+    """The corpora that the scope may search, or the one named. A hidden corpus is refused like an unknown one."""
+    visible = [
+        corpus
+        for corpus in configured(config)
+        if scope.role is None or corpus.entry.roles is None or scope.role in corpus.entry.roles
+    ]
+    if not name:
+        return visible
+    named = [c for c in visible if c.name == name] or [c for c in visible if c.name.casefold() == name.casefold()]
+    if not named:
+        choices = f"Choose from: {', '.join(corpus.name for corpus in visible)}." if visible else "None is open to you."
+        raise CallRefused(f"There is no corpus named `{name[:100]}`. {choices}")
+    return named[:1]

@@ -1,0 +1,58 @@
+"""The files of a corpus that has a `path`. All of it blocks, so call it off the event loop."""
+
+from pathlib import Path
+
+from contextengine.core.errors import ConfigError
+from contextengine.retrieval.code.ignoring import Ignores
+from contextengine.retrieval.code.walking import walk
+from contextengine.retrieval.documents.corpus import FORMAT, MAX_SOURCE_BYTES, Corpus, Unreadable
+
+
+class Files:
+    def __init__(self, corpus: Corpus) -> None:
+        assert corpus.path
+        self._path = corpus.path
+        self._entry = corpus.entry
+        try:
+            self.is_folder = corpus.path.is_dir()
+        except OSError:
+            self.is_folder = False
+
+    def stamps(self) -> dict[str, str]:
+        """For each source, something that differs when its content does."""
+        try:
+            if not self.is_folder:
+                if not self._path.is_file():
+                    raise Unreadable(f'there is no file or folder at {self._path}; correct the corpus\'s "path"')
+                return {self._path.name: self.stamp(self._path.name) or ""}
+            next(self._path.iterdir(), None)  # the walk would take a folder that cannot be opened for an empty one
+            found = walk(self._path, self._entry.exclude)
+        except (OSError, ConfigError) as error:
+            raise Unreadable(str(error)) from error
+        included = Ignores().with_lines(self._entry.include)
+        return {e.path: _stamp(e.size, e.changed) for e in found if not self._entry.include or included.match(e.path)}
+
+    def stamp(self, source: str) -> str | None:
+        """None if the file is gone."""
+        try:
+            status = self._file(source).stat()
+        except OSError:
+            return None
+        return _stamp(status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
+
+    def read(self, source: str) -> bytes:
+        try:
+            with self._file(source).open("rb") as file:
+                content = file.read(MAX_SOURCE_BYTES + 1)
+        except OSError as error:
+            raise Unreadable(f"it cannot be opened ({error.strerror})") from error
+        if len(content) > MAX_SOURCE_BYTES:
+            raise Unreadable(f"it is over {MAX_SOURCE_BYTES >> 20} MB; split it")
+        return content
+
+    def _file(self, source: str) -> Path:
+        return self._path / source if self.is_folder else self._path
+
+
+def _stamp(size: int, changed: int) -> str:
+    return f"{FORMAT}:{size}:{changed}"

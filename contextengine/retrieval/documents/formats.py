@@ -1,0 +1,71 @@
+"""From a source's bytes to the passages and terms that are stored."""
+
+from collections.abc import Iterator
+from posixpath import splitext
+
+import webencodings
+
+from contextengine.core.payloads import well_formed
+from contextengine.retrieval.code.chunking import chunk, lines_of
+from contextengine.retrieval.code.masking import masked, without_keys
+from contextengine.retrieval.code.skipping import source_text
+from contextengine.retrieval.documents.corpus import Unreadable
+from contextengine.retrieval.documents.markup import html_passages
+from contextengine.retrieval.documents.openapi import is_openapi, openapi_passages
+from contextengine.retrieval.documents.prose import markdown_passages, text_passages
+from contextengine.search.analyser import terms
+from contextengine.store.passages import Passage
+
+_MARKDOWN = (".md", ".markdown", ".mdx")
+_HTML = (".html", ".htm", ".xhtml")
+_DATA = (".json", ".yaml", ".yml")
+_PROSE = (*_MARKDOWN, *_HTML, ".txt", ".text", ".rst", ".adoc")
+
+
+def analysed(name: str, content: bytes, *, listed: bool, charset: str | None = None) -> list[tuple[Passage, str]]:
+    """A file that was only come across, and not `listed` in the config, gives none if it is binary or generated."""
+    stem, suffix = splitext(name)
+    suffix = suffix.lower()
+    if suffix in _HTML:  # its parser knows how a page declares its own encoding
+        passages: Iterator[Passage] = map(
+            _masked_passage, html_passages(_text(content, charset) if charset else content)
+        )
+    elif listed or suffix in _PROSE or (suffix in _DATA and is_openapi(content.decode("ascii", "ignore"))):
+        passages = _cut(name, suffix, _text(content, charset))
+    else:
+        passages = _cut(name, suffix, source_text(name, content) or "")
+    return [(passage, " ".join(terms(f"{stem}\n{passage.heading}\n{passage.text}"))) for passage in passages]
+
+
+def _cut(name: str, suffix: str, text: str) -> Iterator[Passage]:
+    text = without_keys(text)
+    if suffix in (*_DATA, "") and is_openapi(text):
+        yield from map(_masked_passage, openapi_passages(text))
+    elif suffix in _PROSE:
+        yield from (markdown_passages if suffix in _MARKDOWN else text_passages)(_masked(text))
+    else:
+        lines = lines_of(text)
+        for part in chunk(name, text):
+            yield from text_passages(masked(name, lines, part.start, part.end), part.name, part.start)
+
+
+def _text(content: bytes, charset: str | None) -> str:
+    try:
+        text: str = webencodings.decode(content, charset or "utf-8", "strict")[0]
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise Unreadable(f"line {line} is not valid {error.encoding.upper()}; save it as UTF-8") from error
+    except LookupError as error:
+        raise Unreadable(f"its server names the unknown encoding {charset!r:.40}") from error
+    if "\0" in text:
+        raise Unreadable("it holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _masked(text: str) -> str:
+    return masked("", [well_formed(text).replace("\0", " ")], 1, 1)
+
+
+def _masked_passage(passage: Passage) -> Passage:
+    """After the cut, because markup and escapes can hide a secret, or half a character."""
+    return passage._replace(heading=_masked(passage.heading), text=_masked(without_keys(passage.text)))

@@ -1,0 +1,71 @@
+"""Cuts HTML into passages: what a reader sees of the page's own content, under its headings."""
+
+import re
+from collections.abc import Iterator
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from contextengine.retrieval.code.masking import without_keys
+from contextengine.retrieval.documents.prose import Outline, text_passages
+from contextengine.store.passages import Passage
+
+_NOT_CONTENT = frozenset({"script", "style", "template", "svg", "nav", "iframe", "select", "noscript"})
+_NOT_CONTENT_ROLES = frozenset({"navigation", "banner", "contentinfo", "search"})
+_HEADINGS = {f"h{level}": level for level in range(1, 7)}
+_SEPARATORS = {
+    **dict.fromkeys(("p", "pre", "table", "ul", "ol", "dl", "blockquote", "section", "article", "figure"), "\n\n"),
+    **dict.fromkeys(("div", "li", "tr", "dt", "dd", "br", "hr", "summary", "caption", "header", "footer"), "\n"),
+    **dict.fromkeys(("aside", "details", "figcaption", "address", "form", "button", "label"), "\n"),
+}
+_SPACE = re.compile(r"\s+")
+
+
+def html_passages(html: str | bytes) -> Iterator[Passage]:
+    page = LexborHTMLParser(html, encoding=True)
+    title = page.css_first("head > title")
+    outline = Outline(title.text() if title else "")
+    root = page.css_first("main, [role=main]") or page.body
+    parts: list[str] = []
+    level, bare = 0, str(outline)
+    for part in [*(_content(root) if root else ()), (0, "")]:
+        if isinstance(part, str):
+            parts.append(part)
+            continue
+        text = "".join(parts).strip() or (bare if part[0] <= level else "")
+        yield from text_passages(without_keys(text), str(outline), None)
+        outline.enter(*part)
+        parts, (level, bare) = [], part
+
+
+def _content(root: LexborNode) -> Iterator[str | tuple[int, str]]:
+    """Text, and headings with their levels. It keeps its own stack, since pages nest deeper than Python does."""
+    waiting: list[LexborNode | str] = [root]
+    gap = "\n\n"  # what is owed before the next text
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, str):
+            gap = max(gap, node, key=lambda mark: (mark.count("\n"), len(mark)))
+        elif node.is_text_node or node.tag == "pre":
+            if node.is_text_node:
+                text = _SPACE.sub(" ", node.text())
+                before, after = " " * text.startswith(" "), " " * text.endswith(" ")
+            else:
+                text, before, after = node.text(), "\n\n", "\n\n"
+            if text.strip():
+                yield (gap if len(gap) >= len(before) else before) + text.strip()
+                gap = after
+            else:
+                gap = gap or before
+        elif not node.is_element_node or _is_furniture(node):
+            continue
+        elif node.tag in _HEADINGS:
+            yield _HEADINGS[node.tag], node.text().strip().rstrip("¶#")
+        else:
+            separator = _SEPARATORS.get(node.tag or "", "")
+            children = reversed(list(node.iter(include_text=True)))
+            waiting += [" | " if node.tag in ("td", "th") else separator, *children, separator]
+
+
+def _is_furniture(node: LexborNode) -> bool:
+    around_the_page = node.tag == "footer" and node.parent is not None and node.parent.tag == "body"
+    return around_the_page or node.tag in _NOT_CONTENT or node.attributes.get("role") in _NOT_CONTENT_ROLES

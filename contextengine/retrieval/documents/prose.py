@@ -1,0 +1,83 @@
+"""Cuts plain text and Markdown into passages that keep their headings and line numbers."""
+
+import re
+from collections.abc import Iterator
+
+from markdown_it import MarkdownIt
+
+from contextengine.packing.forms import clip
+from contextengine.store.passages import Passage
+
+PASSAGE_CHARACTERS = 1800
+_HEADING_CHARACTERS = 100
+_BREAKS = ("\n\n", ".\n", ". ", "。", "\n", " ")
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(?=[\w#\"'])(.{0,20000}?)\n(?:\1|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_TITLE = re.compile(r"^title ?[:=] *(.+)", re.MULTILINE | re.IGNORECASE)
+_FIELD = re.compile(r"^[\w\"'-]+ ?[:=]", re.MULTILINE)
+_markdown = MarkdownIt("commonmark").disable(["inline", "reference"])
+
+
+class Outline:
+    """The headings above the place that is being read."""
+
+    def __init__(self, title: str = "") -> None:
+        self._open: dict[int, str] = {}
+        self.enter(0, title)
+
+    def enter(self, level: int, heading: str) -> None:
+        self._open = {above: text for above, text in self._open.items() if above < level}
+        self._open[level] = clip(heading, _HEADING_CHARACTERS)
+
+    def __str__(self) -> str:
+        return " > ".join(dict.fromkeys(filter(None, self._open.values())))
+
+
+def pieces(text: str, size: int) -> Iterator[tuple[int, str]]:
+    """Stretches of at most this size with their offsets, cut at the strongest break, and with no crumb at the end."""
+    start = 0
+    while start < len(text):
+        left = len(text) - start
+        piece = text[start : start + (size if left <= size else min(size, left * 2 // 3))]
+        if len(piece) < left:
+            cuts = (at + len(mark) for mark in _BREAKS if (at := piece.rfind(mark, len(piece) // 2)) >= 0)
+            piece = piece[: next(cuts, len(piece))]
+        if piece.strip():
+            body = piece.lstrip("\n")
+            yield start + len(piece) - len(body), body.rstrip()
+        start += len(piece)
+
+
+def text_passages(text: str, heading: str = "", line: int | None = 1) -> Iterator[Passage]:
+    """`line` is where the text starts in its file, if it stands there as it is."""
+    counted = 0
+    for start, piece in pieces(text, PASSAGE_CHARACTERS):
+        if line is None:
+            yield Passage(heading, piece)
+        else:
+            line, counted = line + text.count("\n", counted, start), start
+            yield Passage(heading, piece, line, line + piece.count("\n"))
+
+
+def markdown_passages(text: str) -> Iterator[Passage]:
+    lines = text.split("\n")
+    outline, skipped = Outline(), 0
+    if (front := _FRONT_MATTER.match(text)) and (fields := len(_FIELD.findall(front[2]))):
+        skipped = front[0].rstrip("\n").count("\n") + 1
+        if title := _TITLE.search(front[2]):
+            outline = Outline(title[1].strip("\"' "))
+        if fields > bool(title) or not "".join(lines[skipped:]).strip():
+            yield from text_passages(front[2], str(outline), 2)
+    tokens = _markdown.parse("\n".join(lines[skipped:]))
+    headings = [
+        (int(token.tag[1]), tokens[number + 1].content, token.map[0] + skipped, token.map[1] + skipped)
+        for number, token in enumerate(tokens)
+        if token.type == "heading_open" and token.level == 0 and token.map
+    ]
+    start = body = skipped
+    level = 0
+    for next_level, heading, next_start, next_body in [*headings, (0, "", len(lines), 0)]:
+        # A heading with nothing under it is carried by its subsections, if it has any.
+        if next_level <= level or any(line.strip() for line in lines[body:next_start]):
+            yield from text_passages("\n".join(lines[start:next_start]), str(outline), start + 1)
+        outline.enter(next_level, heading)
+        level, start, body = next_level, next_start, next_body
