@@ -1,5 +1,76 @@
 """`index`."""
 
+import asyncio
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, configure
+from contextengine.cli.output import print_json, print_text, progress_bar
+from contextengine.config.model import Config
+
+if TYPE_CHECKING:
+    from contextengine.retrieval.documents.upkeep import Report
+
 commands = typer.Typer()
+
+_FAILURES_SHOWN = 20
+
+
+@commands.command()
+def index(
+    corpora: Annotated[list[str] | None, typer.Argument(help="The corpora to index. Default: all.")] = None,
+    refetch: Annotated[bool, typer.Option("--refetch", help="Fetch web pages even within their TTL.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Index the document corpora for ce_search. If it is interrupted, the next run resumes."""
+    configured = configure(config, data_dir)
+    try:
+        reports, lexical = asyncio.run(_index(configured, corpora or [], refetch))
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. What was indexed is kept, and the next run resumes.", err=True)
+        raise typer.Exit(130) from None
+    if as_json:
+        print_json({"corpora": [asdict(report) for report in reports]})
+    else:
+        _print(configured, reports, lexical)
+    if any(report.problem or (report.failures and not report.passages) for report in reports):
+        raise typer.Exit(1)
+
+
+async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list["Report"], str | None]:
+    from contextengine.engine.engine import ContextEngine
+
+    bar, stage = ExitStack(), {}
+
+    def show(label: str, done: int, total: int) -> None:
+        if label not in stage:
+            bar.close()
+            stage[label] = bar.enter_context(progress_bar(label))
+        stage[label](done, total)
+
+    async with ContextEngine(config=replace(config, servers=())) as engine:
+        with bar:
+            return await engine.library.index(names, refetch=refetch, on_progress=show), engine.embedder.problem
+
+
+def _print(config: Config, reports: list["Report"], lexical: str | None) -> None:
+    if not config.settings.corpora:
+        example = '"corpora": {"docs": {"path": "docs"}}'
+        print_text(f'No corpora are configured. Add {example} under "contextengine" in {config.file}.')
+    for report in reports:
+        found = f"{report.passages:,} passages from {report.sources:,} sources ({report.read:,} read now)"
+        print_text(f"{report.name}: {report.problem or found}")
+        for source, why in list(report.failures.items())[:_FAILURES_SHOWN]:
+            print_text(f"  {source}: {why}")
+        if len(report.failures) > _FAILURES_SHOWN:
+            print_text(f"  and {len(report.failures) - _FAILURES_SHOWN:,} more, which --json lists")
+    for name, entry in config.settings.corpora.items():
+        if entry.tool:
+            print_text(f"{name}: searched live through {entry.tool}, so there is nothing to index")
+    if lexical and reports:
+        print_text(f"Search is by words only: {lexical}.")

@@ -1,1 +1,1 @@
-"""Finds cited passages in the configured corpora."""
+"""Searches the configured corpora. A corpus has sources (files, pages, a tool's hits), and a source has passages."""

@@ -1,35 +1,106 @@
 """The configured corpora, as the engine offers them."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+import asyncio
+from collections.abc import Callable, Sequence
 
 from contextengine.calls.builtin import Builtin
 from contextengine.config.model import Config
+from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
+from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
+from contextengine.core.tools import text_result
+from contextengine.core.trace import record_pack, span
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
+from contextengine.packing.forms import clip
+from contextengine.retrieval.documents.corpus import Corpus, configured, permitted
+from contextengine.retrieval.documents.feedback import Feedback
+from contextengine.retrieval.documents.hits import as_blocks
+from contextengine.retrieval.documents.live import Call, SearchTools
+from contextengine.retrieval.documents.searcher import Findings, Searcher
+from contextengine.retrieval.documents.tool import (
+    DEFAULT_LIMIT,
+    MAX_QUERY_CHARACTERS,
+    SearchArguments,
+    answer,
+    description,
+)
+from contextengine.retrieval.documents.upkeep import Report, Upkeep
 from contextengine.store.database import Database
 
 
 class Library:
     def __init__(
-        self,
-        config: Config,
-        database: Database,
-        events: Events,
-        tokenizers: Tokenizers,
-        embedder: Embedder,
-        call: Callable[[str, Any, CallContext], Awaitable[Json]],
+        self, config: Config, database: Database, events: Events, tokenizers: Tokenizers, embedder: Embedder, call: Call
     ) -> None:
         self._config = config
+        self._tokenizers = tokenizers
+        self._upkeep = Upkeep(config, database, embedder)
+        self._feedback = Feedback(database, embedder.name)
+        self._searcher = Searcher(database, embedder, self._upkeep, SearchTools(call, events), self._feedback)
 
     def tools(self) -> list[Builtin]:
-        return []
+        """With no corpus there is none, so that it takes no place in a route."""
+        corpora = configured(self._config)
+        return [Builtin("ce_search", description(corpora), SearchArguments, self._run, "reads")] if corpora else []
 
     def start(self) -> None:
-        """Starts the background work."""
+        """Starts to index the files. Web pages are fetched only for a search or `index`."""
+        self._upkeep.begin([c for c in permitted(self._config, self._config.settings.scope) if c.path])
 
     async def close(self) -> None:
-        """Ends the background work."""
+        await self._upkeep.close()
+
+    async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
+        """Passages for `assemble`. Each form starts with its citation."""
+        corpora = permitted(self._config, context.scope)
+        if not corpora or not query.strip():
+            return []
+        found = await self._search(query[:MAX_QUERY_CHARACTERS], corpora, DEFAULT_LIMIT, context)
+        self._feedback.shown(found.query, found.hits, context)
+        return await asyncio.to_thread(as_blocks, found.hits, found.query, (await self._tokenizers.ready()).count)
+
+    async def cited(self, answer: str, context: CallContext) -> int:
+        """Learns from a model's answer which of the passages lately offered it cites. Returns how many sources."""
+        return await self._feedback.cited(answer, context)
+
+    async def index(
+        self,
+        names: Sequence[str] = (),
+        *,
+        refetch: bool = False,
+        on_progress: Callable[[str, int, int], None] = lambda label, done, total: None,
+    ) -> list[Report]:
+        """Finishes the named corpora, or all. Web pages within their TTL are fetched only with `refetch`."""
+        scope = self._config.settings.scope
+        corpora = [corpus for name in names or [""] for corpus in permitted(self._config, scope, name)]
+        await self._upkeep.prepare_to_build()
+        return [await self._upkeep.build(c, on_progress, refetch=refetch) for c in corpora if not c.entry.tool]
+
+    async def _search(self, query: str, corpora: Sequence[Corpus], limit: int, context: CallContext) -> Findings:
+        with span("search") as step:
+            found = await self._searcher.search(query, corpora, limit, context)
+            step.attributes.update(corpora=[corpus.name for corpus in found.searched], ranking=found.ranking)
+            return found
+
+    async def _run(self, given: SearchArguments, context: CallContext) -> Json:
+        corpora = permitted(self._config, context.scope, given.corpus)
+        if not corpora:
+            raise CallRefused('No corpus is open to you. The user sets them under "corpora" in the config.')
+        unknown = await self._feedback.useful(given.useful, context)
+        found = await self._search(given.query, corpora, given.limit, context)
+        if unknown:
+            found.notes.append(f"Not counted as useful, since no recent search showed it: {clip(unknown[0], 100)}")
+        settings = self._config.settings
+        budget = min(settings.search_budget, settings.result_budget or settings.search_budget)
+        pack, text = await asyncio.to_thread(answer, found, budget, (await self._tokenizers.ready()).count)
+        record_pack(pack)
+        shown = [hit for hit, decision in zip(found.hits, pack.decisions, strict=False) if decision.form]
+        self._feedback.shown(found.query, shown, context)
+        passages = [
+            {"corpus": hit.corpus.name, "source": hit.source} | ({"stale": True} if hit.stale else {}) for hit in shown
+        ]
+        result = text_result(text, passages=passages, ranking=found.ranking)
+        return result if found.searched else {**result, "isError": True}

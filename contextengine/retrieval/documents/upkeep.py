@@ -1,0 +1,155 @@
+"""Keeps the stored corpora fresh beside the searches, and builds them whole for `index`."""
+
+import asyncio
+import importlib
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from contextengine.config.model import Config
+from contextengine.core.background import Background
+from contextengine.core.errors import StoreError
+from contextengine.core.redaction import redact
+from contextengine.models.embedder import Embedder
+from contextengine.retrieval.documents.corpus import Corpus, Unreadable, configured
+from contextengine.store.database import Database
+from contextengine.store.passages import PassageWriter, drop_other_corpora
+
+log = logging.getLogger(__name__)
+
+_PATIENCE_SECONDS = 5.0
+_RETRY_SECONDS = 60.0
+_FETCH_SECONDS = 30.0
+
+
+@dataclass
+class Refresh:
+    """One pass over a corpus's sources."""
+
+    corpus: Corpus
+    task: "asyncio.Task[None] | None" = None
+    ended: float | None = None
+    done: int = 0
+    total: int = 0
+    read: int = 0
+    problem: str | None = None
+    """Why the corpus as a whole could not be read."""
+    failures: dict[str, str] = field(default_factory=dict)
+    patience_ends: float | None = None
+
+    @property
+    def due(self) -> bool:
+        # Pages have their own ages, so looking again costs nothing unless one is old or has failed.
+        ttl = min(self.corpus.ttl, _RETRY_SECONDS if self.corpus.entry.urls or self.problem else math.inf)
+        return self.ended is not None and time.monotonic() - self.ended >= ttl
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    sources: int
+    passages: int
+    embedded: int
+    read: int
+    """How many sources were new or changed."""
+    problem: str | None
+    failures: dict[str, str]
+
+
+class Upkeep:
+    def __init__(self, config: Config, database: Database, embedder: Embedder) -> None:
+        self._config = config
+        self._database = database
+        self._embedder = embedder
+        self._background = Background()
+        self._latest: dict[str, Refresh] = {}
+        self._embedding: set[str] = set()
+        self._owner = str(config.file or "")
+
+    def begin(self, corpora: Sequence[Corpus], *, changed: bool = False) -> list[Refresh]:
+        """Starts a refresh of those that are due, or known to have `changed`. Gives each one's latest."""
+        for corpus in corpora:
+            last = self._latest.get(corpus.id)
+            if last is None or last.due or (last.ended and (changed or last.corpus != corpus)):
+                refresh = self._latest[corpus.id] = Refresh(corpus)
+                refresh.task = self._background.spawn(self._refresh_then_embed(refresh))
+        return [self._latest[corpus.id] for corpus in corpora]
+
+    def latest(self, corpus: Corpus) -> Refresh:
+        return self._latest.get(corpus.id) or Refresh(corpus)
+
+    async def freshen(self, corpora: Sequence[Corpus], *, changed: bool = False) -> None:
+        """Like `begin`, and waits briefly. A slow refresh holds up only the first searches that meet it."""
+        refreshes = self.begin(corpora, changed=changed)
+        for refresh in refreshes:
+            refresh.patience_ends = refresh.patience_ends or time.monotonic() + _PATIENCE_SECONDS
+        for refresh in refreshes:
+            if refresh.task and refresh.patience_ends and refresh.ended is None:
+                await asyncio.wait([refresh.task], timeout=max(refresh.patience_ends - time.monotonic(), 0))
+
+    async def build(self, corpus: Corpus, tell: Callable[[str, int, int], None], *, refetch: bool) -> Report:
+        """For a user who is waiting, so at full priority."""
+        refresh = self._latest[corpus.id] = Refresh(corpus)
+        await self._refresh(refresh, partial(tell, f"Reading {corpus.name}"), 0 if refetch else corpus.ttl)
+        from contextengine.retrieval.documents.indexer import embed_passages
+
+        writer, model = PassageWriter(self._database, corpus.id), self._embedder.name
+        if await writer.unembedded(model) and await self._embedder.wait():
+            await embed_passages(writer, model, self._embedder.embed_queries, partial(tell, f"Embedding {corpus.name}"))
+        return Report(corpus.name, *await writer.count(model), refresh.read, refresh.problem, refresh.failures)
+
+    async def prepare_to_build(self) -> None:
+        """Ends the background work, which would do the same a second time, and drops what is no longer configured."""
+        await self._background.close()
+        self._latest.clear()
+        self._embedding.clear()
+        if self._owner:
+            await drop_other_corpora(self._database, self._owner, [corpus.id for corpus in configured(self._config)])
+
+    async def close(self) -> None:
+        await self._background.close()
+
+    async def _refresh_then_embed(self, refresh: Refresh) -> None:
+        await self._refresh(refresh, lambda done, total: None, refresh.corpus.ttl)
+        if refresh.problem:
+            log.warning("The corpus %s could not be read: %s", refresh.corpus.name, refresh.problem)
+        if refresh.corpus.id not in self._embedding:
+            self._embedding.add(refresh.corpus.id)
+            self._background.spawn(self._embed(refresh.corpus))
+
+    async def _refresh(self, refresh: Refresh, tell: Callable[[int, int], None], ttl: float) -> None:
+        def note(done: int, total: int) -> None:
+            refresh.done, refresh.total = done, total
+            tell(done, total)
+
+        corpus, writer = refresh.corpus, PassageWriter(self._database, refresh.corpus.id)
+        try:
+            await asyncio.to_thread(importlib.import_module, f"{__package__}.indexer")  # its parsers are slow to load
+            from contextengine.retrieval.documents.indexer import index_files, index_pages
+
+            known = await writer.open(self._owner)
+            if corpus.path:
+                refresh.read = await index_files(corpus, writer, known, note)
+            else:
+                seconds = min(self._config.settings.call_timeout, _FETCH_SECONDS)
+                refresh.read = await index_pages(corpus, writer, known, note, ttl, seconds)
+            refresh.failures = await writer.failures()
+        except (Unreadable, StoreError) as error:
+            refresh.problem = redact(str(error))
+        finally:
+            refresh.ended = time.monotonic()
+
+    async def _embed(self, corpus: Corpus) -> None:
+        from contextengine.retrieval.documents.indexer import embed_passages
+
+        writer, model = PassageWriter(self._database, corpus.id), self._embedder.name
+        try:
+            while await self._embedder.wait() and await writer.unembedded(model):
+                await embed_passages(writer, model, self._embedder.embed_documents, lambda done, total: None)
+        except StoreError as error:
+            log.warning("%s", error)
+        finally:
+            self._embedding.discard(corpus.id)

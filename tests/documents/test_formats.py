@@ -1,0 +1,164 @@
+import json
+import random
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from contextengine.retrieval.documents.corpus import Unreadable
+from contextengine.retrieval.documents.formats import analysed
+from contextengine.retrieval.documents.prose import PASSAGE_CHARACTERS, text_passages
+from tests.documents.reader import write
+
+NOTE = (
+    "---\ntitle: Café rules\n---\n"
+    "# Brewing\n\nThe crème costs £3.\n\n```sh\n# not a heading\n```\n\nTea\n---\nLeaves.\n"
+)
+PET = {"$ref": "#/components/schemas/Pet"}
+SPEC = {
+    "openapi": "3.1.0",
+    "info": {"title": "Shop"},
+    "paths": {
+        "/pets/{id}": {
+            "parameters": [{"name": "id", "in": "path", "required": True, "schema": {"type": "integer"}}],
+            "put": {
+                "summary": "Rename a pet",
+                "requestBody": {"content": {"application/json": {"schema": PET}}},
+                "responses": {"404": {"$ref": "#/components/responses/Loop"}},
+            },
+            "delete": {"summary": "Remove a pet", "deprecated": True},
+        }
+    },
+    "components": {
+        "responses": {"Loop": {"$ref": "#/components/responses/Loop"}},
+        "schemas": {"Pet": {"required": ["name"], "properties": {"name": {"type": "string"}, "mother": PET}}},
+    },
+}
+
+
+def cut(name, content):
+    content = content.encode() if isinstance(content, str) else content
+    return [tuple(passage) for passage, _ in analysed(name, content, listed=False)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        NOTE.encode(),
+        NOTE.encode("utf-8-sig"),
+        NOTE.replace("\n", "\r\n").encode(),
+        NOTE.replace("\n", "\r").encode(),
+        NOTE.replace("\n", "\r\n").encode("utf-16"),
+    ],
+    ids=["plain", "bom", "crlf", "cr", "utf-16"],
+)
+def test_markdown_is_cut_at_its_headings_however_it_was_saved(saved):
+    assert cut("NOTE.MD", saved) == [
+        ("Café rules > Brewing", "# Brewing\n\nThe crème costs £3.\n\n```sh\n# not a heading\n```", 4, 10),
+        ("Café rules > Brewing > Tea", "Tea\n---\nLeaves.", 12, 14),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [(NOTE.encode("cp1252"), "line 2 is not valid UTF-8"), ("Tea".encode("utf-16-le"), "binary or UTF-16")],
+)
+def test_a_file_in_an_encoding_that_it_does_not_declare_is_refused_with_the_remedy(saved, message):
+    with pytest.raises(Unreadable, match=f"{message}; save it as UTF-8"):
+        cut("note.md", saved)
+
+
+@given(st.lists(st.sampled_from(["word ", "x" * 700, "\n", "\n\n", "An end. ", "語" * 300]), max_size=40).map("".join))
+def test_passages_lose_no_text_and_cite_their_own_lines(text):
+    passages = list(text_passages(text))
+    assert "".join("".join(passage.text for passage in passages).split()) == "".join(text.split())
+    for passage in passages:
+        assert len(passage.text) <= PASSAGE_CHARACTERS
+        assert passage.text in "\n".join(text.split("\n")[passage.first_line - 1 : passage.last_line])
+
+
+def test_a_page_is_read_in_the_encoding_that_it_declares():
+    assert cut("a.html", '<meta charset="shift_jis"><p>返金'.encode("shift_jis"))[0][1] == "返金"
+
+
+def test_html_gives_what_a_reader_sees_of_the_content():
+    page = """<title>Guide</title><style>p{}</style><nav>Home</nav><h1>Set<b>up</b></h1><script>track()</script>
+    <p>Run   <code>make</code> &amp; wait.<p>Then<br>rest.<h2>Ports</h2><!-- note -->
+    <table><tr><th>Name<th>Port<tr><td>web<td>80</table><pre>if x:\n    go()</pre><footer>Legal</footer>"""
+    assert [passage[:2] for passage in cut("a.html", page)] == [
+        ("Guide > Setup", "Run make & wait.\n\nThen\nrest."),
+        ("Guide > Setup > Ports", "Name | Port\nweb | 80\n\nif x:\n    go()"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("api.json", json.dumps(SPEC)), ("api.yaml", yaml.safe_dump(SPEC, sort_keys=False))]
+)
+def test_an_openapi_file_gives_a_passage_for_each_operation(name, text):
+    parameter = "Parameter id in path (integer, required)"
+    assert [passage[:2] for passage in cut(name, text)] == [
+        (
+            "PUT /pets/{id}",
+            f"Rename a pet\n{parameter}\nRequest body:\n- name (string, required)\n- mother (Pet)\nResponse 404:",
+        ),
+        ("DELETE /pets/{id}", f"Remove a pet\nDeprecated.\n{parameter}"),
+    ]
+
+
+async def test_a_path_may_be_one_openapi_file(home, library):
+    write(home.path, {"api.json": json.dumps(SPEC)})
+    async with library({"api": {"path": "api.json"}}) as reader:
+        answer = await reader.search("remove a pet", limit=1)
+    assert answer.body.startswith("[api:api.json] DELETE /pets/{id}\nRemove a pet")
+
+
+async def test_a_repository_is_cut_by_function_and_its_secrets_stay_out(home, library):
+    token, key = "ghp_" + "a1" * 18, "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkq\n" * 200
+    files = {
+        ".gitignore": "build/\n",
+        "src/pay.py": "import os\n\n\ndef charge_card(card):\n    return login(password=card.code2)\n",
+        "README.md": f"Charge with {token}\n{key}-----END PRIVATE KEY-----\n",
+        "page.html": f"<p>Charge with ghp&#95;{token[4:]}</p>",
+        **dict.fromkeys(("build/out.md", ".env", "drafts/plan.md", "notes.txt"), "charge card"),
+    }
+    write(home.path, {"outside.md": "charge card"})
+    corpus = write(home.path / "repo", files) | {"exclude": ["drafts/"], "include": ["*.md", "*.html", "src/", ".env"]}
+    (home.path / "repo/link.md").symlink_to(home.path / "outside.md")
+    async with library({"repo": corpus}) as reader:
+        answer = await reader.search("charge card")
+    assert sorted(answer.sources) == ["README.md", "page.html", "src/pay.py"]
+    assert (
+        "[repo:src/pay.py:4-5] charge_card\ndef charge_card(card):\n    return login(password=card.code2)"
+        in answer.text
+    )
+    stored = b"".join(file.read_bytes() for file in home.data.glob("contextengine.db*"))
+    assert token[4:].encode() not in stored
+    assert b"MIIEvQ" not in stored
+
+
+async def test_no_file_stops_the_index(home, library):
+    def doubling(template):
+        levels = "".join(f"l{n}: &l{n} {template.replace('@', f'*l{n - 1}')}\n" for n in range(1, 60))
+        return f"openapi: 3.0.0\nl0: &l0 {{summary: bomb}}\n{levels}paths: {{/a: {{get: *l59}}}}\n"
+
+    files = {
+        "aliases.yaml": doubling("{description: [@, @], tags: [@, @], requestBody: {schema: {allOf: [@, @]}}}"),
+        "merges.yaml": doubling("{<<: [@, @]}"),
+        "deep.yaml": "openapi: 3.0.0\npaths: " + "[" * 100_000,
+        "deep.json": '{"openapi": "3.0.0", "paths": ' + "[" * 100_000,
+        "broken.yaml": "openapi: 3.0.0\npaths: {",
+        "shapes.json": '{"openapi": "3.0.0", "paths": {"/a": {"get": {"parameters": [1], "responses": []}}, "/b": 2}}',
+        "deep.html": "<div>" * 3000 + "needle",
+        "quotes.md": ">" * 5000 + " quoted",
+        "line.txt": "z" * 100_000 + " needle",
+        "noise.txt": random.Random(1).randbytes(4001),
+        "image.bin": b"\0\1needle",
+        "blank.md": " \n",
+    }
+    async with library({"docs": write(home.path / "docs", files)}) as reader:
+        [report] = reader.engine.reports
+        answer = await reader.search("needle")
+    assert sorted(answer.sources) == ["deep.html", "line.txt"]
+    assert list(report.failures) == ["broken.yaml", "deep.json", "deep.yaml", "noise.txt"]
+    assert "4 source(s) of `docs` could not be read (broken.yaml: it is not valid JSON or YAML" in answer.text

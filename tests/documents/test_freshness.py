@@ -1,0 +1,139 @@
+import asyncio
+import gzip
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.documents.reader import write
+from tests.support.waiting import eventually
+
+
+async def test_a_changed_or_deleted_file_is_never_served_as_it_was(home, library):
+    corpus = write(home.path / "docs", {"a.md": "The port is 80.", "b.md": "The port is open."}) | {"ttl": 3600}
+    async with library({"docs": corpus}) as reader:
+        write(home.path / "docs", {"a.md": "The port is 8443."})
+        (home.path / "docs/b.md").unlink()
+        answer = await reader.search("port")
+    assert answer.body == "[docs:a.md:1]\nThe port is 8443."
+
+
+@pytest.mark.parametrize(("ttl", "found"), [(0, ["new.md"]), (3600, [])])
+async def test_a_new_file_is_found_once_the_ttl_has_passed(home, library, ttl, found):
+    async with library({"docs": write(home.path / "docs", {"a.md": "Old."}) | {"ttl": ttl}}) as reader:
+        write(home.path / "docs", {"new.md": "Fresh words."})
+        assert (await reader.search("fresh")).sources == found
+
+
+async def test_a_folder_that_has_gone_leaves_its_passages_marked_stale(home, library):
+    async with library({"docs": write(home.path / "docs", {"a.md": "The port is 80."})}) as reader:
+        (home.path / "docs").rename(home.path / "away")
+        answer = await reader.search("port")
+    assert answer.passages == [{"corpus": "docs", "source": "a.md", "stale": True}]
+    assert "(stale: there is no file or folder at" in answer.text
+
+
+async def test_a_corpus_that_leaves_the_config_leaves_the_store(home, library):
+    kept, dropped = write(home.path / "a", {"a.md": "Kept."}), write(home.path / "b", {"b.md": "Dropped."})
+    for corpora, read in (({"a": kept, "b": dropped}, [1, 1]), ({"a": kept}, [0]), ({"a": kept, "b": dropped}, [0, 1])):
+        async with library(corpora) as reader:
+            assert [report.read for report in reader.engine.reports] == read
+
+
+async def test_a_page_is_kept_for_its_ttl_then_refreshed_marked_stale_or_dropped(library, sites):
+    site = sites()
+    site.pages["/a"] = '<p>The port is 80. <a href="/other">More</a><img src="/logo.png">'
+    url = f"{site.url}/a"
+    for _ in range(2):
+        async with library({"web": {"urls": [url]}}, index=False) as reader:
+            assert (await reader.search("port")).passages == [{"corpus": "web", "source": url}]
+    assert site.requests == ["/a"]
+
+    async with library({"web": {"urls": [url], "ttl": 0}}, index=False) as reader:
+        site.pages["/a"] = (200, {"Content-Type": "text/plain; charset=koi8-r"}, "The port is порт.".encode("koi8-r"))
+        assert (await reader.search("port")).body == f"[web:{url}:1]\nThe port is порт."
+        working, site.pages["/a"] = site.pages["/a"], (503, {}, b"")
+        answer = await reader.search("port")
+        assert answer.passages == [{"corpus": "web", "source": url, "stale": True}]
+        assert "(stale: it answered HTTP 503)\nThe port is порт." in answer.text
+        site.pages["/a"] = working
+        assert "stale" not in (await reader.search("port")).text
+        del site.pages["/a"]
+        assert (await reader.search("port")).passages == []
+
+
+async def test_fetching_stays_within_its_hosts_size_and_time(library, sites):
+    site, other = sites(), sites()
+    other.pages["/"] = "<p>Elsewhere"
+    site.pages |= {
+        "/moved": (301, {"Location": "/new"}, b""),
+        "/new": "<p>Arrived",
+        "/away": (302, {"Location": f"{other.url}/"}, b""),
+        "/loop": (302, {"Location": "/loop"}, b""),
+        "/huge": (200, {"Content-Encoding": "gzip"}, gzip.compress(b" " * (17 << 20), 1)),
+        "/pdf": (200, {"Content-Type": "application/pdf"}, b"%PDF"),
+    }
+    async with library({"web": {"urls": [site.url + path for path in site.pages if path != "/new"]}}) as reader:
+        [report] = reader.engine.reports
+        assert (await reader.search("arrived elsewhere")).sources == [f"{site.url}/moved"]
+    assert other.requests == []
+    assert {url.removeprefix(site.url): why.split(",")[0] for url, why in report.failures.items()} == {
+        "/away": f"it redirects to 127.0.0.1:{other.server_port}",
+        "/loop": "it redirects more than 5 times",
+        "/huge": "it is over 16 MB",
+        "/pdf": "it is application/pdf",
+    }
+    site.pages["/slow"] = lambda: site.released.wait() and "<p>Late"
+    async with library({"slow": {"urls": [f"{site.url}/slow"]}}, call_timeout=0.2) as reader:
+        answer = await reader.search("late")
+    assert answer.failed
+    assert "it did not arrive within 0.2 s" in answer.text
+
+
+async def test_a_search_answers_from_what_is_indexed_and_says_what_is_missing(library, sites):
+    site = sites()
+    site.pages = {"/quick": "<p>Quick port", "/slow": lambda: site.released.wait() and "<p>Slow port"}
+    async with library({"web": {"urls": [site.url + path for path in site.pages]}}, index=False) as reader:
+
+        async def showing(count):
+            answer = await reader.search("port")
+            return len(answer.sources) == count and answer
+
+        assert "`web` is still being indexed (1 of 2 sources)" in (await eventually(lambda: showing(1))).text
+        site.released.set()
+        await eventually(lambda: showing(2))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+async def test_index_shows_progress_and_resumes_after_an_interruption(home, sites):
+    site = sites()
+    site.pages = {"/slow": lambda: site.released.wait() and "<p>Slow"}
+    home.settings["corpora"] = {
+        "docs": write(home.path / "docs", {"a.md": "One.", "b.md": "Two."}),
+        "web": {"urls": [f"{site.url}/slow"]},
+        "lost": {"path": "nowhere"},
+    }
+    screen, terminal = os.openpty()
+    os.set_blocking(screen, False)
+    drawn = bytearray()
+    loop = asyncio.get_running_loop()
+    loop.add_reader(screen, lambda: drawn.extend(os.read(screen, 65536)))
+    environment = {**home.environment, "TERM": "xterm"}
+    with subprocess.Popen(home.command("index"), env=environment, stderr=terminal) as process:
+        try:
+            await eventually(lambda: site.requests and b"Reading web" in drawn)
+            process.send_signal(signal.SIGINT)
+            await eventually(lambda: b"the next run resumes" in drawn and process.poll() == 130)
+        finally:
+            process.kill()
+            loop.remove_reader(screen)
+            os.close(screen)
+            os.close(terminal)
+    site.released.set()
+
+    done = home.run("index", "--json", check=False)
+    docs, web, lost = json.loads(done.stdout)["corpora"]
+    assert [(corpus["passages"], corpus["read"]) for corpus in (docs, web)] == [(2, 0), (1, 1)]
+    assert (done.returncode, str(home.path / "nowhere") in lost["problem"]) == (1, True)
