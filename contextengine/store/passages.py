@@ -185,5 +185,5 @@ async def drop_other_corpora(database: Database, config: str, kept: Collection[s
 
 async def all_rows(database: Database, query: Select[*tuple[Any, ...]]) -> list[Any]:
     """A part at a time, so that a large corpus does not hold up the event loop."""
-    async with database.read() as connection, connection.stream(query) as rows:
+    async with database.snapshot() as connection, connection.stream(query) as rows:
         return [row async for part in rows.partitions(_ROWS_AT_ONCE) for row in part]
