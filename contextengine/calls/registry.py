@@ -1,6 +1,6 @@
 """The schema registry: notices when a server redefines a tool, and withholds the tool if the user asked for that.
 
-Trust is kept by the server's name, so that a new token or version in its entry does not reset it.
+Trust is kept by the server's name and workspace, so that a new token or version in its entry does not reset it.
 """
 
 import asyncio
@@ -50,7 +50,7 @@ class Registry:
 
     def observe(self, server: Downstream) -> None:
         """Compares what the server lists now with what is trusted. The first list of a server is trusted."""
-        name = server.name
+        name = server.id
         self._servers[name] = server
         if not server.listed:
             return
@@ -72,8 +72,8 @@ class Registry:
     def blocks(self, server: Downstream) -> bool:
         return (server.entry.on_change or self._settings.on_change) == "block"
 
-    def trusts(self, tool: Tool) -> bool:
-        return tool.revision in self._approved.get(tool.server, ())
+    def trusts(self, server: Downstream, tool: Tool) -> bool:
+        return tool.revision in self._approved.get(server.id, ())
 
     async def settled(self) -> None:
         """Waits until all that was observed is stored, and so checked against what other processes have seen."""
@@ -98,7 +98,7 @@ class Registry:
         changes: list[Change] = []
         for server in list(self._servers.values()):
             offered = {tool.revision for tool in server.list()}
-            for name, history in (await self._store.histories(server.name)).items():
+            for name, history in (await self._store.histories(server.id)).items():
                 last = [version for version in history if not version.approved][-1]
                 if last.revision not in offered and not any(v.approved and v.approved > last.seen for v in history):
                     tool = Tool(name, server.name, name, last.definition, last.revision)
@@ -111,30 +111,30 @@ class Registry:
         await self.refresh()
 
     async def _changes(self, server: Downstream, tools: Sequence[Tool]) -> list[Change]:
-        untrusted = {tool.revision for tool in tools if not self.trusts(tool)}
+        untrusted = {tool.revision for tool in tools if not self.trusts(server, tool)}
         if not untrusted:
             return []
         permitted = [tool for tool in Permitted(server, server.entry).list() if tool.revision in untrusted]
-        histories = await self._store.histories(server.name)
+        histories = await self._store.histories(server.id)
         return await asyncio.to_thread(
             lambda: [self._change(server, tool, histories.get(tool.original, ())) for tool in permitted]
         )
 
     def _change(self, server: Downstream, tool: Tool, history: Sequence[Version]) -> Change:
-        return change_of(server.name, tool.revision, tool.definition, history, blocked=self.blocks(server))
+        return change_of(server.id, tool.revision, tool.definition, history, blocked=self.blocks(server))
 
     async def _record(self, server: Downstream, tools: Sequence[Tool]) -> None:
         try:
-            if (first := self._first_sights.get(server.name)) is not None:
-                self._adopt(server.name, await self._store.record(server.name, first))
-                self._first_sights.pop(server.name, None)
+            if (first := self._first_sights.get(server.id)) is not None:
+                self._adopt(server.id, await self._store.record(server.id, first))
+                self._first_sights.pop(server.id, None)
             if tools:
-                self._adopt(server.name, await self._store.record(server.name, tools))
-            noticed = self._unapproved.get(server.name, ())
+                self._adopt(server.id, await self._store.record(server.id, tools))
+            noticed = self._unapproved.get(server.id, ())
             for change in await self._changes(server, [tool for tool in tools if tool.revision in noticed]):
                 diff = change.diff[:_LOGGED_DIFF_CHARACTERS]
                 log.warning(
-                    "Server %s: %s. Review it with `contextengine approve`.\n%s", server.name, change.summary, diff
+                    "Server %s: %s. Review it with `contextengine approve`.\n%s", server.id, change.summary, diff
                 )
         except StoreError as error:
             log.warning("Server %s: its tool definitions could not be recorded: %s", server.name, error)
@@ -175,4 +175,4 @@ class Reviewed(Wrapper):
         return await self.inner.call(tool, arguments, context)
 
     def _withholds(self, tool: Tool) -> bool:
-        return self.registry.blocks(self._server) and not self.registry.trusts(tool)
+        return self.registry.blocks(self._server) and not self.registry.trusts(self._server, tool)

@@ -13,19 +13,19 @@ from contextengine.downstream.server import Downstream
 async def changes_to_review(fleet: Fleet, registry: Registry, name: str | None) -> tuple[list[Change], list[str]]:
     """The changes of one server, of one tool in any spelling, or all; and why any server could not be asked."""
     named = fleet.get(name) if name else None
-    likely = [named] if named else [s for s in fleet.possible_owners(name or "") if s.entry.tool_prefix]
+    likely = [named] if named else [s for s in fleet.of().possible_owners(name or "") if s.entry.tool_prefix]
     if likely:
         await asyncio.gather(*(server.up_to_date() for server in likely), return_exceptions=True)  # see `unreachable`
     else:
         await fleet.connect_all()
-    servers = {server.name: server for server in likely or fleet}
+    servers = {server.id: server for server in likely or fleet}
     unreachable = [status.error for server in servers.values() if (status := server.status()).error]
     one_tool = name is not None and named is None
 
     def is_meant(server: Downstream, tool: str) -> bool:
         return not one_tool or name in (tool, f"{server.name}.{tool}", *spellings(server.entry.tool_prefix, tool))
 
-    offered = {(server.name, tool.original) for server in servers.values() for tool in server.list()}
+    offered = {(server.id, tool.original) for server in servers.values() for tool in server.list()}
     present = await registry.changes()
     # An earlier version of a tool that is on offer was most likely taken back, so only its name brings it up.
     passed_over = {(change.server, change.tool) for change in present} if one_tool else offered

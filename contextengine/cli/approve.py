@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from contextengine.cli.options import ConfigFile, DataDir, Project, configure
+from contextengine.cli.options import ConfigFile, DataDir, Project, Workspace, configure
 from contextengine.cli.output import print_text
 from contextengine.config.model import Config
 from contextengine.core.background import in_daemon_thread
@@ -20,13 +20,14 @@ def approve(
     name: Annotated[str | None, typer.Argument(help="Only this server or tool.")] = None,
     tool: Annotated[str | None, typer.Argument(help="After a server: only this tool of it.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve without asking.")] = False,
+    workspace: Workspace = None,
     project: Project = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show how tool definitions have changed, and approve the new versions."""
     wanted = f"{name}.{tool}" if tool else name
-    asyncio.run(_approve(configure(config, data_dir, project=project), wanted, yes=yes))
+    asyncio.run(_approve(configure(config, data_dir, project=project, workspace=workspace), wanted, yes=yes))
 
 
 async def _approve(config: Config, name: str | None, *, yes: bool) -> None:

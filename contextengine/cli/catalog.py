@@ -4,7 +4,7 @@ import asyncio
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Role, Workspace, configure
 from contextengine.cli.output import print_json, print_table, print_text
 from contextengine.config.model import Config
 from contextengine.core.payloads import Json
@@ -15,10 +15,15 @@ commands = typer.Typer()
 
 @commands.command()
 def catalog(
-    as_json: AsJson = False, mcp: ExtraServers = None, config: ConfigFile = None, data_dir: DataDir = None
+    as_json: AsJson = False,
+    workspace: Workspace = None,
+    role: Role = None,
+    mcp: ExtraServers = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
 ) -> None:
     """Connect to every server, finish the index, and print the permitted tools."""
-    configured = configure(config, data_dir, servers=mcp)
+    configured = configure(config, data_dir, servers=mcp, workspace=workspace, role=role)
     servers = asyncio.run(_servers(configured))
     if as_json:
         print_json({"servers": servers})
@@ -49,5 +54,5 @@ async def _servers(config: Config) -> list[Json]:
                 "problems": status.problems,
                 "tools": tools.get(status.name, []),
             }
-            for status in engine.fleet.statuses()
+            for status in engine.catalog.of().servers.statuses()
         ]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, configure
+from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, Workspace, configure
 from contextengine.cli.output import print_text
 from contextengine.config.model import Config
 from contextengine.config.servers import ServerEntry
@@ -23,12 +23,13 @@ def login(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
     scope: Annotated[list[str] | None, typer.Option("--scope", help="One more permission; may be repeated.")] = None,
     logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete the server's tokens instead.")] = False,
+    workspace: Workspace = None,
     mcp: ExtraServers = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Log in to a remote server with OAuth. Running proxies use the login at once."""
-    loaded = configure(config, data_dir, servers=mcp)
+    loaded = configure(config, data_dir, servers=mcp, workspace=workspace)
     entry = _remote_entry(loaded, server)
 
     from contextengine.downstream.oauth_login import Terminal, log_in, log_out

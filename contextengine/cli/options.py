@@ -16,6 +16,7 @@ ConfigFile = Annotated[Path | None, typer.Option("--config", help="An mcpServers
 DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Where the database lives. Default: the user's own.")]
 Project = Annotated[Path | None, typer.Option("--project", help="The folder that is being worked on.")]
 Role = Annotated[str | None, typer.Option("--role", help="Act in this role. With none, as the owner.")]
+Workspace = Annotated[str | None, typer.Option("--workspace", help="Another workspace than the config's.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ExtraServers = Annotated[
     list[str] | None, typer.Option("--mcp", metavar="NAME=COMMAND_OR_URL", help="One more server; may be repeated.")

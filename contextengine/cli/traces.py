@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, Workspace, configure
 from contextengine.cli.output import inert, print_json, print_text
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
@@ -19,7 +19,6 @@ commands = typer.Typer()
 
 Format = Literal["text", "html", "json"]
 Since = Annotated[str | None, typer.Option(help="Only this recent (30m, 2h, 7d), or from this date.")]
-Workspace = Annotated[str | None, typer.Option(help="Another workspace than the config's.")]
 TraceFile = Annotated[Path | None, typer.Argument(metavar="TRACES.jsonl", help="Read this, not the store.")]
 
 _FORMATS: dict[str, Format] = {".html": "html", ".htm": "html", ".json": "json"}

@@ -21,7 +21,7 @@ def resolve_entry(name: str, entry: Json, *, folder: Path, project: Path | None 
     """From what `respell` gives. A relative `cwd` or `envFile` starts at `folder`."""
     if not name.strip():
         raise ConfigError("a server needs a name")
-    fields = {key: value for key, value in entry.items() if key not in ("clients", "projects")}
+    fields = {key: value for key, value in entry.items() if key not in ("clients", "projects", "workspaces")}
     description = fields.pop("description", "")  # prose, in which nothing is a reference
     env_file = Variables(project).resolve(fields.pop("envFile", None))
     env = _read_env_file(folder / expand_home(str(env_file))) if env_file else {}

@@ -9,17 +9,17 @@ from pydantic import ValidationError
 from contextengine.config import layouts
 from contextengine.config.documents import parse, read_text, refuse_repeats
 from contextengine.config.entries import resolve_entry
-from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config
+from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config, Lineup
 from contextengine.config.paths import config_file, data_folder, project_folder
 from contextengine.config.problems import describe
 from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
-from contextengine.config.spellings import is_disabled, respell, unknown_keys
+from contextengine.config.spellings import is_disabled, overlaid, respell, unknown_keys, workspace_versions
 from contextengine.config.variables import Variables, expand_home
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, as_object
 
 
 def load_config(
@@ -35,38 +35,75 @@ def load_config(
     document = _read(path) if file or path.exists() else {}
     remarks = layouts.check_layout(document, path)
     project = project_folder(project)
-    workspace = project or layouts.project_of(path)
-    servers: dict[str, ServerEntry] = {}
-    skipped: dict[str, str] = {}
-    inactive: dict[str, str] = {}
-    for name, (place, raw) in layouts.server_entries(document, path, workspace).items():
-        where = f"{path}: {'.'.join(place)}.{name}"
-        try:
-            if is_disabled(raw) or layouts.switched_off(document, name, workspace):
-                inactive[name] = "disabled"
-                continue
-            entry = respell(raw, bare_variables=path.parent.name == ".gemini")
-            if scope := _other_scope(entry, workspace):
-                inactive[name] = scope
-                continue
-            folder = layouts.project_of(path) or path.parent
-            servers[name] = without_loops(resolve_entry(name, entry, folder=folder, project=workspace), path)
-            remarks += [f"{where}: {_ignored(key)}" for key in unknown_keys(raw)]
-        except ConfigError as error:
-            skipped[name] = f"{where}: {error}"
-    servers.update((entry.name, entry) for entry in extra_servers)
+    folder = project or layouts.project_of(path)
     overrides = {key: value for key, value in (overrides or {}).items() if value is not None}
+    entries = _Entries(document, path, folder, extra_servers)
+    settings = read_settings(document, path, folder, overrides)
+    read = {workspace: entries.read(workspace) for workspace in (None, *entries.workspaces())}
+    lineup, inactive = read.get(settings.workspace, read[None])
     return Config(
-        servers=tuple(servers.values()),
-        settings=read_settings(document, path, workspace, overrides),
-        skipped={name: reason for name, reason in skipped.items() if name not in servers},
-        inactive={name: reason for name, reason in inactive.items() if name not in servers},
-        remarks=tuple(remarks),
+        servers=lineup.servers,
+        settings=settings,
+        skipped=lineup.skipped,
+        inactive=inactive,
+        remarks=tuple(dict.fromkeys(remarks + entries.remarks)),
         data_dir=data_folder(data_dir),
         project=project,
         file=path,
         overrides=overrides,
+        lineups={workspace: found for workspace, (found, _) in read.items()} if len(read) > 1 else {},
     )
+
+
+class _Entries:
+    def __init__(self, document: Json, path: Path, project: Path | None, extra: Sequence[ServerEntry]) -> None:
+        self.remarks: list[str] = []
+        self._document = document
+        self._path = path
+        self._project = project
+        self._extra = extra
+        self._written = layouts.server_entries(document, path, project)
+
+    def workspaces(self) -> list[str]:
+        named = (as_object(as_object(raw).get("workspaces")) for _, raw in self._written.values())
+        return sorted({workspace for versions in named for workspace in versions})
+
+    def read(self, workspace: str | None) -> tuple[Lineup, dict[str, str]]:
+        """The usable entries and the inactive ones. A workspace whose version is broken never gets the shared one."""
+        servers: dict[str, ServerEntry] = {}
+        skipped: dict[str, str] = {}
+        inactive: dict[str, str] = {}
+        for name, (place, raw) in self._written.items():
+            where = f"{self._path}: {'.'.join(place)}.{name}"
+            try:
+                if own := workspace in (versions := workspace_versions(raw)):
+                    where += f".workspaces.{workspace}"
+                    raw = overlaid(raw, versions[str(workspace)])
+                entry = self._resolved(name, raw)
+            except ConfigError as error:
+                skipped[name] = f"{where}: {error}"
+                continue
+            if isinstance(entry, str):
+                inactive[name] = entry
+                continue
+            servers[name] = entry.model_copy(update={"workspace": workspace}) if own else entry
+            self.remarks += [f"{where}: {_ignored(key)}" for key in unknown_keys(raw)]
+        for extra in self._extra:
+            servers[extra.name] = extra
+            skipped.pop(extra.name, None)
+            inactive.pop(extra.name, None)
+        return Lineup(tuple(servers.values()), skipped), inactive
+
+    def _resolved(self, name: str, raw: Json) -> ServerEntry | str:
+        """The entry, or why it is inactive."""
+        path, project = self._path, self._project
+        if is_disabled(raw) or layouts.switched_off(self._document, name, project):
+            return "disabled"
+        entry = respell(raw, bare_variables=path.parent.name == ".gemini")
+        folder = layouts.project_of(path) or path.parent
+        return _other_scope(entry, project) or without_loops(
+            resolve_entry(name, entry, folder=folder, project=project), path
+        )
 
 
 def read_settings(document: Json, path: Path, project: Path | None, overrides: Mapping[str, object]) -> Settings:

@@ -19,6 +19,8 @@ class ServerEntry(Resilience):
     model_config = ConfigDict(extra="ignore")
 
     name: str
+    workspace: str | None = None
+    """Set when the entry is one workspace's own version of the server."""
     command: str | None = Field(None, min_length=1)
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
@@ -54,14 +56,19 @@ class ServerEntry(Resilience):
         return self
 
     @property
+    def id(self) -> str:
+        """Tells a workspace's own version from the shared server of the same name."""
+        return self.name if self.workspace is None else f"{self.name}@{self.workspace}"
+
+    @property
     def tool_prefix(self) -> str:
         return self.name if self.prefix is None else self.prefix
 
     @cached_property
     def key(self) -> str:
         """Covers all that decides which server answers, and as whom. It keys the cached listing."""
-        where = {"name", "command", "args", "env", "cwd", "url", "headers", "transport", "oauth", "protocol"}
-        return digest(self.model_dump(include=where))
+        where = {"command", "args", "env", "cwd", "url", "headers", "transport", "oauth", "protocol"}
+        return digest({"name": self.id, **self.model_dump(include=where)})
 
     @cached_property
     def secrets(self) -> frozenset[str]:

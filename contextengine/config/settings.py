@@ -12,6 +12,7 @@ from contextengine.config.models import ModelSettings
 from contextengine.config.planning import PlanningSettings
 from contextengine.config.results import ResultSettings
 from contextengine.config.routing import RoutingSettings
+from contextengine.config.teams import TeamSettings
 from contextengine.config.telemetry import TelemetrySettings
 from contextengine.core.scope import Scope
 
@@ -27,6 +28,7 @@ class Settings(
     CodeSettings,
     CorpusSettings,
     PlanningSettings,
+    TeamSettings,
 ):
     exposure: Exposure = "auto"
     separator: Literal["__", "."] = "__"

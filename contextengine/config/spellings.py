@@ -10,7 +10,10 @@ from contextengine.config.variables import in_braces, map_text
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 
-OWN_KEYS = (*(key for key in ServerEntry.model_fields if key != "name"), "envFile", "clients", "projects")
+OWN_KEYS = (
+    *(key for key in ServerEntry.model_fields if key not in ("name", "workspace")),
+    *("envFile", "clients", "projects", "workspaces"),
+)
 _SYNONYMS = {
     "type": "transport",
     "httpUrl": "url",
@@ -75,6 +78,34 @@ def respell(raw: Any, *, bare_variables: bool = False) -> Json:
     _refuse_mangled_paths(entry)
     kept = {key: entry[key] for key in OWN_KEYS if key in entry and not _says_nothing(key, entry[key])}
     return dict(map_text(kept, lambda text: in_braces(text, bare_anywhere=bare_variables)))
+
+
+def workspace_versions(raw: Any) -> dict[str, Json]:
+    """What each workspace changes in the entry, as written."""
+    versions = as_object(raw).get("workspaces") or {}
+    if not isinstance(versions, dict) or not all(isinstance(changes, dict) for changes in versions.values()):
+        raise ConfigError('"workspaces" must be an object such as {"acme": {"env": {"TOKEN": "${ACME_TOKEN}"}}}')
+    if "*" in versions:
+        raise ConfigError('"workspaces" takes exact names; the entry itself is for every other workspace')
+    refuse_repeats(versions)
+    return versions
+
+
+def overlaid(raw: Json, changes: Json) -> Json:
+    """`env` and `headers` are merged name by name. Any other key is replaced."""
+    refuse_repeats(raw)
+    replaced = {_SYNONYMS.get(key, key) for key in changes}
+    if replaced & {"disabled", "enabled"}:
+        replaced |= {"disabled", "enabled"}
+    entry = {key: value for key, value in raw.items() if _SYNONYMS.get(key, key) not in replaced} | changes
+    shared, own = _renamed(raw), _renamed(changes)
+    for key, same in (("env", str), ("headers", str.lower)):
+        if key in own:
+            taken = set(map(same, own[key]))
+            entry = {written: value for written, value in entry.items() if _SYNONYMS.get(written, written) != key}
+            entry[key] = {name: value for name, value in shared.get(key, {}).items() if same(name) not in taken}
+            entry[key] |= own[key]
+    return entry
 
 
 def _renamed(raw: Json) -> Json:

@@ -20,7 +20,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class ListingChanged(Event):
-    """A server's tools, prompts or resources are new, different or gone."""
+    """A server's tools, prompts or resources are new, different or gone. `server` is its entry's id."""
 
     server: str
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -12,9 +12,11 @@ from contextengine.core.background import Background
 from contextengine.core.context import Connection
 from contextengine.core.errors import ServerUnavailable
 from contextengine.core.events import Events, ListingChanged
-from contextengine.core.names import may_belong
+from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
 from contextengine.downstream.link import Link
 from contextengine.downstream.listing import Listing
+from contextengine.downstream.roster import Roster
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.store.listings import ListingCache
 
@@ -38,66 +40,73 @@ class Fleet:
         self.config = Config()
         self._sole_client: Connection | None = None
         self._servers: dict[str, Downstream] = {}
+        self._rosters: dict[str | None, Roster] = {}
+        self._cached: dict[str, tuple[Json, float]] = {}
         self._background = Background()
         self._finishing = Background()
         self._unsaved: dict[str, Listing] = {}
-        self._discoveries: dict[str, asyncio.Task[None]] = {}
+        self._discoveries: dict[asyncio.Task[None], str] = {}
         self._start_slots = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._refresh_slots = asyncio.Semaphore(_REFRESHES_AT_ONCE)
         self._cold_since = 0.0
 
     def __iter__(self) -> Iterator[Downstream]:
-        return iter(tuple(self._servers.values()))
+        """The configured workspace's servers. Whatever acts for a caller uses `of`."""
+        return iter(self.of())
 
     def get(self, name: str) -> Downstream | None:
-        return self._servers.get(name)
+        return self.of().get(name)
+
+    def statuses(self, connection: Connection | None = None) -> list[ServerStatus]:
+        return self.of().statuses(connection)
+
+    def by_id(self, id: str) -> Downstream | None:
+        return self._servers.get(id)
+
+    def of(self, scope: Scope | None = None) -> Roster:
+        """A workspace's own servers are not looked at until it first asks."""
+        return self.roster(self.config.lineup_key((scope or self.config.settings).workspace))
+
+    def roster(self, lineup_key: str | None) -> Roster:
+        if lineup_key not in self._rosters:
+            self._introduce(self._enlist(lineup_key))
+        return self._rosters[lineup_key]
 
     async def start(self, config: Config, sole_client: Connection | None) -> None:
         """With a sole client, servers are told its capabilities and may ask for its roots."""
         self._sole_client = sole_client
+        self._rosters = {}
         await self.configure(config)
         self._background.spawn(self._keep_fresh())
 
     async def configure(self, config: Config) -> None:
         """Makes the fleet match the config. A server keeps running unless it has to be reached in another way."""
-        for _, reason in config.skipped.items() - self.config.skipped.items():
+        for reason in _reasons(config) - _reasons(self.config):
             log.warning("Skipped a server: %s", reason)
+        lineups = [config.lineup(key) for key in (None, *config.lineups)]
+        entries = {entry.id: entry for lineup in lineups for entry in lineup.servers}
+        self._cached = await self._cache.get([entry.key for entry in entries.values()])
         self.config = config
-        cached = await self._cache.get([entry.key for entry in config.servers])
-        before, self._servers = self._servers, {}
-        for entry in config.servers:
-            if entry.name in before and before[entry.name].take_on(entry):
-                self._servers[entry.name] = before.pop(entry.name)
-                continue
-            server = Downstream(entry, config, self._events, self._sole_client, self._save, self)
-            self._servers[entry.name] = server
-            if entry.key in cached:
-                listing, fetched = cached[entry.key]
-                server.adopt(Listing(**listing), fetched)
-            else:
-                self._cold_since = time.monotonic()
-                self._discoveries[entry.name] = self._background.spawn(self._discover(server, self._start_slots))
-            self._events.publish(ListingChanged(entry.name))
-        for name in before.keys() - self._servers.keys():
-            self._events.publish(ListingChanged(name))
+        before = dict(self._servers)
+        gone = [server for id, server in before.items() if not (id in entries and server.take_on(entries[id]))]
+        self._servers = {id: server for id, server in before.items() if server not in gone}
+        in_use = {config.lineup_key(workspace) for workspace in (config.settings.workspace, *self._rosters)}
+        self._rosters = {}
+        self._introduce([new for key in in_use for new in self._enlist(key)])
+        for server in gone:
+            self._events.publish(ListingChanged(server.id))
         # Shielded, so that no process is left behind when the proxy stops at this moment.
-        await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in before.values())))
+        await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 
-    async def wait_until_known(self, names: Iterable[str] | None = None, seconds: float = COLD_WAIT) -> None:
+    async def wait_until_known(self, names: Collection[str] | None = None, seconds: float = COLD_WAIT) -> None:
         """Waits for a cold start's servers. The time runs from that start, so a silent one is waited for once."""
-        wanted = self._discoveries if names is None else names
-        pending = [task for name in wanted if (task := self._discoveries.get(name)) and not task.done()]
+        pending = [task for task, name in self._discoveries.items() if names is None or name in names]
         if pending and (left := self._cold_since + seconds - time.monotonic()) > 0:
             await asyncio.wait(pending, timeout=left)
 
     async def connect_all(self) -> None:
         """Starts every server and waits until each is ready or has failed."""
         await asyncio.gather(*(self._discover(server, self._start_slots) for server in self))
-
-    def possible_owners(self, name: str) -> list[Downstream]:
-        """The servers that might have a tool or prompt of this name, once they run."""
-        owners = [server for server in self if may_belong(name, server.entry.tool_prefix)]
-        return [server for server in owners if server.entry.tool_prefix] or owners
 
     async def consult(
         self, servers: Sequence[Downstream], connection: Connection, find: Callable[[], T | None]
@@ -127,20 +136,6 @@ class Fleet:
             raise failure
         return None
 
-    def skipped_owner(self, name: str) -> str | None:
-        """Why the server that would have this name was left out of the config, if one was."""
-        return next((reason for server, reason in self.config.skipped.items() if may_belong(name, server)), None)
-
-    def start_ahead(self, name: str, connection: Connection) -> None:
-        """Starts a server that is about to be called, unless that has just failed."""
-        if (server := self.get(name)) and (supervisor := server.supervisor(connection)).state == "stopped":
-            supervisor.used = True
-            supervisor.start()
-
-    def statuses(self, connection: Connection | None = None) -> list[ServerStatus]:
-        skipped = [ServerStatus(name, "failed", None, reason) for name, reason in self.config.skipped.items()]
-        return [server.status(connection) for server in self] + skipped
-
     def roots_changed(self, connection: Connection) -> None:
         connection.roots_changes += 1
         for link in self._links_of(connection):
@@ -153,15 +148,39 @@ class Fleet:
     def release(self, connection: Connection) -> None:
         """Ends the processes that were this client's alone."""
         connection.closed = True
-        for server in self:
+        for server in self._servers.values():
             self._finishing.spawn(server.release(connection))
 
     async def close(self) -> None:
         await self._background.close()
-        await asyncio.gather(self._finishing.drain(), *(server.close() for server in self))
+        await asyncio.gather(self._finishing.drain(), *(server.close() for server in self._servers.values()))
+
+    def _enlist(self, lineup_key: str | None) -> list[Downstream]:
+        """Makes the roster, and returns the servers that no other had."""
+        lineup = self.config.lineup(lineup_key)
+        new = [
+            Downstream(entry, self.config, self._events, self._sole_client, self._save, self.of)
+            for entry in lineup.servers
+            if entry.id not in self._servers
+        ]
+        self._servers.update((server.id, server) for server in new)
+        self._rosters[lineup_key] = Roster((self._servers[entry.id] for entry in lineup.servers), lineup.skipped)
+        return new
+
+    def _introduce(self, new: Sequence[Downstream]) -> None:
+        """Each gets its cached listing, or is asked for one."""
+        for server in new:
+            if cached := self._cached.pop(server.entry.key, None):
+                server.adopt(Listing(**cached[0]), cached[1])
+            else:
+                self._cold_since = time.monotonic()
+                discovery = self._background.spawn(self._discover(server, self._start_slots))
+                self._discoveries[discovery] = server.name
+                discovery.add_done_callback(self._discoveries.pop)
+            self._events.publish(ListingChanged(server.id))
 
     def _links_of(self, connection: Connection) -> list[Link]:
-        links = (supervisor.running for server in self for supervisor in server.supervisors)
+        links = (supervisor.running for server in self._servers.values() for supervisor in server.supervisors)
         return [link for link in links if link and link.owner is connection]
 
     async def _discover(self, server: Downstream, slots: asyncio.Semaphore) -> None:
@@ -179,7 +198,8 @@ class Fleet:
     async def _keep_fresh(self) -> None:
         while True:
             ttl = self.config.settings.catalog_ttl
-            stale = [s for s in self if s.listed and (time.time() - s.fetched > ttl or not s.listing.complete)]
+            listed = [server for server in self._servers.values() if server.listed]
+            stale = [s for s in listed if time.time() - s.fetched > ttl or not s.listing.complete]
             await asyncio.gather(*(self._refresh(server) for server in stale))
             await asyncio.sleep(max(min(ttl, _STALENESS_CHECK_SECONDS), 1.0))
 
@@ -200,3 +220,7 @@ class Fleet:
         if key not in self._unsaved:
             self._finishing.spawn(write())
         self._unsaved[key] = listing
+
+
+def _reasons(config: Config) -> set[str]:
+    return {reason for key in (None, *config.lineups) for reason in config.lineup(key).skipped.values()}

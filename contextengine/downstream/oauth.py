@@ -38,7 +38,7 @@ class Credentials:
         self.folder = data_dir / "oauth"
         self._url = entry.url
         # By name as well as URL, so that two entries can be two accounts on one server.
-        self._account = digest([entry.name, entry.url])
+        self._account = digest([entry.id, entry.url])
         self._receipt = self.folder / f"{self._account}.json"
         self._issuer = self.options.issuer
         self._new_client = partial(httpx2.AsyncClient, verify=trusted_certificates())

@@ -16,6 +16,7 @@ from contextengine.core.errors import DefinitionChanged, RpcError
 from contextengine.core.events import Events, ListingChanged, ServerNotified
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.protocol import LIST_CHANGES
+from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span, trace
 from contextengine.downstream.link import Host, Link
@@ -51,18 +52,19 @@ class Downstream:
         events: Events,
         sole_client: Connection | None,
         save: Callable[[str, Listing], None],
-        fleet: Iterable["Downstream"],
+        peers: Callable[[Scope], Iterable["Downstream"]],
     ) -> None:
         self.entry = entry
         self.name = entry.name
+        self.id = entry.id
         self.listing = Listing()
         self.claims = Claims(entry.name, self.listing)
         self.fetched = 0.0
-        self._fleet = fleet
+        self._peers = peers
         self._events = events
         self._save = save
         self._host = Host(entry, config.data_dir, config.file, self._tool_definition, self._notified, self._trace_state)
-        self._scope = config.settings.scope
+        self._scope = Scope(entry.workspace or config.settings.workspace, config.settings.role)
         self._timeouts = Timeouts(entry, config.settings)
         self._sole_client = sole_client
         self._supervisors: dict[str | None, Supervisor] = {}
@@ -101,7 +103,7 @@ class Downstream:
     async def request(self, method: str, params: Json, context: CallContext) -> Json:
         with span("relay", server=self.name, method=method):
             result = await self.supervisor(context.connection).request(method, params, context)
-        return relinked(result, partial(public_uri, self._fleet, self))
+        return relinked(result, partial(public_uri, self._peers(context.scope), self))
 
     def supervisor(self, connection: Connection | None = None) -> Supervisor:
         """The one that serves this client. With no client, the shared one."""
@@ -141,7 +143,7 @@ class Downstream:
             return False
         if entry != self.entry:
             self.entry = self._timeouts.entry = entry
-            self._events.publish(ListingChanged(self.name))
+            self._events.publish(ListingChanged(self.id))
         return True
 
     def adopt(self, listing: Listing, fetched: float) -> None:
@@ -150,7 +152,7 @@ class Downstream:
             self._tools = {tool["name"]: self._tool(tool) for tool in listing.items["tools"]}
         if listing != previous:
             self.claims = Claims(self.name, listing)
-            self._events.publish(ListingChanged(self.name))
+            self._events.publish(ListingChanged(self.id))
 
     async def up_to_date(self, connection: Connection | None = None) -> None:
         """Starts the server if need be, and waits for any list that it has announced."""
@@ -231,6 +233,6 @@ class Downstream:
 
     def _notified(self, link: Link, method: str, params: Json) -> None:
         if method not in LIST_CHANGES:
-            self._events.publish(ServerNotified(self.name, method, params, link.owner))
+            self._events.publish(ServerNotified(self.id, method, params, link.owner))
         elif link.version:
             self._refresh(link, {kind for kind, (capability, *_) in LISTS.items() if f"/{capability}/" in method})

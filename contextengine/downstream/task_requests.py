@@ -17,7 +17,7 @@ _LIST_SECONDS = 10.0
 
 
 async def relay_task_request(fleet: Fleet, method: str, task_id: str, context: CallContext) -> Json:
-    for server in fleet:
+    for server in fleet.of(context.scope):
         for supervisor in server.supervisors:
             if original := supervisor.tasks.original(task_id, context.connection):
                 return await server.request(method, {"taskId": original}, context)
@@ -36,5 +36,5 @@ async def list_tasks(fleet: Fleet, context: CallContext) -> list[Json]:
                 ours = (task for task in map(as_object, tasks) if task_named(task) in owned)
                 listed.extend(map(supervisor.tasks.outward, ours))
 
-    await asyncio.gather(*(add(supervisor) for server in fleet for supervisor in server.supervisors))
+    await asyncio.gather(*(add(supervisor) for server in fleet.of(context.scope) for supervisor in server.supervisors))
     return listed

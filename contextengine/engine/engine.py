@@ -61,7 +61,7 @@ class ContextEngine:
         builtins = [
             *stack.tools(),
             *(memory_tools(self.memory) if settings.memory else ()),
-            status_tool(fleet),
+            status_tool(fleet, catalog),
             *self.library.tools(),
             *code_tools(config, tokenizers),
             *self.planner.tools(),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from contextengine.config.loading import load_config
-from contextengine.config.model import Config
+from contextengine.config.model import Config, Lineup
 from contextengine.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -65,15 +65,25 @@ def _reloaded(running: Config) -> Config:
         )
     except ConfigError as error:
         return replace(running, unapplied=f"The config edit was not applied; the last good config is in use. {error}")
-    kept = [entry for entry in running.servers if entry.name in edited.skipped]
-    notes = [f"Server `{entry.name}` keeps its last good entry. {edited.skipped[entry.name]}" for entry in kept]
+    workspace = running.settings.workspace
+    lineup, kept = _with_last_good(edited.lineup(workspace), running.lineup(workspace))
+    notes = [f"Server `{name}` keeps its last good entry. {reason}" for name, reason in kept.items()]
     fixed = {name: getattr(running.settings, name) for name in FIXED_SETTINGS}
     if waiting := [f'"{name}"' for name, value in fixed.items() if getattr(edited.settings, name) != value]:
         notes.append(f"The change to {', '.join(waiting)} takes effect when the proxy restarts.")
     return replace(
         edited,
-        servers=(*edited.servers, *kept),
-        skipped={name: why for name, why in edited.skipped.items() if name not in {entry.name for entry in kept}},
+        servers=lineup.servers,
+        skipped=lineup.skipped,
+        lineups={key: _with_last_good(edited.lineup(key), running.lineup(key))[0] for key in edited.lineups},
         settings=edited.settings.model_copy(update=fixed),
         unapplied=" ".join(notes),
     )
+
+
+def _with_last_good(edited: Lineup, running: Lineup) -> tuple[Lineup, dict[str, str]]:
+    """The lineup, and what is wrong with each entry whose earlier version stays."""
+    kept = [entry for entry in running.servers if entry.name in edited.skipped]
+    reasons = {entry.name: edited.skipped[entry.name] for entry in kept}
+    skipped = {name: reason for name, reason in edited.skipped.items() if name not in reasons}
+    return Lineup((*edited.servers, *kept), skipped), reasons

@@ -68,7 +68,7 @@ class Reports:
         known = []
         for entry in config.servers:
             definitions = cached[entry.key][0]["items"].get("tools") if entry.key in cached else None
-            trusted = approved.get(entry.name) if (entry.on_change or settings.on_change) == "block" else None
+            trusted = approved.get(entry.id) if (entry.on_change or settings.on_change) == "block" else None
             tools = None if definitions is None else _known_tools(entry, definitions, settings.separator, trusted)
             known.append(KnownServer(entry.name, entry.tool_prefix, tools))
         return known + [KnownServer(name, name, None, problem) for name, problem in config.skipped.items()]

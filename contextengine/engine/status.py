@@ -10,6 +10,7 @@ from contextengine.core.tools import text_result
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.server import ServerStatus
 from contextengine.packing.forms import clip
+from contextengine.routing.catalog import Catalog
 
 _MAX_INSTRUCTIONS = 20_000
 _ERROR_CHARACTERS_IN_ALL = 12_000
@@ -19,17 +20,18 @@ class StatusArguments(Arguments):
     server: str | None = Field(None, description="Only this server, with its instructions")
 
 
-def status_tool(fleet: Fleet) -> Builtin:
+def status_tool(fleet: Fleet, catalog: Catalog) -> Builtin:
     async def run(given: StatusArguments, context: CallContext) -> Json:
-        everyone = fleet.statuses(context.connection)
+        roster = catalog.of(context.scope).servers
+        everyone = roster.statuses(context.connection)
         statuses = [status for status in everyone if given.server in (None, status.name)]
         if given.server and not statuses:
             raise CallRefused(f"There is no such server. There are: {', '.join(s.name for s in everyone)}.")
         troubled = sum(1 for status in statuses if status.error or status.problems)
         lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
-        if given.server and (server := fleet.get(given.server)) and server.listing.instructions:
+        if given.server and (server := roster.get(given.server)) and server.listing.instructions:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
-        if fleet.config.unapplied:
+        if fleet.config.unapplied and context.scope == fleet.config.settings.scope:  # it may name anyone's server
             lines.append(fleet.config.unapplied)
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
         return text_result("\n".join(lines) or "No servers are configured.", servers=servers)

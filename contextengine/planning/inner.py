@@ -63,7 +63,7 @@ class InnerCalls:
         self._spent.calls += calls
 
     def may_write(self, name: str) -> bool:
-        found = self.catalog.inventory.find(name)
+        found = self.catalog.of(self.context.scope).inventory.find(name)
         return not (found and found[0].read_only)
 
     async def make(self, name: str, arguments: Any) -> Any:

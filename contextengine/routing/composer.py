@@ -9,7 +9,6 @@ from contextengine.core.blocks import Block, Pack
 from contextengine.core.context import CallContext
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import span
-from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.server import ServerStatus
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
@@ -19,6 +18,7 @@ from contextengine.routing.answer import Count
 from contextengine.routing.costs import remembering
 from contextengine.routing.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.index import ToolIndex
+from contextengine.routing.inventory import View
 from contextengine.routing.ranking import Fit, Match, Ranking
 
 _MAPPED_SERVERS = {"weak": 12, "none": 80}
@@ -39,10 +39,10 @@ class Route:
 
 class Composer:
     def __init__(
-        self, settings: Settings, fleet: Fleet, tokenizers: Tokenizers, embedder: Embedder, hierarchies: Hierarchies
+        self, settings: Settings, view: View, tokenizers: Tokenizers, embedder: Embedder, hierarchies: Hierarchies
     ) -> None:
         self._settings = settings
-        self._fleet = fleet
+        self._view = view
         self._tokenizers = tokenizers
         self._embedder = embedder
         self._hierarchies = hierarchies
@@ -53,9 +53,9 @@ class Composer:
 
     async def answer(self, ranking: Ranking, near: list[Match], index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
-        strangers = (server for server in self._fleet if server.name not in context.connection.introduced)
+        strangers = (server for server in self._view.servers if server.name not in context.connection.introduced)
         blocks = [*answer.tool_cards(ranking, count), *answer.instructions(strangers, ranking, count)]
-        missing = answer.unavailable(self._fleet.statuses(context.connection))
+        missing = answer.unavailable(self._view.servers.statuses(context.connection))
         blocks += answer.missing_servers(missing, count)
         if ranking.method == "lexical" and not self._said_lexical:
             self._said_lexical = True
@@ -74,7 +74,7 @@ class Composer:
         hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}))
         described = bool(index.descriptions.get(server))
         tools, blocks = browsing.contents(server, hierarchy, described, count)
-        missing = answer.unavailable(s for s in self._fleet.statuses(context.connection) if s.name == server)
+        missing = answer.unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
         blocks += answer.missing_servers(missing, count)
         method = "hybrid" if index.meanings and self._embedder.ready else "lexical"
         return self._packed(

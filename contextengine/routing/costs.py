@@ -8,8 +8,8 @@ from itertools import groupby
 from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.models.tokens import Tokenizer
-from contextengine.routing.catalog import Inventory
 from contextengine.routing.index import politely
+from contextengine.routing.inventory import Inventory
 
 _REMEMBERED_CHARACTERS = 4000
 _COUNTED_CHARACTERS = 500_000

@@ -5,16 +5,16 @@ import asyncio
 from contextengine.core.context import CallContext
 from contextengine.core.trace import span
 from contextengine.models.embedder import Embedder
-from contextengine.routing.catalog import Catalog
 from contextengine.routing.index import ToolIndex
+from contextengine.routing.inventory import View
 from contextengine.routing.learning import Learner
 from contextengine.routing.llm.chooser import Chooser
 from contextengine.routing.ranking import NEAR_MISSES, Fit, Match, Ranking, rank
 
 
 class Finder:
-    def __init__(self, catalog: Catalog, embedder: Embedder, chooser: Chooser, learner: Learner) -> None:
-        self._catalog = catalog
+    def __init__(self, view: View, embedder: Embedder, chooser: Chooser, learner: Learner) -> None:
+        self._view = view
         self._embedder = embedder
         self._chooser = chooser
         self._learner = learner
@@ -39,7 +39,7 @@ class Finder:
                 ranking = await self._chooser.rank(query, limit, server, index, local, context)
         finally:
             lessons.cancel()
-        named = [t for t in self._catalog.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
+        named = [t for t in self._view.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
         fit: Fit = "good" if named else ranking.fit if ranking.matches else "none"
         if fit == "none" and server and ranking.matches:  # the caller chose the server, so it gets to see its tools
             fit = "weak"

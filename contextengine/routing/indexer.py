@@ -5,20 +5,19 @@ from collections.abc import Mapping, Sequence
 
 from contextengine.core.background import Background
 from contextengine.core.tools import BUILTIN_SERVER, Tool
-from contextengine.downstream.fleet import Fleet
 from contextengine.models.embedder import Embedder
-from contextengine.routing.catalog import Catalog, Inventory
 from contextengine.routing.index import ToolIndex
+from contextengine.routing.inventory import Inventory, View
 from contextengine.routing.meanings import Views, carried_over
 from contextengine.search.vectors import Progress, computed_vectors, stored_vectors
 from contextengine.store.vectors import VectorCache
 
 
 class Indexer:
-    def __init__(self, catalog: Catalog, fleet: Fleet, embedder: Embedder, cache: VectorCache) -> None:
+    def __init__(self, view: View, embedder: Embedder, cache: VectorCache, like: "Indexer | None" = None) -> None:
         self.on_progress: Progress = lambda done, total: None
-        self._catalog = catalog
-        self._fleet = fleet
+        self._view = view
+        self._like = like
         self._embedder = embedder
         self._cache = cache
         self._background = Background()
@@ -30,7 +29,7 @@ class Indexer:
     async def current(self) -> ToolIndex:
         """Always searchable by text. Its vectors follow in the background."""
         async with self._building:
-            inventory = self._catalog.inventory
+            inventory = self._view.inventory
             if self._index is None or inventory is not self._inventory:
                 self._index = await self._built(inventory)
                 self._inventory = inventory
@@ -52,10 +51,12 @@ class Indexer:
     async def _built(self, inventory: Inventory) -> ToolIndex:
         # The listed built-ins are in front of the model already.
         tools = tuple(tool for tool in inventory.tools if not (tool.server == BUILTIN_SERVER and tool.pinned))
-        descriptions = {server.name: server.description for server in self._fleet}
+        descriptions = {server.name: server.description for server in self._view.servers}
         if self._index and (tools, descriptions) == (self._index.tools, self._index.descriptions):
             return self._index
-        index = await asyncio.to_thread(_successor, self._index, tools, descriptions)
+        index = await asyncio.to_thread(
+            _successor, self._index or (self._like._index if self._like else None), tools, descriptions
+        )
         if self._embedding:
             self._embedding.cancel()
         self._embedding = self._background.spawn(self._embed(index))

@@ -6,7 +6,7 @@ from contextengine.core.blocks import Block, Form
 from contextengine.core.payloads import compact
 from contextengine.core.tools import Tool
 from contextengine.packing.packer import pack_text
-from contextengine.routing.catalog import Inventory
+from contextengine.routing.inventory import Inventory
 
 
 def next_subset(

@@ -99,13 +99,15 @@ class Front:
             self.methods.disconnect(connection)
 
     def _greeting(self, request: Request) -> Json:
-        theirs = self.methods.exposure.instructions() if self.methods else self._snapshot.get("instructions")
+        theirs = (
+            self.methods.exposure.instructions(request.scope) if self.methods else self._snapshot.get("instructions")
+        )
         tasks = _STATELESS_TASKS if request.connection.stateless else _HANDSHAKE_TASKS
         greeting = {"capabilities": {**_CAPABILITIES, **tasks}, "instructions": theirs or _INSTRUCTIONS}
         if request.connection.stateless:
             return {**greeting, "supportedVersions": [protocol.STATELESS_VERSION]}
         if self.methods:
-            self.methods.connect(request.connection)
+            self.methods.connect(request.connection, request.scope)
         else:
             self._early[request.connection] = None
         asked = request.params.get("protocolVersion")
@@ -122,5 +124,5 @@ class Front:
             raise
         self.methods = methods
         for connection, tools in self._early.items():
-            methods.connect(connection, tools)
+            methods.connect(connection, self.config.settings.scope, tools)
         return methods

@@ -12,6 +12,7 @@ from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError, RpcError
 from contextengine.core.payloads import Json, as_object
+from contextengine.core.scope import Scope
 from contextengine.downstream.listing import Kind
 from contextengine.downstream.task_requests import list_tasks, relay_task_request
 from contextengine.engine.engine import ContextEngine
@@ -75,13 +76,12 @@ class Methods:
             raise RpcError(protocol.METHOD_NOT_FOUND, "Method not found", request.method)
         return await handlers[request.method](request)
 
-    def connect(self, connection: Connection, tools_seen: list[Json] | None = None) -> None:
+    def connect(self, connection: Connection, scope: Scope, tools_seen: list[Json] | None = None) -> None:
         """Starts telling a handshake client of changes, from the tool list that it was given if it has one."""
         if tools_seen is not None:
-            context = CallContext(self.engine.config.settings.scope, connection)
-            self._background.spawn(self.exposure.trace_listing(tools_seen, context))
+            self._background.spawn(self.exposure.trace_listing(tools_seen, CallContext(scope, connection)))
         if connection.channel:
-            listener = self._listeners[connection] = Listener(connection, connection.channel)
+            listener = self._listeners[connection] = Listener(scope, connection, connection.channel)
             if tools_seen is not None:
                 listener.seen[TOOLS] = tools_seen
             self._notifier.add(listener)
@@ -109,19 +109,23 @@ class Methods:
             raise RpcError(protocol.INVALID_REQUEST, "Send `initialize` first.")
         return self._listeners[request.connection]
 
+    async def _wait_until_known(self, request: Request) -> None:
+        fleet = self.engine.fleet
+        await fleet.wait_until_known([server.name for server in fleet.of(request.scope)])
+
     async def _list_tools(self, request: Request) -> Json:
-        await self.exposure.wait_until_known()
-        tools = self._seen(request, TOOLS, await self.exposure.tools(request.connection))
+        await self.exposure.wait_until_known(request.scope)
+        tools = self._seen(request, TOOLS, await self.exposure.tools(request.scope, request.connection))
         self._background.spawn(self.exposure.trace_listing(tools, CallContext(request.scope, request.connection)))
         return {"tools": tools}
 
     async def _list_prompts(self, request: Request) -> Json:
-        await self.engine.fleet.wait_until_known()
-        return {"prompts": self._seen(request, PROMPTS, self.engine.prompts.list())}
+        await self._wait_until_known(request)
+        return {"prompts": self._seen(request, PROMPTS, self.engine.prompts.list(request.scope))}
 
     async def _list_resources(self, kind: Kind, name: str, request: Request) -> Json:
-        await self.engine.fleet.wait_until_known()
-        return {kind: self._seen(request, name, self.engine.resources.list(kind))}
+        await self._wait_until_known(request)
+        return {kind: self._seen(request, name, self.engine.resources.list(kind, request.scope))}
 
     async def _call_tool(self, request: Request) -> Json:
         call = partial(self.engine.call, request.text("name"), request.params.get("arguments"))
@@ -178,7 +182,7 @@ class Methods:
         asked = as_object(request.params.get("notifications"))
         wanted = [method for method, flag in protocol.LIST_CHANGES.items() if asked.get(flag) is True]
         stamp = {protocol.SUBSCRIPTION_KEY: request.id}
-        listener = Listener(request.connection, request.channel, wanted, stamp)
+        listener = Listener(request.scope, request.connection, request.channel, wanted, stamp)
         honoured: Json = {protocol.LIST_CHANGES[method]: True for method in wanted}
         try:
             uris = asked.get("resourceSubscriptions")

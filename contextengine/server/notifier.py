@@ -3,12 +3,15 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from contextengine.core.context import CallContext, Channel, Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.events import CatalogChanged, ServerNotified, SettingsChanged, SubsetChanged
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.protocol import LIST_CHANGES
+from contextengine.core.scope import Scope
+from contextengine.downstream.server import Downstream
 from contextengine.downstream.supervisor import Supervisor
 from contextengine.engine.engine import ContextEngine
 from contextengine.server.exposure import Exposure
@@ -20,7 +23,7 @@ _BURST_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class _Subscription:
-    server: str
+    server: Downstream
     supervisor: Supervisor
     original: str
 
@@ -29,6 +32,7 @@ class _Subscription:
 class Listener:
     """A handshake connection, or one `subscriptions/listen` of a stateless client."""
 
+    scope: Scope
     connection: Connection
     channel: Channel
     wanted: Iterable[str] = tuple(LIST_CHANGES)
@@ -66,7 +70,7 @@ class Notifier:
     async def subscribe(self, listener: Listener, uri: str, context: CallContext) -> None:
         server, original = (await self._engine.resources.owners(uri, context))[0]
         supervisor = server.supervisor(context.connection)
-        subscription = _Subscription(server.name, supervisor, original)
+        subscription = _Subscription(server, supervisor, original)
         # Noted first, because a server may send an update before its acknowledgement.
         if listener.subscriptions.setdefault(uri, subscription) is subscription:
             try:
@@ -94,13 +98,17 @@ class Notifier:
 
     async def compare(self, listeners: Iterable[Listener]) -> None:
         resources = self._engine.resources
-        shared = {
-            PROMPTS: self._engine.prompts.list(),
-            RESOURCES: resources.list("resources"),
-            "templates": resources.list("resourceTemplates"),
-        }
+
+        @cache
+        def shared(scope: Scope) -> dict[str, list[Json]]:
+            return {
+                PROMPTS: self._engine.prompts.list(scope),
+                RESOURCES: resources.list("resources", scope),
+                "templates": resources.list("resourceTemplates", scope),
+            }
+
         for listener in list(listeners):
-            lists = {**shared, TOOLS: await self._exposure.tools(listener.connection)}
+            lists = {**shared(listener.scope), TOOLS: await self._exposure.tools(listener.scope, listener.connection)}
             changed = {name for name, now in lists.items() if listener.seen.get(name, now) != now}
             listener.seen.update(lists)
             for method in listener.wanted:
@@ -118,8 +126,9 @@ class Notifier:
         updated = str(event.params.get("uri"))
         for listener in self._listeners:
             for uri, subscription in listener.subscriptions.items():
-                theirs = subscription.server == event.server and subscription.supervisor.owner is event.owner
-                if theirs and _within(updated, subscription.original):
+                theirs = subscription.server.id == event.server and subscription.supervisor.owner is event.owner
+                wanted = theirs and _within(updated, subscription.original)
+                if wanted and self._engine.resources.permits(listener.scope, subscription.server, updated):
                     listener.notify(event.method, {**event.params, "uri": uri + updated[len(subscription.original) :]})
                     break
 

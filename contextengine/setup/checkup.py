@@ -45,7 +45,7 @@ async def examine(engine: ContextEngine) -> list[Health]:
     for status in engine.fleet.statuses():
         server = engine.fleet.get(status.name)
         health = _health(status, server, permitted.get(status.name, []), count)
-        changed = tuple(f"{change.summary}." for change in changes if change.server == status.name)
+        changed = tuple(f"{change.summary}." for change in changes if server and change.server == server.id)
         if server and changed:
             review = f"Run `contextengine approve {shlex.quote(status.name)}` to review what has changed."
             withheld = changed if registry.blocks(server) else ()

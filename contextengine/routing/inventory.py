@@ -1,0 +1,71 @@
+"""The tools that a caller has, by name."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from contextengine.core.names import nearest
+from contextengine.core.tools import Tool, Toolset
+from contextengine.downstream.roster import Roster
+
+log = logging.getLogger(__name__)
+
+Entry = tuple[Tool, Toolset]
+
+
+class Inventory:
+    """The catalog at one moment. It is replaced, never changed, so whatever is derived from it can be kept with it."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._by_name: dict[str, Entry] = {}
+        for tool, toolset in entries:
+            if self._by_name.setdefault(tool.name, (tool, toolset))[0] is not tool:
+                log.warning(
+                    "Server %s: skipped %s, because the name is taken; give it a prefix", tool.server, tool.name
+                )
+        self.tools = tuple(tool for tool, _ in self._by_name.values())
+
+    def find(self, name: str) -> Entry | None:
+        return self._by_name.get(name) or self._by_alias.get(name)
+
+    def named(self, name: str) -> list[Tool]:
+        """The tool with this name in any spelling, or else every tool that its own server calls so."""
+        if found := self.find(name):
+            return [found[0]]
+        return [tool for tool in self.tools if tool.original == name]
+
+    def nearest(self, name: str) -> list[str]:
+        # A model often leaves out the server, or puts its client's prefix in front.
+        bare = name.replace(".", "__").rpartition("__")[2]
+        originals = nearest(bare, {tool.original for tool in self.tools}, limit=1)
+        namesakes = [tool.name for tool in self.tools if tool.original in originals][:3]
+        alike = nearest(name, self._by_name)
+        return list(dict.fromkeys(namesakes + alike if bare in (name, *originals) else alike + namesakes))[:4]
+
+    @cached_property
+    def _by_alias(self) -> dict[str, Entry]:
+        return {alias: entry for entry in reversed(self._by_name.values()) for alias in entry[0].aliases}
+
+
+class View:
+    """The catalog as it is for the callers of one workspace's servers and one role's lists. It follows changes."""
+
+    def __init__(self, survey: Callable[[], tuple[Inventory, Roster]]) -> None:
+        self._survey = survey
+        self._surveyed: tuple[Inventory, Roster] | None = None
+
+    @property
+    def inventory(self) -> Inventory:
+        return self._current()[0]
+
+    @property
+    def servers(self) -> Roster:
+        return self._current()[1]
+
+    def outdate(self) -> None:
+        self._surveyed = None
+
+    def _current(self) -> tuple[Inventory, Roster]:
+        if self._surveyed is None:
+            self._surveyed = self._survey()
+        return self._surveyed
