@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from contextengine.calls.builtin import Builtin
 from contextengine.calls.stack import CallStack
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
@@ -58,16 +59,18 @@ class ContextEngine:
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
         self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, self.library, models)
 
-        builtins = [
-            *stack.tools(),
-            *(memory_tools(self.memory) if settings.memory else ()),
-            status_tool(fleet, catalog),
-            *self.library.tools(),
-            *code_tools(config, tokenizers),
-            *self.planner.tools(),
-        ]
-        catalog.add(stack.around_doors(routing_tools(self.router, catalog)))
-        catalog.add(stack.around_builtins(builtins))
+        def builtins() -> list[Builtin]:
+            return [
+                *stack.tools(),
+                *(memory_tools(self.memory) if settings.memory else ()),
+                status_tool(fleet, catalog),
+                *self.library.tools(),
+                *code_tools(config, tokenizers),
+                *self.planner.tools(),
+            ]
+
+        catalog.add(lambda: stack.around_doors(routing_tools(self.router, catalog)))
+        catalog.add(lambda: stack.around_builtins(builtins()))
 
         self._connection = Connection()
         self._lifetimes = AsyncExitStack()

@@ -30,16 +30,18 @@ class Catalog:
         self._fleet = fleet
         self._wrap = wrap
         self._events = events
+        self._makers: list[Callable[[], Toolset]] = []
         self._builtins: list[Entry] = []
         self._toolsets: dict[str, Reviewed] = {}
         self._servers: dict[str, list[Entry]] = {}
         self._views: dict[tuple[str | None, str | None], View] = {}
         events.subscribe(ListingChanged, lambda event: self._list_again([event.server]))
-        events.subscribe(SettingsChanged, lambda _: self._list_again(list(self._toolsets)))
+        events.subscribe(SettingsChanged, self._follow_settings)
 
-    def add(self, toolset: Toolset) -> None:
-        """Adds built-in tools, which come before every server's."""
-        self._builtins += _entries(toolset)
+    def add(self, make: Callable[[], Toolset]) -> None:
+        """Adds built-in tools, which come before every server's. They are made again when the settings change."""
+        self._makers.append(make)
+        self._builtins += _entries(make())
         self._list_again(())
 
     @property
@@ -145,6 +147,10 @@ class Catalog:
     def _withheld(self, server: Downstream, name: str, scope: Scope) -> Tool | None:
         named = (tool for tool in self._toolset(server).withheld() if name in tool.aliases)
         return next((tool for tool in named if may_use(self._rules(scope.role), tool)), None)
+
+    def _follow_settings(self, _: SettingsChanged) -> None:
+        self._builtins = [entry for make in self._makers for entry in _entries(make())]
+        self._list_again(list(self._toolsets))
 
     def _list_again(self, names: Sequence[str]) -> None:
         for name in names:

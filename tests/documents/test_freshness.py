@@ -7,7 +7,9 @@ import subprocess
 
 import pytest
 
-from tests.documents.reader import write
+from contextengine.config.loading import load_config
+from tests.documents.reader import Answer, write
+from tests.support.raw import routed, text
 from tests.support.waiting import eventually
 
 
@@ -40,6 +42,42 @@ async def test_a_corpus_that_leaves_the_config_leaves_the_store(home, library):
     for corpora, read in (({"a": kept, "b": dropped}, [1, 1]), ({"a": kept}, [0]), ({"a": kept, "b": dropped}, [0, 1])):
         async with library(corpora) as reader:
             assert [report.read for report in reader.engine.reports] == read
+
+
+async def test_corpora_follow_the_config_while_the_proxy_runs(home):
+    async with home.raw("--role", "support") as client:
+
+        async def edited(corpora, shows):
+            home.settings["corpora"] = corpora
+            home.save()
+
+            async def in_effect():
+                return shows(Answer(await client.call("ce_search", {"query": "port"})))
+
+            await eventually(in_effect)
+            return await client.call("ce_route", {"query": "ce_search"})
+
+        assert (await client.call("ce_search", {"query": "port"}))["isError"]
+        faq, vault = (write(home.path / name, {"a.md": "The port is 80."}) for name in ("a", "b"))
+        route = await edited({"faq": faq, "vault": vault}, lambda answer: set(answer.corpora) == {"faq", "vault"})
+        assert "Corpora: faq; vault" in text(route)
+        route = await edited({"faq": faq, "vault": vault | {"roles": ["hr"]}}, lambda answer: answer.corpora == ["faq"])
+        assert "vault" not in text(route)
+        route = await edited({}, lambda answer: "no tool named" in answer.text)
+        assert "ce_search" not in routed(route)
+
+
+async def test_a_page_that_leaves_the_config_is_not_waited_for_or_served(home, library, sites):
+    site = sites()
+    site.pages = {"/old": lambda: site.released.wait() and "<p>Old port", "/new": "<p>New port"}
+    async with library({"web": {"urls": [f"{site.url}/old"]}}, index=False) as reader:
+        waiting = asyncio.create_task(reader.search("port"))
+        await eventually(lambda: site.requests)
+        home.settings["corpora"] = {"web": {"urls": [f"{site.url}/new"]}}
+        home.save()
+        await reader.engine.reconfigure(load_config(home.config, data_dir=home.data))
+        assert (await waiting).sources == []
+        assert (await reader.search("port")).sources == [f"{site.url}/new"]
 
 
 async def test_a_page_is_kept_for_its_ttl_then_refreshed_marked_stale_or_dropped(library, sites):

@@ -8,7 +8,7 @@ from contextengine.config.model import Config
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
-from contextengine.core.events import Events
+from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.core.trace import record_pack, span
@@ -36,7 +36,9 @@ class Library:
         self, config: Config, database: Database, events: Events, tokenizers: Tokenizers, embedder: Embedder, call: Call
     ) -> None:
         self._config = config
+        self._events = events
         self._tokenizers = tokenizers
+        self._stop_following: Callable[[], None] = lambda: None
         self._upkeep = Upkeep(config, database, embedder)
         self._feedback = Feedback(database, embedder.name)
         self._searcher = Searcher(database, embedder, self._upkeep, SearchTools(call, events), self._feedback)
@@ -48,9 +50,11 @@ class Library:
 
     def start(self) -> None:
         """Starts to index the files. Web pages are fetched only for a search or `index`."""
-        self._upkeep.begin([c for c in permitted(self._config, self._config.settings.scope) if c.path])
+        self._upkeep.follow_config()
+        self._stop_following = self._events.subscribe(SettingsChanged, lambda _: self._upkeep.follow_config())
 
     async def close(self) -> None:
+        self._stop_following()
         await self._upkeep.close()
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:

@@ -14,7 +14,7 @@ from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.core.redaction import redact
 from contextengine.models.embedder import Embedder
-from contextengine.retrieval.documents.corpus import Corpus, Unreadable, configured
+from contextengine.retrieval.documents.corpus import Corpus, Unreadable, configured, permitted
 from contextengine.store.database import Database
 from contextengine.store.passages import PassageWriter, drop_other_corpora
 
@@ -66,10 +66,22 @@ class Upkeep:
         self._embedder = embedder
         self._background = Background()
         self._latest: dict[str, Refresh] = {}
-        self._embedding: set[str] = set()
+        self._embedding: dict[str, asyncio.Task[None]] = {}
         self._owner = str(config.file or "")
 
-    def begin(self, corpora: Sequence[Corpus], *, changed: bool = False) -> list[Refresh]:
+    def follow_config(self) -> None:
+        """Stops the work on corpora that were edited or removed, and starts on the files that are configured now."""
+        current = {corpus.id: corpus for corpus in configured(self._config)}
+        for id, refresh in list(self._latest.items()):
+            if refresh.corpus != current.get(id):
+                del self._latest[id]
+                if refresh.task:
+                    refresh.task.cancel()
+        for id in self._embedding.keys() - current.keys():
+            self._embedding[id].cancel()
+        self._begin([corpus for corpus in permitted(self._config, self._config.settings.scope) if corpus.path])
+
+    def _begin(self, corpora: Sequence[Corpus], *, changed: bool = False) -> list[Refresh]:
         """Starts a refresh of those that are due, or known to have `changed`. Gives each one's latest."""
         for corpus in corpora:
             last = self._latest.get(corpus.id)
@@ -82,8 +94,8 @@ class Upkeep:
         return self._latest.get(corpus.id) or Refresh(corpus)
 
     async def freshen(self, corpora: Sequence[Corpus], *, changed: bool = False) -> None:
-        """Like `begin`, and waits briefly. A slow refresh holds up only the first searches that meet it."""
-        refreshes = self.begin(corpora, changed=changed)
+        """Starts what is due, and waits briefly. A slow refresh holds up only the first searches that meet it."""
+        refreshes = self._begin(corpora, changed=changed)
         for refresh in refreshes:
             refresh.patience_ends = refresh.patience_ends or time.monotonic() + _PATIENCE_SECONDS
         for refresh in refreshes:
@@ -105,7 +117,6 @@ class Upkeep:
         """Ends the background work, which would do the same a second time, and drops what is no longer configured."""
         await self._background.close()
         self._latest.clear()
-        self._embedding.clear()
         if self._owner:
             await drop_other_corpora(self._database, self._owner, [corpus.id for corpus in configured(self._config)])
 
@@ -116,9 +127,9 @@ class Upkeep:
         await self._refresh(refresh, lambda done, total: None, refresh.corpus.ttl)
         if refresh.problem:
             log.warning("The corpus %s could not be read: %s", refresh.corpus.name, refresh.problem)
-        if refresh.corpus.id not in self._embedding:
-            self._embedding.add(refresh.corpus.id)
-            self._background.spawn(self._embed(refresh.corpus))
+        running = self._embedding.get(refresh.corpus.id)
+        if running is None or running.done():
+            self._embedding[refresh.corpus.id] = self._background.spawn(self._embed(refresh.corpus))
 
     async def _refresh(self, refresh: Refresh, tell: Callable[[int, int], None], ttl: float) -> None:
         def note(done: int, total: int) -> None:
@@ -151,5 +162,3 @@ class Upkeep:
                 await embed_passages(writer, model, self._embedder.embed_documents, lambda done, total: None)
         except StoreError as error:
             log.warning("%s", error)
-        finally:
-            self._embedding.discard(corpus.id)
