@@ -1,7 +1,7 @@
 """The order of the wrappers, outermost first."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from contextengine.calls.builtin import Builtin, Builtins
 from contextengine.calls.cache import Cached, ResultCache
@@ -57,9 +57,10 @@ class CallStack:
         """The `ce_*` tools that the wrappers themselves offer."""
         return [result_tool(self.results)]
 
-    def around_server(self, server: Downstream, entry: ServerEntry) -> Reviewed:
+    def around_server(self, server: Downstream, entry: ServerEntry, watch: Callable[[Toolset], Toolset]) -> Reviewed:
+        """`watch` sees each result whole, and only as the tool itself gave it: not from the cache or a fallback."""
         named = Named(Permitted(server, entry), entry.tool_prefix, self._settings.separator)
-        budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(named), entry)), self.results)
+        budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(watch(named)), entry)), self.results)
         return Reviewed(Traced(budgeted, self._events), server, self.registry)
 
     def around_builtins(self, builtins: Sequence[Builtin]) -> Toolset:

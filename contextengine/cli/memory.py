@@ -43,6 +43,7 @@ async def _remember(
 
     given: dict[str, Any] = {"kind": kind, "visibility": visibility and ",".join(visibility), "pin": pin}
     stored = await memory.remember(text, key=key, entity=entity, time=time, speaker=speaker, expires=expires, **given)
+    await memory.settle()  # a model draws its part of the graph in the background
     return reports.of_write(stored), {"added": stored.added, "records": [exchange.as_json(stored.record)]}
 
 

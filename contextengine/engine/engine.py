@@ -53,9 +53,11 @@ class ContextEngine:
         self.prompts = Prompts(fleet, settings.separator)
         self.resources = Resources(fleet)
         self.stack = stack = CallStack(settings, events, database, tokenizers)
-        self.catalog = catalog = Catalog(fleet, lambda server: stack.around_server(server, server.entry), events)
-        self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.memory = Memory(config, database, events, tokenizers, embedder, models)
+        self.catalog = catalog = Catalog(
+            fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
+        )
+        self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
         self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, self.library, models)
 

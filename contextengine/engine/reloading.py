@@ -23,6 +23,7 @@ FIXED_SETTINGS = (
     "embedding_model",
     "downloads",
     "database",
+    "memory",
     "allowed_hosts",
     "allowed_origins",
 )

@@ -33,6 +33,8 @@ _MOST_RESULTS = 20
 _MESSAGE_CHARACTERS = 20_000
 _RESULT_CHARACTERS = 8000
 _KEPT_RESULT_CHARACTERS = 1000
+_REDACTED_BEYOND = 5
+"""A text is redacted to this many times the length that is kept, as half a secret is no longer recognised."""
 
 
 @dataclass(frozen=True)
@@ -113,25 +115,34 @@ class Extractor:
 
 
 def named_result(result: object) -> tuple[str, str]:
-    """From a text, a `(tool, result)` pair, an MCP result, or a message with `name` and `content`."""
+    """From a text, a `(tool, result)` pair, an MCP result, or a message with `name` and `content`.
+
+    Only as much is kept as can be used, since the result may have to wait its turn.
+    """
     match result:
         case (str() as name, inner):
-            return one_line(name), named_result(inner)[1]
-        case dict():
-            content = result.get("content")
-            text = content if isinstance(content, str) else result_text(result)
-            tool = result.get("name") or result.get("tool")
-            text = text or str(result.get("structuredContent", result))
-            return one_line(tool) if isinstance(tool, str) else "tool", text
+            text = named_result(inner)[1]
+        case {"content": str() as text}:
+            name = _tool_of(result)
+        case {"content": list()} | {"structuredContent": _} if isinstance(result, dict):
+            structured = result.get("structuredContent")
+            name, text = _tool_of(result), result_text(result) or ("" if structured is None else compact(structured))
         case _:
-            return "tool", str(result)
+            name, text = _tool_of(result), str(result)
+    return one_line(name), text[: _RESULT_CHARACTERS * _REDACTED_BEYOND]
+
+
+def _tool_of(result: object) -> str:
+    name = as_object(result).get("name") or as_object(result).get("tool")
+    return name if isinstance(name, str) else "tool"
 
 
 def _transcript(turn: Turn, result_characters: int) -> str:
     parts = [("User", turn.user, _MESSAGE_CHARACTERS), ("Assistant", turn.assistant, _MESSAGE_CHARACTERS)]
     parts += [(f"Tool {name}", text, result_characters) for name, text in turn.results[:_MOST_RESULTS]]
-    # Redacted before it is cut, as half a secret is no longer recognised.
-    return "\n".join(f"{who}: {clip(redact(text[: size * 5]), size)}" for who, text, size in parts if text.strip())
+    return "\n".join(
+        f"{who}: {clip(redact(text[: size * _REDACTED_BEYOND]), size)}" for who, text, size in parts if text.strip()
+    )
 
 
 def _items(answer: Json) -> Iterator[tuple[Json, Json]]:

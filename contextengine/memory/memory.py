@@ -68,7 +68,7 @@ class Memory(MemoryReader):
         await self._upkeep.settle()
 
     def around(self, toolset: Toolset) -> Toolset:
-        """Outside a toolset's other wrappers: for write-back, and so that an erasure holds against calls in flight."""
+        """A server's tools, with the results of those that `write_back` names going into memory."""
         return Watched(toolset, self._settings, self.projects, self._write_backs)
 
     async def remember(

@@ -19,19 +19,18 @@ _PATIENCE_SECONDS = 3.0
 class Projects:
     def __init__(self, folder: Path | None) -> None:
         self.configured = _entity(folder) if folder else None
-        self._roots: WeakKeyDictionary[Connection, str | None] = WeakKeyDictionary()
+        self._roots: WeakKeyDictionary[Connection, tuple[int, str | None]] = WeakKeyDictionary()
+        """Each client's project, and how often its roots had changed when it was asked."""
 
     async def current(self, context: CallContext) -> str | None:
         """`--project`, or else the client's first root. A stateless client is not asked: it would have to retry."""
         connection = context.connection
         if self.configured or connection.stateless or "roots" not in context.capabilities:
             return self.configured
-        if connection not in self._roots:
-            self._roots[connection] = await _first_root(context)
-        return self._roots[connection]
-
-    def roots_changed(self, connection: Connection) -> None:
-        self._roots.pop(connection, None)
+        changes = connection.roots_changes
+        if connection not in self._roots or self._roots[connection][0] != changes:
+            self._roots[connection] = changes, await _first_root(context)
+        return self._roots[connection][1]
 
 
 async def _first_root(context: CallContext) -> str | None:

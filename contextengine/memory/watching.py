@@ -5,18 +5,17 @@ import contextlib
 import logging
 from fnmatch import fnmatchcase
 
+from contextengine.calls.results.budget import is_final
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json
-from contextengine.core.protocol import needs_input
 from contextengine.core.records import USER, now
 from contextengine.core.scope import Scope
-from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
+from contextengine.core.tools import Tool, Toolset, Wrapper
 from contextengine.memory.extraction import Extractor, Turn, named_result
 from contextengine.memory.fields import LONGEST_NAME, one_line
 from contextengine.memory.projects import Projects
-from contextengine.store.tombstones import under_way
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +65,11 @@ class Watched(Wrapper):
         self._queue = queue
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
-        rules = self._settings.write_back if self._settings.memory and tool.server != BUILTIN_SERVER else {}
+        rules = self._settings.write_back if self._settings.memory else {}
         chosen = [rules[glob] for glob in rules if any(fnmatchcase(name, glob) for name in (tool.name, *tool.aliases))]
         began = now()
-        with under_way():
-            result = await self.inner.call(tool, arguments, context)
-        if chosen and result.get("isError") is not True and not needs_input(result):
+        result = await self.inner.call(tool, arguments, context)
+        if chosen and result.get("isError") is not True and is_final(result):
             if entity := await self._entity(chosen[0], arguments, context):
                 self._queue.put(context.scope, entity, Turn(began, results=[named_result((tool.name, result))]))
             else:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import time
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +26,8 @@ from contextengine.store.usage import tool_uses
 # Anywhere but inside a word of a script that spaces its words: `customer_42` is not in `customer_421`.
 _LETTER = "[0-9a-z_\u00c0-\u052f]"
 _EDGE = re.compile(f"(?!(?<={_LETTER}){_LETTER})")
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["/bfnrt])+')
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_JSON_WITHIN_JSON = 4
 _ASCII_WORD = re.compile("[0-9a-z_]+")
 _ROUTE_TO_CALL_SECONDS = 3600
 
@@ -45,9 +47,11 @@ def _said_in_trace(body: str) -> str:
 
 
 def _said_in_result(text: str) -> str:
-    """Much of it is JSON, where a name may be escaped or follow a `\\n`."""
-    decoded, escapes = _ESCAPES.subn(lambda match: json.loads(f'"{match[0]}"'), text)
-    return f"{text}\n{decoded}" if escapes else text
+    """Much of it is JSON, where a name may be escaped or follow a `\\n`, and a string may hold JSON in its turn."""
+    readings = [text]
+    while len(readings) <= _JSON_WITHIN_JSON and _ESCAPES.search(readings[-1]):
+        readings.append(_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), readings[-1]))
+    return "\n".join(readings)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ async def delete_mentions(
         await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
     if ids:
         await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
-    lowered = [phrase.lower() for phrase in phrases]
+    lowered = [unicodedata.normalize("NFC", phrase).lower() for phrase in phrases]
     for holder in HOLDERS if phrases else ():
         likely = _likely(holder.table.c[holder.column], lowered)
         await _sweep(connection, holder, partial(_holds, lowered), *in_scope(holder.table, reach), *likely)
@@ -103,7 +107,7 @@ async def _sweep(
     connection: AsyncConnection, holder: Holder, dooms: Callable[[str], bool], *conditions: ColumnElement[bool]
 ) -> int:
     def judge(rows: Sequence[Any]) -> list[str]:
-        return [id for id, text in rows if dooms(holder.said(text))]
+        return [id for id, text in rows if dooms(unicodedata.normalize("NFC", holder.said(text)))]
 
     table = holder.table
     doomed: list[str] = []

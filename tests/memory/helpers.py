@@ -3,7 +3,6 @@ import sys
 
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
-from contextengine.core.tools import Tool, text_result
 
 
 def as_role(role):
@@ -20,23 +19,6 @@ def texts(found):
 
 def stored_bytes(home):
     """Read by another process: closing a file here would drop this process's locks on the database."""
-
-    script = "import pathlib, sys; [sys.stdout.buffer.write(f.read_bytes()) for f in pathlib.Path().glob('*.db*')]"
+    files = "filter(pathlib.Path.is_file, pathlib.Path().rglob('*'))"
+    script = f"import pathlib, sys; [sys.stdout.buffer.write(file.read_bytes()) for file in {files}]"
     return subprocess.run([sys.executable, "-S", "-c", script], cwd=home.data, capture_output=True, check=True).stdout
-
-
-class Crm:
-    """A toolset of one tool, which answers with `say` once `ready` lets it."""
-
-    tool = Tool("crm__get_customer", "crm", "get_customer", {})
-
-    def __init__(self, ready=None):
-        self.ready = ready
-
-    def list(self):
-        return [self.tool]
-
-    async def call(self, tool, arguments, context):
-        if self.ready:
-            await self.ready.wait()
-        return {**text_result(arguments["say"]), "isError": arguments.get("fail", False)}

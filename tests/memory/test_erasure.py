@@ -2,17 +2,19 @@ import asyncio
 import json
 import sqlite3
 import time
+import unicodedata
 import zlib
 from contextlib import closing
 from datetime import timedelta
 
-from contextengine.calls.results.budget import Budgeted
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
+from contextengine.core.tools import text_result
 from contextengine.core.trace import trace
 from contextengine.store.results import ResultStore
 from contextengine.store.usage import UsageStore, Use
-from tests.memory.helpers import Crm, ids, stored_bytes, texts
+from tests.memory.helpers import ids, stored_bytes, texts
+from tests.support.home import tool
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
@@ -72,10 +74,20 @@ async def test_an_erased_entity_is_gone_from_the_files_bytes_and_no_other_is(sta
 
 
 async def test_a_name_is_found_however_json_escaped_it(engine):
-    for id, name in enumerate(("Müller GmbH", "张三")):
-        await mention(engine, str(id), f"{name}的订单")
+    store = ResultStore(engine.database)
+    await store.put("kept", Scope(), json.dumps("Müllerin\nCORP\\nan"), None, 600, 10**8)
+    for name in ("Müller", "张三", "CORP\\nancy", 'The "Bar"', "R&D/Oslo 🎉"):
+        said = f"first\n{name}的订单"
+        spellings = {
+            "escaped": json.dumps(said),
+            "nested": json.dumps({"body": json.dumps({"rows": json.dumps(said)})}),
+            "for a page": json.dumps(said).replace("&", "\\u0026").replace("/", "\\/"),
+            "decomposed": json.dumps(unicodedata.normalize("NFD", said)),
+        }
+        for id, spelt in spellings.items():
+            await store.put(id, Scope(), spelt, None, 600, 10**8)
         await engine.memory.erase(entity=name)
-    assert await mentions(engine, "0", "1") == ([], [], [])
+        assert (await mentions(engine, "kept", *spellings))[1] == ["kept"], name
 
 
 async def test_erasing_a_record_takes_its_versions_and_what_cites_or_quotes_it(engine, home):
@@ -105,23 +117,29 @@ async def test_erasure_has_no_default_and_is_not_reached_through_a_door(engine):
     assert await engine.memory.entities() == {"user": 1}
 
 
-async def test_traces_results_and_queries_under_way_in_another_engine_are_not_kept(start, home):
-    busy, eraser = await start(result_budget=200), await start()
-    crm = busy.memory.around(Budgeted(Crm(ready := asyncio.Event()), busy.stack.results))
-    rows = {"say": "customer_42 owes Jabberwock money\n" * 500}
-    call = asyncio.create_task(crm.call(Crm.tool, rows, CallContext()))
+async def test_traces_results_queries_and_write_backs_under_way_in_another_engine_are_not_kept(start, home):
+    eraser = await start()
+    home.scripted("crm", [tool("get")])
+    busy = await start(result_budget=200, write_back={"crm__get": "id"})
+    await busy.warm_up()
+    gate, owes = home.path / "gate", text_result("customer_42 owes Jabberwock money\n" * 500)
+    rows = {"id": "customer_42", "wait_for": str(gate), "result": owes}
+    call = asyncio.create_task(busy.call("crm__get", rows))
     with trace(busy.events, "route", "ce_route", CallContext(), query="bill customer_42"):
         await asyncio.sleep(0)
         await eraser.memory.erase(entity="customer_42")
-    ready.set()
+    gate.touch()
     late = (await call)["_meta"]["contextengine/result"]["id"]
     await learn(busy, "bill customer_42")
     await learn(busy, "bill customer_421")
     assert await mentions(busy, late) == ([], [], ["bill customer_421"])
+    await busy.memory.settle()
     assert b"Jabberwock" not in stored_bytes(home)
 
-    fresh = (await crm.call(Crm.tool, rows, CallContext()))["_meta"]["contextengine/result"]["id"]
+    fresh = (await busy.call("crm__get", rows))["_meta"]["contextengine/result"]["id"]
     assert (await mentions(busy, fresh))[1] == [fresh]
+    await busy.memory.settle()
+    assert await busy.memory.entities() == {"customer_42": 1}
 
 
 async def test_a_reader_leaves_the_erasure_pending_and_it_completes_later(engine, home, start):

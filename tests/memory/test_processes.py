@@ -1,6 +1,7 @@
 import asyncio
 import json
 import random
+import re
 import sqlite3
 import sys
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 from contextengine import ContextEngine
 from tests.memory.helpers import ids
 from tests.support.raw import text
+from tests.support.waiting import eventually
 
 
 async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_acknowledged_is_lost(home):
@@ -48,7 +50,8 @@ async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_
 async def test_clients_share_the_memory_of_a_project_named_by_flag_or_by_root(home):
     project = home.path / "my shop"
     project.mkdir()
-    roots = {"capabilities": {"roots": {}}, "answers": {"roots/list": lambda _: {"roots": [{"uri": project.as_uri()}]}}}
+    root = {"uri": project.as_uri()}
+    roots = {"capabilities": {"roots": {}}, "answers": {"roots/list": lambda _: {"roots": [root]}}}
     async with (
         home.raw("--role", "sales", **roots) as by_root,
         home.raw("--role", "support", "--project", str(project), era="stateless") as by_flag,
@@ -59,6 +62,14 @@ async def test_clients_share_the_memory_of_a_project_named_by_flag_or_by_root(ho
         await by_root.call("ce_remember", text="Pays late", entity="acme")
         await by_root.call("ce_remember", text="For sale", entity="hush", visibility=["sales"])
         state = await by_flag.call("ce_recall", {})
+
+        root["uri"] = (home.path / "blog").as_uri()
+        by_root.send({"method": "notifications/roots/list_changed"})
+        assert "/blog, readable" in text(await by_root.call("ce_remember", text="Uses Hugo"))
+
+        home.settings["memory"] = False
+        home.save()
+        await eventually(lambda: re.search("memory.* takes effect when the proxy restarts", home.log.read_text()))
     assert ids(state) == shared
     assert text(state).startswith(f"# project:{project.resolve().as_posix()}\n")
     assert text(state).endswith("Other entities: acme.")

@@ -92,11 +92,12 @@ async def test_a_handoff_stays_open_until_its_receiver_accepts_and_withholds_wha
     assert ids(await engine.call("ce_recall", {}, support)) == []
 
 
-@pytest.mark.parametrize("seed", range(4))
-async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(engine, seed):
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(start, seed):
     """Each text holds a marker of its own, and the test keeps its own account of who may see each."""
+    engine = await start(result_budget=300)
     memory, chance = engine.memory, random.Random(seed)
-    allowed, written, seen = {}, [], set()
+    allowed, written, stored, seen = {}, [], [], set()
 
     def marked(readers):
         allowed[marker := f"Zq{len(allowed)}x"] = set(readers)
@@ -107,7 +108,7 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(engine
         named = chance.choice([None, chance.sample(ROLES, chance.randrange(3))])
         readers = ROLES if named is None else [*named, role]
         about = {"entity": entity, "role": role}
-        match chance.randrange(12):
+        match chance.randrange(14):
             case 0 | 1 | 2 | 3 | 4:
                 more = {"key": chance.choice([None, *KEYS]), "speaker": "Ann", "visibility": named}
                 written.append((await memory.remember(marked(readers), **more, **about)).record)
@@ -128,6 +129,12 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(engine
                 await memory.import_(exported)
             case 10 if some:
                 await memory.erase(id=some[0].id, role=role)
+            case 11:
+                exported = await engine.call("ce_export_memory", {}, as_role(role))
+                stored.extend(re.findall(r'id "(r\w+)"', text(exported)))
+            case 12:
+                await engine.call("ce_route", {"query": marked([role])}, as_role(role))
+                await engine.recorder.flush()
             case _:
                 await memory.remember(marked([]), workspace="another", **about)
 
@@ -151,6 +158,7 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(engine
             await memory.get(chance.choice(written).id, role=role) if written else None,
             await engine.call("ce_recall", {"query": "topic", "entity": entity, "deep": True}, as_role(role)),
             await engine.recorder.store.latest(Scope(role=role), 10),
+            [await engine.call("ce_result", {"id": id, "select": "re:Zq"}, as_role(role)) for id in stored[-3:]],
         ]
 
     for step in range(48):
@@ -158,5 +166,6 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(engine
             await operate(chance.choice([None, *ROLES]), chance.choice(ENTITIES))
         if step % 4 == 3:
             check(role := chance.choice(ROLES), await read_every_way(role, chance.choice(ENTITIES)))
+    assert stored
     assert len(seen) > 5
     assert any(len(readers & set(ROLES)) < len(ROLES) for readers in allowed.values())

@@ -1,10 +1,10 @@
 import asyncio
 import threading
 
-from contextengine.core.context import CallContext
 from contextengine.core.records import Link
-from contextengine.core.tools import result_text, text_result
-from tests.memory.helpers import Crm, as_role, texts
+from contextengine.core.tools import error_result, result_text, text_result
+from tests.memory.helpers import as_role, texts
+from tests.support.home import tool
 from tests.support.provider import Reply
 from tests.support.waiting import eventually
 
@@ -52,23 +52,34 @@ async def test_a_turn_that_may_repeat_a_restricted_record_is_restricted_too(memo
     assert len(await memory.events(entity="acme", role="finance")) == 2
 
 
-async def test_chosen_tools_are_written_back_without_holding_up_the_call(start, provider):
-    engine = await start(memory_model="gpt-5-mini", write_back={"crm__get_*": "id"})
-    crm = engine.memory.around(Crm())
+async def test_chosen_tools_are_written_back_without_holding_up_the_call(home, start, provider):
+    home.scripted("crm", [tool("get_customer"), tool("ping")])
+    engine = await start(memory_model="gpt-5-mini", write_back={"crm__get_*": "id"}, result_budget=200)
     provider.default = Reply('{"facts": [{"key": "plan", "value": "pro"}]}', hold=(hold := threading.Event()))
-    await crm.call(Crm.tool, {"id": 7, "say": "No such customer", "fail": True}, CallContext())
-    assert result_text(await crm.call(Crm.tool, {"id": 42, "say": "plan: pro"}, as_role("sales"))) == "plan: pro"
+    rows = "".join(f"order {number}\n" for number in range(600))
+    await engine.call("crm__ping", {"id": 6})
+    await engine.call("crm__get_customer", {"id": 7, "result": error_result("No such customer")})
+    shown = await engine.call("crm__get_customer", {"id": 42, "result": text_result(rows)}, as_role("sales"))
+    assert result_text(shown).startswith("[Shortened")
     hold.set()
     await engine.memory.settle()
+
+    [asked] = provider.requests
+    assert " ".join(rows.split()) in asked.user
     [fact] = await engine.memory.facts(entity="42")
-    assert (fact.record.text, fact.record.source, fact.record.visibility) == ("pro", Crm.tool.name, ("sales",))
+    assert (fact.record.text, fact.record.source, fact.record.visibility) == ("pro", "crm__get_customer", ("sales",))
     assert await engine.memory.entities() == {"42": 1}
 
 
-async def test_no_tool_is_written_back_unless_chosen(memory):
-    await memory.around(Crm()).call(Crm.tool, {"say": "plan: pro"}, CallContext())
-    await memory.settle()
-    assert await memory.entities() == {}
+async def test_a_cached_answer_a_picture_and_a_tasks_handle_are_not_written_back(home, start):
+    home.scripted("crm", [tool("get", read_only=True)], entry={"cache": {"get": 600}})
+    engine = await start(write_back={"crm.get": None})
+    picture = {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]}
+    structured = {"content": [], "structuredContent": {"seats": 5}}
+    for result in (text_result("plan: pro"), text_result("plan: pro"), picture, {"task": {"taskId": "1"}}, structured):
+        assert not (await engine.call("ce_read", {"name": "crm__get", "arguments": {"result": result}})).get("isError")
+    await engine.memory.settle()
+    assert texts(await engine.memory.events()) == ["Tool crm__get: plan: pro", 'Tool crm__get: {"seats":5}']
 
 
 async def test_an_erasure_holds_against_a_write_back_under_way(with_model, provider, start):

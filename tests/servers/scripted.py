@@ -4,7 +4,8 @@ The file's keys, all optional: `tools` (definitions), `instructions`, `era` (`ha
 `start_delay`, and `starts` (a file that gains the process id at each start).
 
 Every tool answers with its name, arguments, process id and call count as JSON text. These arguments change that:
-`sleep` (seconds first), `result` (answer exactly this), `error` (answer this JSON-RPC error), `exit` (die with it).
+`sleep` (seconds first), `wait_for` (a file, until it exists), `result` (answer exactly this), `error` (answer this
+JSON-RPC error), `exit` (die with it).
 """
 
 import itertools
@@ -41,6 +42,8 @@ def list_tools(params):
 def call(params):
     arguments = params.get("arguments", {})
     time.sleep(arguments.get("sleep", 0))
+    while not Path(arguments.get("wait_for", "/")).exists():
+        time.sleep(0.02)
     if "exit" in arguments:
         os._exit(arguments["exit"])
     if "error" in arguments:

@@ -23,6 +23,7 @@ from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
 from contextengine.store.results import ResultStore
+from contextengine.store.tombstones import under_way
 
 log = logging.getLogger(__name__)
 
@@ -121,11 +122,16 @@ class Budgeted(Wrapper):
         return [_without_output_schema(tool) for tool in tools] if self._results.settings.result_budget else tools
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
-        result = await self.inner.call(tool, arguments, context)
-        unfinished = result.get("resultType", "complete") != "complete" or ("task" in result and not parts_of(result))
-        if unfinished or _whole.get() or (tool.original == READER and tool.server == BUILTIN_SERVER):
-            return result
-        return await self._results.within_budget(result, context.scope)
+        with under_way():
+            result = await self.inner.call(tool, arguments, context)
+            if not is_final(result) or _whole.get() or (tool.original == READER and tool.server == BUILTIN_SERVER):
+                return result
+            return await self._results.within_budget(result, context.scope)
+
+
+def is_final(result: Json) -> bool:
+    """It is neither a question to the client nor a task's handle."""
+    return result.get("resultType", "complete") == "complete" and ("task" not in result or bool(parts_of(result)))
 
 
 def _without_output_schema(tool: Tool) -> Tool:
