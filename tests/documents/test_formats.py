@@ -65,8 +65,9 @@ def test_markdown_is_cut_at_its_headings_however_it_was_saved(saved):
     [(NOTE.encode("cp1252"), "line 2 is not valid UTF-8"), ("Tea".encode("utf-16-le"), "binary or UTF-16")],
 )
 def test_a_file_in_an_encoding_that_it_does_not_declare_is_refused_with_the_remedy(saved, message):
-    with pytest.raises(Unreadable, match=f"{message}; save it as UTF-8"):
-        cut("note.md", saved)
+    for name in ("note.md", "note.html"):
+        with pytest.raises(Unreadable, match=f"{message}; save it as UTF-8"):
+            cut(name, saved)
 
 
 @given(st.lists(st.sampled_from(["word ", "x" * 700, "\n", "\n\n", "An end. ", "語" * 300]), max_size=40).map("".join))
@@ -135,6 +136,23 @@ async def test_a_repository_is_cut_by_function_and_its_secrets_stay_out(home, li
     stored = b"".join(file.read_bytes() for file in home.data.glob("contextengine.db*"))
     assert token[4:].encode() not in stored
     assert b"MIIEvQ" not in stored
+
+
+async def test_a_large_document_is_indexed_or_named_and_a_corpus_with_no_text_says_so(home, library):
+    files = {
+        "long.txt": "\n" * (1 << 20) + "The needle.",
+        "api.json": json.dumps(SPEC | {"x-padding": "x" * (1 << 20)}),
+        "huge.md": b" " * (17 << 20),
+        "film.mp4": b"\0" * (17 << 20),
+    }
+    corpora = {"docs": write(home.path / "docs", files), "scans": write(home.path / "scans", {"a.pdf": "%PDF"})}
+    async with library(corpora) as reader:
+        docs, scans = reader.engine.reports
+        answer = await reader.search("needle or pet")
+    assert set(answer.sources) == {"long.txt", "api.json"}
+    assert docs.failures == {"huge.md": "it is over 16 MB; split it"}
+    assert "PDF and Office files have to be converted" in scans.problem
+    assert f"`scans` is empty: {scans.problem}" in answer.text
 
 
 async def test_no_file_stops_the_index(home, library):

@@ -21,11 +21,11 @@ class Entry(NamedTuple):
     """In nanoseconds. Unlike the time of the last write alone, no `cp -p` or `touch` can set it back."""
 
 
-def walk(root: Path, exclude: Sequence[str] = ()) -> list[Entry]:
+def walk(root: Path, exclude: Sequence[str] = (), max_bytes: float = MAX_FILE_BYTES) -> list[Entry]:
     """Sorted by path. It opens no file but the ignore rules; `exclude` holds more of those."""
     root = root.resolve()
     found: list[Entry] = []
-    for entry in _entries(root, Ignores().with_lines(exclude)):
+    for entry in _entries(root, Ignores().with_lines(exclude), max_bytes):
         found.append(entry)
         if len(found) > MAX_FILES:
             raise ConfigError(f"{root} holds over {MAX_FILES:,} files. Name a folder inside it, or ignore some.")
@@ -41,7 +41,7 @@ def read(root: Path, path: str) -> str | None:
         return None
 
 
-def _entries(root: Path, excluded: Ignores) -> Iterator[Entry]:
+def _entries(root: Path, excluded: Ignores, max_bytes: float) -> Iterator[Entry]:
     pending = [("", inherited(root))]
     while pending:
         folder, ignores = pending.pop()
@@ -65,7 +65,7 @@ def _entries(root: Path, excluded: Ignores) -> Iterator[Entry]:
                 # A link is never followed: what it names is either found under its own path, or is not for packing.
                 elif not (skips_file(name) or ignores.match(path) or excluded.match(path)):
                     status = child.stat(follow_symlinks=False)
-                    if stat.S_ISREG(status.st_mode) and 0 < status.st_size <= MAX_FILE_BYTES:
+                    if stat.S_ISREG(status.st_mode) and 0 < status.st_size <= max_bytes:
                         yield Entry(path, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
             except OSError:
                 continue

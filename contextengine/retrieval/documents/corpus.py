@@ -15,6 +15,14 @@ MAX_SOURCE_BYTES = 16 * 1024 * 1024
 FORMAT = 1
 """Part of every stamp. Raise it when passages or terms are made differently, and all sources are read again."""
 
+MARKDOWN = (".md", ".markdown", ".mdx")
+HTML = (".html", ".htm", ".xhtml")
+PROSE = (*MARKDOWN, *HTML, ".txt", ".text", ".rst", ".adoc")
+DATA = (".json", ".yaml", ".yml")
+"""The suffixes of what may be an OpenAPI file."""
+
+EMPTY = "it holds no Markdown, text, HTML, OpenAPI or code; PDF and Office files have to be converted first"
+
 _FILE_TTL = 30.0
 _PAGE_TTL = 24 * 3600.0
 _TOOL_TTL = 300.0

@@ -1,11 +1,13 @@
 """The files of a corpus that has a `path`. All of it blocks, so call it off the event loop."""
 
+import math
 from pathlib import Path
 
 from contextengine.core.errors import ConfigError
 from contextengine.retrieval.code.ignoring import Ignores
-from contextengine.retrieval.code.walking import walk
-from contextengine.retrieval.documents.corpus import FORMAT, MAX_SOURCE_BYTES, Corpus, Unreadable
+from contextengine.retrieval.code.skipping import MAX_FILE_BYTES
+from contextengine.retrieval.code.walking import Entry, walk
+from contextengine.retrieval.documents.corpus import DATA, FORMAT, MAX_SOURCE_BYTES, PROSE, Corpus, Unreadable
 
 
 class Files:
@@ -26,11 +28,15 @@ class Files:
                     raise Unreadable(f'there is no file or folder at {self._path}; correct the corpus\'s "path"')
                 return {self._path.name: self.stamp(self._path.name) or ""}
             next(self._path.iterdir(), None)  # the walk would take a folder that cannot be opened for an empty one
-            found = walk(self._path, self._entry.exclude)
+            found = walk(self._path, self._entry.exclude, math.inf)
         except (OSError, ConfigError) as error:
             raise Unreadable(str(error)) from error
         included = Ignores().with_lines(self._entry.include)
-        return {e.path: _stamp(e.size, e.changed) for e in found if not self._entry.include or included.match(e.path)}
+        return {
+            entry.path: _stamp(entry.size, entry.changed)
+            for entry in filter(_is_worth_opening, found)
+            if not self._entry.include or included.match(entry.path)
+        }
 
     def stamp(self, source: str) -> str | None:
         """None if the file is gone."""
@@ -52,6 +58,12 @@ class Files:
 
     def _file(self, source: str) -> Path:
         return self._path / source if self.is_folder else self._path
+
+
+def _is_worth_opening(entry: Entry) -> bool:
+    """Prose of any size is, so that the user is told if it is too large."""
+    name = entry.path.lower()
+    return name.endswith(PROSE) or entry.size <= (MAX_SOURCE_BYTES if name.endswith(DATA) else MAX_FILE_BYTES)
 
 
 def _stamp(size: int, changed: int) -> str:

@@ -9,40 +9,33 @@ from contextengine.core.payloads import well_formed
 from contextengine.retrieval.code.chunking import chunk, lines_of
 from contextengine.retrieval.code.masking import masked, without_keys
 from contextengine.retrieval.code.skipping import source_text
-from contextengine.retrieval.documents.corpus import Unreadable
-from contextengine.retrieval.documents.markup import html_passages
+from contextengine.retrieval.documents.corpus import DATA, HTML, MARKDOWN, PROSE, Unreadable
+from contextengine.retrieval.documents.markup import as_declared, html_passages
 from contextengine.retrieval.documents.openapi import is_openapi, openapi_passages
 from contextengine.retrieval.documents.prose import markdown_passages, text_passages
 from contextengine.search.analyser import terms
 from contextengine.store.passages import Passage
-
-_MARKDOWN = (".md", ".markdown", ".mdx")
-_HTML = (".html", ".htm", ".xhtml")
-_DATA = (".json", ".yaml", ".yml")
-_PROSE = (*_MARKDOWN, *_HTML, ".txt", ".text", ".rst", ".adoc")
 
 
 def analysed(name: str, content: bytes, *, listed: bool, charset: str | None = None) -> list[tuple[Passage, str]]:
     """A file that was only come across, and not `listed` in the config, gives none if it is binary or generated."""
     stem, suffix = splitext(name)
     suffix = suffix.lower()
-    if suffix in _HTML:  # its parser knows how a page declares its own encoding
-        passages: Iterator[Passage] = map(
-            _masked_passage, html_passages(_text(content, charset) if charset else content)
-        )
-    elif listed or suffix in _PROSE or (suffix in _DATA and is_openapi(content.decode("ascii", "ignore"))):
-        passages = _cut(name, suffix, _text(content, charset))
-    else:
-        passages = _cut(name, suffix, source_text(name, content) or "")
+    wanted = listed or suffix in PROSE or (suffix in DATA and is_openapi(content.decode("ascii", "ignore")))
+    if suffix in HTML and not charset:
+        content = as_declared(content)
+    text = _text(content, charset) if wanted else source_text(name, content)
+    passages = _cut(name, suffix, without_keys(text or ""))
     return [(passage, " ".join(terms(f"{stem}\n{passage.heading}\n{passage.text}"))) for passage in passages]
 
 
 def _cut(name: str, suffix: str, text: str) -> Iterator[Passage]:
-    text = without_keys(text)
-    if suffix in (*_DATA, "") and is_openapi(text):
+    if suffix in HTML:
+        yield from map(_masked_passage, html_passages(text))
+    elif suffix in (*DATA, "") and is_openapi(text):
         yield from map(_masked_passage, openapi_passages(text))
-    elif suffix in _PROSE:
-        yield from (markdown_passages if suffix in _MARKDOWN else text_passages)(_masked(text))
+    elif suffix in PROSE:
+        yield from (markdown_passages if suffix in MARKDOWN else text_passages)(_masked(text))
     else:
         lines = lines_of(text)
         for part in chunk(name, text):
@@ -50,8 +43,9 @@ def _cut(name: str, suffix: str, text: str) -> Iterator[Passage]:
 
 
 def _text(content: bytes, charset: str | None) -> str:
+    """A stray byte in what a server has declared is passed over, since the user cannot mend it."""
     try:
-        text: str = webencodings.decode(content, charset or "utf-8", "strict")[0]
+        text: str = webencodings.decode(content, charset or "utf-8", "replace" if charset else "strict")[0]
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise Unreadable(f"line {line} is not valid {error.encoding.upper()}; save it as UTF-8") from error

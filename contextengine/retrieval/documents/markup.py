@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from contextengine.retrieval.code.masking import without_keys
 from contextengine.retrieval.documents.prose import Outline, text_passages
 from contextengine.store.passages import Passage
 
@@ -20,8 +19,13 @@ _SEPARATORS = {
 _SPACE = re.compile(r"\s+")
 
 
-def html_passages(html: str | bytes) -> Iterator[Passage]:
-    page = LexborHTMLParser(html, encoding=True)
+def as_declared(page: bytes) -> bytes:
+    """In UTF-8, if its `<meta>` names another encoding."""
+    return LexborHTMLParser(page, encoding=True).raw_html
+
+
+def html_passages(html: str) -> Iterator[Passage]:
+    page = LexborHTMLParser(html)
     title = page.css_first("head > title")
     outline = Outline(title.text() if title else "")
     root = page.css_first("main, [role=main]") or page.body
@@ -32,7 +36,7 @@ def html_passages(html: str | bytes) -> Iterator[Passage]:
             parts.append(part)
             continue
         text = "".join(parts).strip() or (bare if part[0] <= level else "")
-        yield from text_passages(without_keys(text), str(outline), None)
+        yield from text_passages(text, str(outline), None)
         outline.enter(*part)
         parts, (level, bare) = [], part
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from contextengine.core.context import CallContext
 from contextengine.models.embedder import Embedder
 from contextengine.retrieval.documents.choosing import affinity, stored_candidates, tools_to_ask
-from contextengine.retrieval.documents.corpus import Corpus, Unreadable
+from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable
 from contextengine.retrieval.documents.feedback import Feedback, Lifts
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.hits import Hit, Query
@@ -72,9 +72,9 @@ class Searcher:
         if not corpora:
             return Findings(query)
         refreshes = {corpus.id: self._upkeep.latest(corpus) for corpus in corpora}
-        notes = [note for refresh in refreshes.values() if (note := _what_is_missing(refresh))]
         model = None if query.vector is None else self._embedder.name
         shelf, meanings = await self._shelves.get(frozenset(refreshes), model)
+        notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in shelf.members))]
         candidates, weaker = await asyncio.to_thread(
             lambda: stored_candidates(
                 shelf, shelf.relevance(query.terms, query.vector, meanings), corpora, query, lifts
@@ -122,7 +122,7 @@ def _has_failed(refresh: Refresh) -> bool:
     return bool(refresh.problem or refresh.failures)
 
 
-def _what_is_missing(refresh: Refresh) -> str | None:
+def _what_is_missing(refresh: Refresh, has_passages: bool) -> str | None:
     name = f"`{refresh.corpus.name}`"
     if refresh.ended is None:
         progress = f" ({refresh.done:,} of {refresh.total:,} sources)" if refresh.total else ""
@@ -132,4 +132,4 @@ def _what_is_missing(refresh: Refresh) -> str | None:
     if refresh.failures:
         named = "; ".join(f"{source}: {why}" for source, why in list(refresh.failures.items())[:_FAILURES_NAMED])
         return f"{len(refresh.failures):,} source(s) of {name} could not be read ({named})."
-    return None
+    return None if has_passages else f"{name} is empty: {EMPTY}."

@@ -14,7 +14,7 @@ from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.core.redaction import redact
 from contextengine.models.embedder import Embedder
-from contextengine.retrieval.documents.corpus import Corpus, Unreadable, configured, permitted
+from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable, configured, permitted
 from contextengine.store.database import Database
 from contextengine.store.passages import PassageWriter, drop_other_corpora
 
@@ -111,7 +111,9 @@ class Upkeep:
         writer, model = PassageWriter(self._database, corpus.id), self._embedder.name
         if await writer.unembedded(model) and await self._embedder.wait():
             await embed_passages(writer, model, self._embedder.embed_queries, partial(tell, f"Embedding {corpus.name}"))
-        return Report(corpus.name, *await writer.count(model), refresh.read, refresh.problem, refresh.failures)
+        sources, passages, embedded = await writer.count(model)
+        problem = refresh.problem or (None if passages or refresh.failures else EMPTY)
+        return Report(corpus.name, sources, passages, embedded, refresh.read, problem, refresh.failures)
 
     async def prepare_to_build(self) -> None:
         """Ends the background work, which would do the same a second time, and drops what is no longer configured."""
