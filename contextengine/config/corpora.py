@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from contextengine.config.section import Section
 from contextengine.core.names import nearest
 from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
 
 _ONLY_WITH = {"include": "path", "exclude": "path", "arguments": "tool", "query_argument": "tool"}
 _NAME = re.compile(r"\w[\w .-]{0,63}")
@@ -24,9 +25,15 @@ class CorpusEntry(Section):
     arguments: Json = Field(default_factory=dict)
     description: str = ""
     roles: tuple[str, ...] | None = None
-    """None is every role. The owner sees every corpus."""
+    """None is every role. The owner sees every corpus of the workspace."""
+    workspaces: tuple[str, ...] | None = None
+    """None is every workspace."""
     ttl: float | None = Field(None, ge=0)
     trust: float = Field(1, gt=0, le=10)
+
+    def is_open_to(self, scope: Scope) -> bool:
+        in_role = scope.role is None or self.roles is None or scope.role in self.roles
+        return in_role and (self.workspaces is None or scope.workspace in self.workspaces)
 
     @model_validator(mode="before")
     @classmethod
@@ -38,7 +45,7 @@ class CorpusEntry(Section):
                 raise ValueError(f'"{key}" is not known; did you mean "{close[0]}"?')
         return written
 
-    @field_validator("include", "exclude", "urls", "roles", mode="before")
+    @field_validator("include", "exclude", "urls", "roles", "workspaces", mode="before")
     @classmethod
     def _one_is_a_list(cls, written: Any) -> Any:
         return [written] if isinstance(written, str) else written

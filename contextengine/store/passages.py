@@ -25,6 +25,7 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.store.database import Database, metadata
+from contextengine.store.passage_uses import passage_uses
 from contextengine.store.record_tables import batches
 
 corpora = Table(
@@ -179,8 +180,13 @@ class PassageWriter:
 
 async def drop_other_corpora(database: Database, config: str, kept: Collection[str]) -> None:
     """Those of this config file only, since several may share a data folder."""
+    others = (corpora.c.config == config) & corpora.c.id.not_in(kept)
     async with database.write() as connection:
-        await connection.execute(delete(corpora).where(corpora.c.config == config, corpora.c.id.not_in(kept)))
+        learned = passage_uses.c.corpus.in_(select(corpora.c.id).where(others))
+        await connection.execute(delete(passage_uses).where(learned))
+        dropped = (await connection.execute(delete(corpora).where(others))).rowcount
+    if dropped:
+        await database.scrub()
 
 
 async def all_rows(database: Database, query: Select[*tuple[Any, ...]]) -> list[Any]:

@@ -38,10 +38,13 @@ async def test_a_folder_that_has_gone_leaves_its_passages_marked_stale(home, lib
 
 
 async def test_a_corpus_that_leaves_the_config_leaves_the_store(home, library):
-    kept, dropped = write(home.path / "a", {"a.md": "Kept."}), write(home.path / "b", {"b.md": "Dropped."})
-    for corpora, read in (({"a": kept, "b": dropped}, [1, 1]), ({"a": kept}, [0]), ({"a": kept, "b": dropped}, [0, 1])):
-        async with library(corpora) as reader:
-            assert [report.read for report in reader.engine.reports] == read
+    kept, dropped = write(home.path / "a", {"a.md": "Kept."}), write(home.path / "b", {"b.md": "Zanzibar."})
+    async with library({"a": kept, "b": dropped}) as reader:
+        await reader.search("zanzibar")
+        assert "Not counted" not in (await reader.search("kept", useful=["b:b.md"])).text
+    async with library({"a": kept}) as reader:
+        assert [(report.passages, report.read) for report in reader.engine.reports] == [(1, 0)]
+        assert b"anzibar" not in b"".join(file.read_bytes() for file in home.data.glob("contextengine.db*"))
 
 
 async def test_corpora_follow_the_config_while_the_proxy_runs(home):

@@ -120,6 +120,17 @@ async def test_a_role_learns_nothing_of_a_corpus_that_is_closed_to_it(home, libr
         assert "payroll" not in route.text + answer.text
 
 
+async def test_a_corpus_may_belong_to_some_workspaces(home, library):
+    corpora = {name: write(home.path / name, {"a.md": "Prices."}) | {"workspaces": name} for name in ("acme", "zeta")}
+    async with library(corpora | {"shared": write(home.path / "shared", {"a.md": "Prices."})}) as reader:
+        assert [report.passages for report in reader.engine.reports] == [1, 1, 1]
+        assert set((await reader.search("prices", workspace="acme")).corpora) == {"acme", "shared"}
+        assert (await reader.search("prices")).corpora == ["shared"]
+        assert (await reader.search("prices", workspace="acme", corpus="zeta")).text.endswith("from: acme, shared.")
+        route = await reader.engine.call("ce_route", {"query": "ce_search"}, reader.context(workspace="acme"))
+        assert "zeta" not in Answer(route).text
+
+
 async def test_the_library_is_a_source_of_blocks(home, library, count_tokens):
     async with library({"handbook": write(home.path / "docs", HANDBOOK)}) as reader:
         blocks = await reader.engine.library.offer("dogs in the office", reader.context())

@@ -1,6 +1,7 @@
 """A configured corpus, and who may search it."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,15 +61,13 @@ def configured(config: Config) -> list[Corpus]:
 
 def permitted(config: Config, scope: Scope, name: str | None = None) -> list[Corpus]:
     """The corpora that the scope may search, or the one named. A hidden corpus is refused like an unknown one."""
-    visible = [
-        corpus
-        for corpus in configured(config)
-        if scope.role is None or corpus.entry.roles is None or scope.role in corpus.entry.roles
-    ]
-    if not name:
-        return visible
-    named = [c for c in visible if c.name == name] or [c for c in visible if c.name.casefold() == name.casefold()]
-    if not named:
-        choices = f"Choose from: {', '.join(corpus.name for corpus in visible)}." if visible else "None is open to you."
+    visible = [corpus for corpus in configured(config) if corpus.entry.is_open_to(scope)]
+    return [named(visible, name)] if name else visible
+
+
+def named(visible: Sequence[Corpus], name: str) -> Corpus:
+    found = [c for c in visible if c.name == name] or [c for c in visible if c.name.casefold() == name.casefold()]
+    if not found:
+        choices = f"Choose from: {', '.join(corpus.name for corpus in visible)}." if visible else "There are none."
         raise CallRefused(f"There is no corpus named `{name[:100]}`. {choices}")
-    return named[:1]
+    return found[0]

@@ -15,7 +15,7 @@ from contextengine.core.trace import record_pack, span
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
-from contextengine.retrieval.documents.corpus import Corpus, configured, permitted
+from contextengine.retrieval.documents.corpus import Corpus, configured, named, permitted
 from contextengine.retrieval.documents.feedback import Feedback
 from contextengine.retrieval.documents.hits import as_blocks
 from contextengine.retrieval.documents.live import Call, SearchTools
@@ -77,9 +77,9 @@ class Library:
         refetch: bool = False,
         on_progress: Callable[[str, int, int], None] = lambda label, done, total: None,
     ) -> list[Report]:
-        """Finishes the named corpora, or all. Web pages within their TTL are fetched only with `refetch`."""
-        scope = self._config.settings.scope
-        corpora = [corpus for name in names or [""] for corpus in permitted(self._config, scope, name)]
+        """Finishes the named corpora, or those of every scope. Pages within their TTL are fetched only on `refetch`."""
+        every = configured(self._config)
+        corpora = [named(every, name) for name in dict.fromkeys(names)] or every
         await self._upkeep.prepare_to_build()
         return [await self._upkeep.build(c, on_progress, refetch=refetch) for c in corpora if not c.entry.tool]
 

@@ -41,11 +41,11 @@ class SearchArguments(Arguments):
 
 
 def description(corpora: Sequence[Corpus]) -> str:
-    """Every role reads the same description, so it names no corpus that is limited to some."""
+    """Every caller reads the same description, so it names no corpus that is limited to some."""
     named = "; ".join(
         f"{corpus.name} ({clip(corpus.entry.description, 120)})" if corpus.entry.description else corpus.name
         for corpus in corpora
-        if corpus.entry.roles is None
+        if corpus.entry.roles is None and corpus.entry.workspaces is None
     )
     return (
         "Search the user's documents: look up a question in the docs, documentation, knowledge base, handbook, notes "
