@@ -46,12 +46,16 @@ async def _servers(config: Config) -> list[Json]:
         for tool in engine.catalog.inventory.tools:
             described = {"name": tool.name, "tool": tool.original, "description": tool.description}
             tools.setdefault(tool.server, []).append(described)
+        changes = await engine.stack.registry.changes()
         return [
             {
                 "name": status.name,
                 "status": status.state,
                 "error": status.error,
-                "problems": status.problems,
+                "problems": [
+                    *status.problems,
+                    *(f"{c.summary}; see `contextengine approve`" for c in changes if c.server == status.name),
+                ],
                 "tools": tools.get(status.name, []),
             }
             for status in engine.catalog.of().servers.statuses()

@@ -65,7 +65,7 @@ class ContextEngine:
             return [
                 *stack.tools(),
                 *(memory_tools(self.memory) if settings.memory else ()),
-                status_tool(fleet, catalog),
+                status_tool(fleet, catalog, stack.registry),
                 *self.library.tools(),
                 *code_tools(config, tokenizers),
                 *self.planner.tools(),

@@ -3,8 +3,9 @@
 from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
+from contextengine.calls.registry import Registry
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.downstream.fleet import Fleet
@@ -20,7 +21,7 @@ class StatusArguments(Arguments):
     server: str | None = Field(None, description="Only this server, with its instructions")
 
 
-def status_tool(fleet: Fleet, catalog: Catalog) -> Builtin:
+def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
     async def run(given: StatusArguments, context: CallContext) -> Json:
         roster = catalog.of(context.scope).servers
         everyone = roster.statuses(context.connection)
@@ -31,8 +32,8 @@ def status_tool(fleet: Fleet, catalog: Catalog) -> Builtin:
         lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
         if given.server and (server := roster.get(given.server)) and server.listing.instructions:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
-        if fleet.config.unapplied and context.scope == fleet.config.settings.scope:  # it may name anyone's server
-            lines.append(fleet.config.unapplied)
+        if context.scope == fleet.config.settings.scope:  # these may name anyone's servers and tools
+            lines += filter(None, [await _changed_tools(registry, given.server), fleet.config.unapplied])
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
         return text_result("\n".join(lines) or "No servers are configured.", servers=servers)
 
@@ -43,6 +44,15 @@ def status_tool(fleet: Fleet, catalog: Catalog) -> Builtin:
         run,
         "reads",
     )
+
+
+async def _changed_tools(registry: Registry, server: str | None) -> str:
+    """Never the diff, which holds the very words that the user has not approved."""
+    try:
+        changed = [f"{c.server}: {c.summary}" for c in await registry.changes() if server in (None, c.server)]
+    except StoreError as error:
+        return str(error)
+    return f"{clip('; '.join(changed), 2000)}. The user can review with `contextengine approve`." if changed else ""
 
 
 def _line(status: ServerStatus, room: int) -> str:

@@ -67,6 +67,16 @@ async def test_a_flagged_change_is_logged_with_its_diff_and_still_runs(trusted, 
     assert caplog.text.count(change.diff) == 1
 
 
+async def test_status_and_catalog_name_a_changed_tool_without_its_new_words(home, trusted, offering):
+    async with offering(B, OTHER) as engine:
+        status = (await engine.call("ce_status"))["content"][0]["text"]
+    catalog = (await asyncio.to_thread(home.run, "catalog")).stdout
+    for report in (status, catalog):
+        assert "send has changed and is withheld" in report
+        assert "contextengine approve" in report
+        assert ".ssh" not in report
+
+
 async def test_a_change_behind_a_cached_list_is_caught_before_the_first_call(trusted, offering):
     async with offering(B, OTHER, connect=False) as engine:
         assert listed(engine) == ["send", "count"]
