@@ -1,9 +1,11 @@
 import asyncio
 import os
+import re
 
 import pytest
 from hypothesis import settings
 
+from contextengine.config.environment import variable_of
 from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
@@ -12,9 +14,9 @@ from tests.support.home import ERAS, Home
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-# No test can reach a paid model by accident.
-for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_"))]:
-    del os.environ[name]
+# No test can reach a paid model, or the developer's own data, by accident.
+for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHROPIC_|OPENAI_").match, os.environ)]:
+    os.environ.pop(name, None)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 

@@ -12,8 +12,14 @@ from contextengine.config.loading import load_config
 from contextengine.config.model import Config
 from contextengine.telemetry.logs import log_to_stderr
 
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="An mcpServers file. Default: the user's own.")]
-DataDir = Annotated[Path | None, typer.Option("--data-dir", help="Where the database lives. Default: the user's own.")]
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option("--config", envvar="CONTEXTENGINE_CONFIG", help="An mcpServers file. Default: the user's own."),
+]
+DataDir = Annotated[
+    Path | None,
+    typer.Option("--data-dir", envvar="CONTEXTENGINE_DATA_DIR", help="Where the data lives. Default: the user's own."),
+]
 Project = Annotated[Path | None, typer.Option("--project", help="The folder that is being worked on.")]
 Role = Annotated[str | None, typer.Option("--role", help="Act in this role. With none, as the owner.")]
 Workspace = Annotated[str | None, typer.Option("--workspace", help="Another workspace than the config's.")]

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from contextengine.config import layouts
 from contextengine.config.documents import parse, read_text, refuse_repeats
 from contextengine.config.entries import resolve_entry
+from contextengine.config.environment import environment_settings, misspelt_variables, variable_of
 from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config, Lineup
 from contextengine.config.paths import config_file, data_folder, project_folder
 from contextengine.config.problems import describe
@@ -46,7 +47,7 @@ def load_config(
         settings=settings,
         skipped=lineup.skipped,
         inactive=inactive,
-        remarks=tuple(dict.fromkeys(remarks + entries.remarks)),
+        remarks=tuple(dict.fromkeys(remarks + entries.remarks + misspelt_variables())),
         data_dir=data_folder(data_dir),
         project=project,
         file=path,
@@ -107,12 +108,17 @@ class _Entries:
 
 
 def read_settings(document: Json, path: Path, project: Path | None, overrides: Mapping[str, object]) -> Settings:
+    """Flags win over the environment, and the environment over the file."""
     written = layouts.section(document, (layouts.SETTINGS_KEY,), path)
+    inherited = environment_settings()
     try:
         refuse_repeats(written)
-        return Settings.model_validate({**Variables(project).resolve(written), **overrides})
+        return Settings.model_validate({**Variables(project).resolve({**written, **inherited}), **overrides})
     except ValidationError as error:
         problem = describe(error, Settings, layouts.ELSEWHERE)
+        faulty = {str(name) for each in error.errors() for name in each["loc"][:1]}
+        if variables := ", ".join(map(variable_of, sorted((faulty & inherited.keys()) - overrides.keys()))):
+            raise ConfigError(f"In the environment ({variables}): {problem}") from None
     except ConfigError as error:
         problem = str(error)
     raise ConfigError(f'{path}: under "{layouts.SETTINGS_KEY}": {problem}')

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters, stdio_client
 
+from contextengine.config.environment import environment_settings, variable_of
 from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import Json, compact, encode
@@ -25,6 +26,8 @@ _FACT = "Releases are cut on Thursdays, from the main branch."
 
 
 async def run_demo(say: Say) -> None:
+    for setting in environment_settings().keys() - {"downloads", "embedding_model"}:
+        del os.environ[variable_of(setting)]  # the user's database, say, is not the demo's to write to
     with tempfile.TemporaryDirectory(prefix="contextengine-demo-", ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch)
         repository = _sample_repository(folder / "repository")
