@@ -15,18 +15,18 @@ find_python() {
     return 1
 }
 
-# ensure_venv EXTRA. Writes only to stderr, because `serve` owns stdout.
+# ensure_venv [EXTRA]. Writes only to stderr, because `serve` owns stdout.
 ensure_venv() {
     wanted=$(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum)
-    [ "$(cat "$venv/.installed-$1" 2>/dev/null)" = "$wanted $root" ] && return
+    [ "$(cat "$venv/.installed${1:+-$1}" 2>/dev/null)" = "$wanted $root" ] && return
     echo "Installing into $venv (once)..." >&2
     if ! "$venv/bin/python" -m pip --version >/dev/null 2>&1; then
         python=$(find_python)
         "$python" -m venv --clear "$venv" >&2
     fi
     "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-        --constraint "$root/constraints.txt" --editable "$root[$1]" >&2 </dev/null
-    echo "$wanted $root" >"$venv/.installed-$1"
+        --constraint "$root/constraints.txt" --editable "$root${1:+[$1]}" >&2 </dev/null
+    echo "$wanted $root" >"$venv/.installed${1:+-$1}"
 }
 
 # The reference servers, the TypeScript client and the conformance suite.

@@ -1,6 +1,5 @@
 """The main job for real: the proxy in front of two reference servers, driven by an MCP client in a scratch folder."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -53,11 +52,7 @@ async def run_demo(say: Say) -> None:
 
 
 def _reference(name: str, *arguments: str) -> Json:
-    if importlib.util.find_spec(f"mcp_server_{name}"):
-        return {"command": sys.executable, "args": ["-m", f"mcp_server_{name}", *arguments]}
-    if uvx := shutil.which("uvx"):
-        return {"command": uvx, "args": [f"mcp-server-{name}", *arguments], "start_timeout": 180}
-    raise ConfigError(f"The demo needs two servers: {sys.executable} -m pip install mcp-server-git mcp-server-time")
+    return {"command": sys.executable, "args": ["-m", f"mcp_server_{name}", *arguments]}
 
 
 def _sample_repository(path: Path) -> Path:
