@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from contextengine.cli.memory_command import Report, command, group
+from contextengine.cli.migrate import migrate
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
 from contextengine.core.records import Record
@@ -200,3 +201,6 @@ def _listing(records: list[Record]) -> Report:
 
 def _lines(lines: Iterable[str]) -> str:
     return "\n".join(lines) or "Nothing found. `contextengine memory entities` lists what there is."
+
+
+group.command()(migrate)

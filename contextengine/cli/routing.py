@@ -52,13 +52,9 @@ async def _learned(config: Config, reset: bool, as_json: bool) -> None:
     from contextengine.store.usage import UsageStore
 
     scope = config.settings.scope
-    database = Database(config.data_dir, config.settings.database)
-    try:
-        await database.open()
+    async with Database(config.data_dir, config.settings.database) as database:
         store = UsageStore(database)
         report: Any = {"forgotten": await store.reset(scope)} if reset else await store.totals(scope)
-    finally:
-        await database.close()
     if as_json:
         print_json(report)
     elif reset:

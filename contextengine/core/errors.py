@@ -35,6 +35,10 @@ class StoreError(ContextEngineError):
     """The database cannot be opened or written."""
 
 
+class StoreUnreachable(StoreError):
+    """The database's server is away. The same work may succeed later."""
+
+
 class ModelError(ContextEngineError):
     """A configured language model gave no usable answer."""
 

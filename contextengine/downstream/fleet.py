@@ -10,7 +10,7 @@ from typing import TypeVar
 from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.context import Connection
-from contextengine.core.errors import ServerUnavailable
+from contextengine.core.errors import ServerUnavailable, StoreUnreachable
 from contextengine.core.events import Events, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
@@ -85,7 +85,8 @@ class Fleet:
             log.warning("Skipped a server: %s", reason)
         lineups = [config.lineup(key) for key in (None, *config.lineups)]
         entries = {entry.id: entry for lineup in lineups for entry in lineup.servers}
-        self._cached = await self._cache.get([entry.key for entry in entries.values()])
+        with suppress(StoreUnreachable):  # then the new servers are asked themselves
+            self._cached = await self._cache.get([entry.key for entry in entries.values()])
         self.config = config
         before = dict(self._servers)
         gone = [server for id, server in before.items() if not (id in entries and server.take_on(entries[id]))]
@@ -215,7 +216,8 @@ class Fleet:
     def _save(self, key: str, listing: Listing) -> None:
         async def write() -> None:
             await asyncio.sleep(0.05)  # a server's lists arrive together
-            await self._cache.put(key, vars(self._unsaved.pop(key)))
+            with suppress(StoreUnreachable):
+                await self._cache.put(key, vars(self._unsaved.pop(key)))
 
         if key not in self._unsaved:
             self._finishing.spawn(write())

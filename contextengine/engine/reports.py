@@ -79,10 +79,7 @@ async def open_reports(config: Config, file: Path | None = None) -> AsyncIterato
     async with AsyncExitStack() as lifetimes:
 
         async def opened(folder: Path, location: str | None = None) -> Database:
-            database = Database(folder, location)
-            lifetimes.push_async_callback(database.close)
-            await database.open()
-            return database
+            return await lifetimes.enter_async_context(Database(folder, location))
 
         copy = None
         if file:

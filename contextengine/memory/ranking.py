@@ -10,13 +10,10 @@ from numpy.typing import NDArray
 
 from contextengine.memory.dates import periods
 from contextengine.memory.expansion import Expansion
-from contextengine.models.embedder import Vectors
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
 from contextengine.store.record_index import Outline
-
-VECTOR_TYPE = np.float16
 
 _DAY = 86_400
 _SITTING_GAP = 3600
@@ -41,7 +38,6 @@ class Query:
     variants: Expansion
     linked: Expansion
     """The names that the graph leads to."""
-    vector: Vectors | None
 
 
 def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Query) -> list[tuple[Outline, float]]:
@@ -57,8 +53,8 @@ def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Q
     lexical = index.scores(topic) + _expanded(index, query.variants) + _GRAPH * _expanded(index, query.linked)
     matched = (lexical > 0) | (index.scores(query.terms) > 0)
     own = fuse((1.0, lexical))
-    if query.vector is not None and any(row.vector for row in rows):
-        closeness, related = _similarity(rows, query.vector, own)
+    if any(row.cosine is not None for row in rows):
+        closeness, related = _similarity(rows, own)
         own = fuse((0.5, lexical), (0.5, closeness))
         matched |= related
 
@@ -80,12 +76,10 @@ def _expanded(index: Bm25, expansion: Expansion) -> Scores:
     return scores
 
 
-def _similarity(rows: Sequence[Outline], query: Vectors, lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
+def _similarity(rows: Sequence[Outline], lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
     """How close each row is in meaning, and whether that is close enough to count as a match."""
-    embedded = np.array([row.vector is not None for row in rows])
-    packed = np.frombuffer(b"".join(row.vector for row in rows if row.vector), dtype=VECTOR_TYPE)
-    cosines = np.zeros(len(rows), dtype=np.float32)
-    cosines[embedded] = np.einsum("ij,j->i", packed.reshape(-1, len(query)), query, dtype=np.float32)
+    embedded = np.array([row.cosine is not None for row in rows])
+    cosines = np.array([row.cosine or 0 for row in rows], dtype=np.float32)
     closeness = lexical.copy()  # a row whose vector is still to come stands on its words alone
     closeness[embedded] = fuse((1.0, cosines[embedded]))
     return closeness, cosines >= _RELATED

@@ -19,6 +19,7 @@ from contextengine.models.tokens import Tokenizer
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack_text
 from contextengine.search.analyser import terms
+from contextengine.store.halfvec import Probe
 from contextengine.store.record_index import Outline
 from contextengine.store.records import Records, RecordStore
 
@@ -47,17 +48,18 @@ class Finder:
     async def search(self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool) -> list[Hit]:
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
-        vector = (await self._embedder.embed_queries([text]))[0] if self._embedder.ready else None
+        embedder = self._embedder
+        probe = Probe(embedder.name, (await embedder.embed_queries([text]))[0]) if embedder.ready else None
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
-            rows = await records.index.outlines(entities, deep=deep, model=self._embedder.name)
+            rows = await records.index.outlines(entities, deep=deep, probe=probe)
             if not deep:
                 rows = [row for row in rows if _stands(row.id, versions)]
             if not rows:
                 return []
             present = {row.id for row in rows}
             links = [link for id, link in await records.graph.links(entities) if id in present]
-            query = Query(text, wanted, expand(text, wanted), follow(links, set(wanted)), vector)
+            query = Query(text, wanted, expand(text, wanted), follow(links, set(wanted)))
             found = await records.index.occurrences(entities, set(wanted).union(*query.variants, *query.linked))
             scores: dict[str, float] = {}
             for row, score in await asyncio.to_thread(rank, rows, found, query):

@@ -7,14 +7,14 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from contextengine.core.background import Background
-from contextengine.core.errors import StoreError
+from contextengine.core.errors import StoreError, StoreUnreachable
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
-from contextengine.memory.ranking import VECTOR_TYPE
 from contextengine.models.embedder import Embedder
 from contextengine.search.analyser import spaced
 from contextengine.store.database import Database
 from contextengine.store.erasure import Erasure
+from contextengine.store.halfvec import packed
 from contextengine.store.record_index import RecordVectors, Unembedded
 from contextengine.store.records import RecordStore
 
@@ -29,6 +29,7 @@ _TIDY_SECONDS = 3600.0
 
 class Upkeep:
     def __init__(self, database: Database, erasure: Erasure, embedder: Embedder) -> None:
+        self._database = database
         self._store = RecordStore(database)
         self._vectors = RecordVectors(database)
         self._erasure = erasure
@@ -40,10 +41,14 @@ class Upkeep:
         self._errands = Background()
 
     def start(self, compact: Callable[[], Awaitable[object]]) -> None:
+        async def tidy() -> None:
+            async with self._database.job("compaction"):
+                await self._erasure.drop_old_tombstones()
+                await compact()
+
         self._loops.spawn(self._keep_embedding())
         self._loops.spawn(_repeat(self._erasure.finish_pending, 0, _LOOK_SECONDS))
-        self._loops.spawn(_repeat(self._erasure.drop_old_tombstones, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
-        self._loops.spawn(_repeat(compact, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
+        self._loops.spawn(_repeat(tidy, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
 
     async def close(self) -> None:
         await self._loops.close()
@@ -66,7 +71,7 @@ class Upkeep:
 
     async def _note_use(self, scope: Scope, shown: Sequence[Record]) -> None:
         try:
-            async with self._store.writing(scope) as records:
+            async with self._store.writing(scope, *(record.entity for record in shown)) as records:
                 await records.amend([record.id for record in shown], used=time.time())
                 await records.move([record for record in shown if record.cold], cold=False)
         except StoreError as error:
@@ -84,13 +89,13 @@ class Upkeep:
 
     async def _embed_missing(self) -> None:
         model = self._embedder.name
-        async with self._embedding:
+        async with self._embedding, self._database.job("record vectors"):
             if not self._model_checked:
                 await self._vectors.drop_other_models(model)
                 self._model_checked = True
             while rows := await self._vectors.missing(_BATCH):
-                vectors = (await self._embedder.embed_documents([_passage(row) for row in rows])).astype(VECTOR_TYPE)
-                await self._vectors.put(model, {row.seq: v.tobytes() for row, v in zip(rows, vectors, strict=True)})
+                vectors = await self._embedder.embed_documents([_passage(row) for row in rows])
+                await self._vectors.put(model, {row.seq: packed(v) for row, v in zip(rows, vectors, strict=True)})
 
 
 async def _repeat(work: Callable[[], Awaitable[object]], first: float, pause: float) -> None:
@@ -98,6 +103,8 @@ async def _repeat(work: Callable[[], Awaitable[object]], first: float, pause: fl
     while True:
         try:
             await work()
+        except StoreUnreachable:  # which the store has logged
+            await asyncio.sleep(_LOOK_SECONDS)
         except StoreError as error:
             log.warning("%s", error)
             await asyncio.sleep(_FIRST_TIDY_SECONDS)

@@ -86,7 +86,7 @@ class Writer:
         """`began` is when the work that led here started. An erasure since then wins over it."""
         record = replace(draft.record(entity, scope.role), source=source, sources=tuple(sources))
         Policy(self._settings, scope.role).check_write(record)
-        async with self._store.writing(scope) as records:
+        async with self._store.writing(scope, entity) as records:
             if began and await records.erased_since(entity, began):
                 raise CallRefused("It was not stored, because of an erasure since the work began.")
             if record.key:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from contextengine.config.settings import Settings
@@ -44,6 +45,7 @@ class Hierarchies:
     def __init__(self, settings: Settings, models: LanguageModels, database: Database) -> None:
         self._settings = settings
         self._models = models
+        self._database = database
         self._cache = HierarchyCache(database)
         self._index: ToolIndex | None = None
         self._servers: dict[str, _Server] = {}
@@ -96,7 +98,7 @@ class Hierarchies:
         return key not in recent and len(recent) < _VERSIONS_AN_HOUR
 
     async def _write(self, changes: int) -> None:
-        async with self._writing:
+        async with self._writing, self._database.job("outlines") if self._due() else nullcontext():
             model, due = self._models.router_model, self._due()
             if not (model and due):
                 return

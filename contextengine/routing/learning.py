@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
-from contextengine.core.errors import StoreError
+from contextengine.core.errors import StoreError, StoreUnreachable
 from contextengine.core.events import Events
 from contextengine.core.payloads import well_formed
 from contextengine.core.scope import Scope
@@ -125,6 +125,8 @@ class Learner:
             try:
                 await self._save()
                 await self._load(workspace)
+            except StoreUnreachable:
+                pass  # the store has logged it once, and this runs with every route
             except StoreError as error:
                 log.warning("Routing is not learning from use: %s", error)
 

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from contextengine.core.errors import StoreUnreachable
 from contextengine.core.payloads import digest
 from contextengine.models.embedder import Embedder, Vectors
 from contextengine.store.vectors import VectorCache
@@ -18,7 +20,9 @@ Progress = Callable[[int, int], None]
 async def stored_vectors(texts: Sequence[str], model: str, cache: VectorCache) -> dict[str, Vectors]:
     """Those of the texts' vectors that were computed before. It does not need the model."""
     keys = await asyncio.to_thread(lambda: {_key(model, text): text for text in texts})
-    return {keys[key]: np.frombuffer(raw, dtype=np.float32) for key, raw in (await cache.get(list(keys))).items()}
+    with suppress(StoreUnreachable):
+        return {keys[key]: np.frombuffer(raw, dtype=np.float32) for key, raw in (await cache.get(list(keys))).items()}
+    return {}
 
 
 async def computed_vectors(
@@ -29,7 +33,8 @@ async def computed_vectors(
     for start in range(0, len(texts), _BATCH):
         batch = texts[start : start + _BATCH]
         fresh = dict(zip(batch, await embedder.embed_documents(batch), strict=True))
-        await cache.put({_key(embedder.name, text): vector.tobytes() for text, vector in fresh.items()})
+        with suppress(StoreUnreachable):
+            await cache.put({_key(embedder.name, text): vector.tobytes() for text, vector in fresh.items()})
         computed.update(fresh)
         on_progress(start + len(batch), len(texts))
     return computed

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, Insert, MetaData, Table, event
@@ -54,6 +54,17 @@ class Database:
     async def close(self) -> None:
         await self._backend.close()
 
+    async def __aenter__(self) -> Self:
+        try:
+            await self.open()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
     def read(self) -> Transaction:
         """For reads that each stand alone."""
         return self._backend.read()
@@ -84,9 +95,9 @@ class Database:
         """Takes what was deleted out of SQLite's files. False if a reader holds an older snapshot for that long."""
         return await self._backend.scrub(patience)
 
-    async def leads(self, job: str) -> bool:
-        """Whether this is the one replica that runs a background job. It stays so until it ends or is cut off."""
-        return await self._backend.leads(job)
+    def job(self, name: str) -> AbstractAsyncContextManager[None]:
+        """Around background work, which so runs on one replica at a time. The next in line finds it done."""
+        return self._backend.job(name)
 
     def _note_inserts(
         self, connection: Connection, _cursor: Any, _sql: str, _values: Any, run: Any, _many: bool

@@ -13,7 +13,7 @@ from contextengine.store.database import Database
 from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions
 from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
 from contextengine.store.records import Records
-from contextengine.store.tombstones import bury, drop_old, tombstones
+from contextengine.store.tombstones import bury, drop_old, seal, tombstones
 
 _TELLING_LENGTH = 8
 """A shorter text, such as "yes", stands in a trace or a result by chance."""
@@ -45,8 +45,8 @@ class Erasure:
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
             await delete_mentions(connection, reach, ids, [entity])
-            await bury(connection, reach, entity, ids, entity.lower())
-        return Erased(count, pending=not await self._scrub(time.time(), _PATIENCE_SECONDS), hidden_too=hidden_too)
+            tombstone = await bury(connection, reach, entity, ids, entity.lower())
+        return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)
 
     async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
         """With its other versions. None if the caller can read no such record."""
@@ -65,12 +65,17 @@ class Erasure:
             name = None if entity == USER else entity.lower()
             texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
-            await bury(connection, reach, entity, ids, name)
-        return Erased(count, pending=not await self._scrub(time.time(), _PATIENCE_SECONDS), hidden_too=hidden_too)
+            tombstone = await bury(connection, reach, entity, ids, name)
+        return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)
 
     async def finish_pending(self) -> None:
         """Scrubs the files for any process's erasure that a reader held up, if nothing is in the way now."""
         await self._scrub(time.time() - _PATIENCE_SECONDS, 0)
+
+    async def _finish(self, tombstone: str) -> bool:
+        async with self._database.write() as connection:
+            await seal(connection, tombstone)
+        return await self._scrub(time.time(), _PATIENCE_SECONDS)
 
     async def _scrub(self, erased_by: float, patience: float) -> bool:
         query = select(tombstones.c.id).where(tombstones.c.pending, tombstones.c.erased <= erased_by)

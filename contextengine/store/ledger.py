@@ -49,7 +49,7 @@ class Ledger:
             }
             for charge in charges
         ]
-        async with self._database.write() as connection:
+        async with self._database.write("model_calls") as connection:
             await connection.execute(insert(model_calls), rows)
 
     async def totals(self, scope: Scope, since: float | None = None) -> list[Json]:
@@ -64,5 +64,5 @@ class Ledger:
             (func.count() - func.count(column.usd)).label("unpriced"),
         ).where(*in_scope(model_calls, scope), column.time >= (since or 0))
         async with self._database.read() as connection:
-            rows = await connection.execute(query.group_by(*keys).order_by(*keys))
+            rows = await connection.execute(query.group_by(*keys).order_by(*(key.nulls_first() for key in keys)))
             return [dict(row) for row in rows.mappings()]

@@ -32,6 +32,6 @@ class ListingCache:
     async def put(self, key: str, listing: Json) -> None:
         now = time.time()
         outdated = or_(listings.c.key == key, listings.c.fetched < now - _ABANDONED_SECONDS)
-        async with self._database.write() as connection:
+        async with self._database.write("listings") as connection:
             await connection.execute(delete(listings).where(outdated))
             await connection.execute(insert(listings).values(key=key, fetched=now, listing=listing))

@@ -1,7 +1,7 @@
 """What ranking reads: the terms and vectors of the records that a scope may see."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, case, null, or_, select, update
@@ -9,7 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.record_tables import batches, readable, record_terms, records, shelf
+from contextengine.store.fulltext import find_postings
+from contextengine.store.halfvec import Probe, compared, cosines
+from contextengine.store.record_tables import lane, readable, records, shelf
 
 
 class Outline(NamedTuple):
@@ -25,7 +27,8 @@ class Outline(NamedTuple):
     pinned: bool
     asks: bool
     length: int
-    vector: bytes | None
+    cosine: float | None
+    """With the query. None without one, or while the record's vector is still to come."""
 
 
 class RecordIndex:
@@ -33,25 +36,30 @@ class RecordIndex:
         self._connection = connection
         self._scope = scope
 
-    async def outlines(self, entities: Collection[str], *, deep: bool, model: str | None = None) -> list[Outline]:
-        """The records that have not expired, each entity's in the order they happened, with this model's vectors."""
-        vector = case((records.c.vector_model == model, records.c.vector)) if model else null()
-        query = select(*records.c[Outline._fields[:-1]], vector).where(
+    async def outlines(self, entities: Collection[str], *, deep: bool, probe: Probe | None = None) -> list[Outline]:
+        """The records that have not expired, each entity's in the order they happened."""
+        connection, column = self._connection, records.c
+        near = (
+            case((column.vector_model == probe.model, compared(connection, column.vector, probe))) if probe else null()
+        )
+        query = select(*column[Outline._fields[:-1]], near).where(
             readable(self._scope),
             records.c.entity.in_(entities),
             or_(records.c.expires.is_(None), records.c.expires > time.time()),
         )
-        rows = await self._connection.execute(query if deep else query.where(records.c.cold.is_not(True)))
-        return sorted(map(Outline._make, rows.all()), key=lambda row: (row.entity, row.time, row.seq))
+        rows = (await connection.execute(query if deep else query.where(records.c.cold.is_not(True)))).all()
+        nearness: Sequence[float | None] = [row[-1] for row in rows]
+        if probe:
+            nearness = await cosines(connection, nearness, probe)
+        found = (Outline._make((*row[:-1], cosine)) for row, cosine in zip(rows, nearness, strict=True))
+        return sorted(found, key=lambda row: (row.entity, row.time, row.seq))
 
     async def occurrences(self, entities: Collection[str], terms: Collection[str]) -> dict[int, list[str]]:
         """Each record's share of these terms, with repeats. Only its outline says whether the caller may see it."""
         shelves = [shelf(self._scope.workspace, entity) for entity in entities]
-        query = select(*record_terms.c["seq", "term", "times"]).where(record_terms.c.shelf.in_(shelves))
         found: dict[int, list[str]] = {}
-        for some in batches(terms):
-            for seq, term, times in (await self._connection.execute(query.where(record_terms.c.term.in_(some)))).all():
-                found.setdefault(seq, []).extend([term] * times)
+        for seq, term, times in await find_postings(self._connection, shelves, terms):
+            found.setdefault(seq, []).extend([term] * times)
         return found
 
 
@@ -83,5 +91,8 @@ class RecordVectors:
         """A record that was erased or went cold meanwhile gets none."""
         statement = update(records).where(records.c.seq == bindparam("row"), ~records.c.cold)
         rows = [{"row": seq, "vector": vector, "vector_model": model} for seq, vector in vectors.items()]
-        async with self._database.write() as connection:
+        places = select(*records.c["workspace", "entity"]).where(records.c.seq.in_(vectors)).distinct()
+        async with self._database.read() as connection:
+            lanes = [lane(*place) for place in await connection.execute(places)]
+        async with self._database.write(*lanes) as connection:
             await connection.execute(statement, rows)

@@ -24,6 +24,7 @@ from sqlalchemy import (
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
 from contextengine.store.database import metadata
+from contextengine.store.halfvec import HalfVector
 
 T = TypeVar("T")
 
@@ -53,7 +54,7 @@ records = Table(
     Column("asks", Boolean, nullable=False),
     Column("length", Integer, nullable=False),
     Column("vector_model", Text),
-    Column("vector", LargeBinary),
+    Column("vector", HalfVector),
     Column("visibility", JSON, nullable=False),
     Column("sources", JSON, nullable=False),
     Column("details", JSON, nullable=False),
@@ -84,6 +85,7 @@ record_sources = Table(
 )
 
 # A plain table, not FTS5, whose BM25 counts every role's and entity's rows and which keeps deleted terms.
+# Only SQLite has it, so go through `fulltext`.
 record_terms = Table(
     "record_terms",
     metadata,
@@ -118,6 +120,11 @@ def readable(scope: Scope) -> ColumnElement[bool]:
 def shelf(workspace: str, entity: str) -> int:
     """Keeps an entity's terms together, so that searching it costs the same however many others there are."""
     return int(digest([workspace, entity])[:12], 16)
+
+
+def lane(workspace: str, entity: str) -> str:
+    """What a write of this entity's records locks."""
+    return f"records {shelf(workspace, entity)}"
 
 
 def batches(values: Collection[T]) -> Iterator[list[T]]:

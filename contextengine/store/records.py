@@ -15,10 +15,12 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
+from contextengine.store.fulltext import add_postings
 from contextengine.store.graph import Graph
 from contextengine.store.record_index import RecordIndex
 from contextengine.store.record_tables import (
     batches,
+    lane,
     readable,
     record_links,
     record_readers,
@@ -148,6 +150,8 @@ class Records:
             dependents[record_sources] += ({**own, "source": source} for source in set(record.sources))
             dependents[record_terms] += ({**place, "term": term, "times": n} for term, n in Counter(terms).items())
             dependents[record_links] += ({**own, **asdict(link)} for link in set(links))
+        if postings := dependents.pop(record_terms, None):
+            await add_postings(self._connection, postings)
         for table, rows in dependents.items():
             if rows:
                 await self._connection.execute(insert(table), rows)
@@ -178,8 +182,9 @@ class RecordStore:
             yield Records(connection, scope)
 
     @asynccontextmanager
-    async def writing(self, scope: Scope) -> AsyncIterator[Records]:
-        async with self._database.write() as connection:
+    async def writing(self, scope: Scope, *entities: str) -> AsyncIterator[Records]:
+        """A write that names the entities whose records it changes can run beside those of other entities."""
+        async with self._database.write(*(lane(scope.workspace, entity) for entity in entities)) as connection:
             yield Records(connection, scope)
 
     async def overgrown(self, before: datetime, at_least: int) -> list[tuple[str, str]]:

@@ -38,7 +38,7 @@ class ResultStore:
         row = await asyncio.to_thread(_row, text, structured)
         if row["size"] > max_bytes:
             raise StoreError(f"It takes {row['size']:,} bytes, and `result_max_bytes` is {max_bytes:,}.")
-        async with self._database.write() as connection:
+        async with self._database.write("results") as connection:
             await connection.execute(delete(results).where(_expired(ttl, max_bytes - row["size"])))
             owner = {"workspace": scope.workspace, "role": scope.role}
             await connection.execute(insert(results), {"id": id, "created": time.time(), **owner, **row})
@@ -60,7 +60,7 @@ class ResultStore:
         async with self._database.read() as connection:  # seldom is there a reason to take the write lock
             due = await connection.scalar(select(results.c.id).where(_expired(ttl, max_bytes)).limit(1))
         if due:
-            async with self._database.write() as connection:
+            async with self._database.write("results") as connection:
                 await connection.execute(delete(results).where(_expired(ttl, max_bytes)))
 
 

@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +84,8 @@ class Sqlite:
             raise self._failure(error) from error
         return True
 
-    async def leads(self, job: str) -> bool:
-        return True
+    def job(self, name: str) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
 
     def _point_at_memory(self, _dialect: Any, _record: Any, arguments: list[Any], options: dict[str, Any]) -> None:
         arguments[0], options["uri"] = self._shared_memory, True

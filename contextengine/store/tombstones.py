@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, Table, Text, delete, insert, select
+from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, Table, Text, delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
@@ -33,6 +33,7 @@ tombstones = Table(
 )
 
 _KEPT_SECONDS = 24 * 3600
+_COMMIT_SECONDS = 30
 
 _began: ContextVar[float | None] = ContextVar("began", default=None)
 
@@ -66,14 +67,14 @@ def work_began() -> float:
     return _began.get() or time.time()
 
 
-async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], name: str | None) -> None:
-    """`name` is what no late row may hold, in lower case."""
+async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], name: str | None) -> str:
+    """`name` is what no late row may hold, in lower case. Gives the id to `seal` after the commit."""
     salt = secrets.token_hex(16)
     row = {
         "id": salt,
         "workspace": reach.workspace,
         "role": reach.role,
-        "erased": time.time(),
+        "erased": time.time() + _COMMIT_SECONDS,
         "entity_hash": _hash(salt, entity),
         "name_hash": name and _hash(salt, name),
         "name_length": name and len(name),
@@ -81,6 +82,12 @@ async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Coll
         "record_ids": list(ids),
     }
     await connection.execute(insert(tombstones), row)
+    return salt
+
+
+async def seal(connection: AsyncConnection, id: str) -> None:
+    """Gives it its true time, which only now is known: until the commit, new work could still read what was erased."""
+    await connection.execute(update(tombstones).where(tombstones.c.id == id).values(erased=time.time()))
 
 
 async def since(connection: AsyncConnection, moment: float) -> list[Tombstone]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from sqlalchemy import Integer, Text, case, cast, func, literal, select, union_all
+from sqlalchemy import Text, case, cast, func, literal, select, union_all
 
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
@@ -63,8 +63,8 @@ class TraceTotals:
         keys = (_column.kind, _column.server, _column.name)
         query = select(
             *keys,
-            func.sum(cast(_column.failed, Integer)),
-            func.sum(cast(_column.followed, Integer)),
+            func.count().filter(_column.failed),
+            func.count().filter(_column.followed),
             func.max(_column.started),
             func.max(case((_column.failed, _column.started))),
             func.aggregate_strings(cast(_column.microseconds, Text), ","),  # a row each would cost ten times more

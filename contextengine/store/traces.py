@@ -122,7 +122,7 @@ class TraceStore:
         self._database = database
 
     async def write(self, batch: Sequence[Trace]) -> None:
-        async with self._database.write() as connection:
+        async with self._database.write("traces") as connection:
             for start in range(0, len(batch), _ROWS_AT_ONCE):
                 part = batch[start : start + _ROWS_AT_ONCE]
                 await connection.execute(insert(traces), [_row(trace) for trace in part])
@@ -144,6 +144,10 @@ class TraceStore:
 
     async def prune(self, workspace: str, before: float, max_bytes: float) -> None:
         """Deletes the oldest traces until none is too old and the rest fit, a few at a time, as others also write."""
+        async with self._database.job(f"pruning {workspace}"):  # two at once would each take the whole excess
+            await self._prune(workspace, before, max_bytes)
+
+    async def _prune(self, workspace: str, before: float, max_bytes: float) -> None:
         column = traces.c
         own = column.workspace == workspace
         async with self._database.read() as connection:
@@ -159,7 +163,7 @@ class TraceStore:
                         excess -= row.bytes
             if not doomed:
                 return
-            async with self._database.write() as connection:
+            async with self._database.write("traces") as connection:
                 await connection.execute(delete(traces).where(column.id.in_(doomed)))
 
 

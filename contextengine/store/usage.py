@@ -75,7 +75,7 @@ class UsageStore:
         self._database = database
 
     async def add(self, uses: Sequence[Use], now: float) -> None:
-        async with self._database.write() as connection:
+        async with self._database.write("tool_uses") as connection:
             for row in map(asdict, uses):
                 key = digest(row)
                 again = update(tool_uses).where(tool_uses.c.id == key).values(times=tool_uses.c.times + 1, used=now)
@@ -118,7 +118,7 @@ class UsageStore:
             ]
 
     async def set_vectors(self, vectors: Mapping[str, bytes], model: str) -> None:
-        async with self._database.write() as connection:
+        async with self._database.write("tool_uses") as connection:
             for key, vector in vectors.items():
                 await connection.execute(
                     update(tool_uses).where(tool_uses.c.id == key).values(model=model, vector=vector)
@@ -126,7 +126,7 @@ class UsageStore:
 
     async def reset(self, scope: Scope) -> int:
         """Forgets the workspace's uses, or a role's own. Returns how many there were."""
-        async with self._database.write() as connection:
+        async with self._database.write("tool_uses") as connection:
             return sum(await connection.scalars(delete(tool_uses).where(_within(scope)).returning(tool_uses.c.times)))
 
 

@@ -29,6 +29,6 @@ class VectorCache:
         return found
 
     async def put(self, fresh: Mapping[str, bytes]) -> None:
-        async with self._database.write() as connection:
+        async with self._database.write("vectors") as connection:
             await connection.execute(delete(vectors).where(vectors.c.key.in_(fresh)))
             await connection.execute(insert(vectors), [{"key": key, "vector": value} for key, value in fresh.items()])

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from contextengine.config.model import Config
 from contextengine.core.background import in_daemon_thread
+from contextengine.core.errors import StoreUnreachable
 from contextengine.core.trace import Trace
 from contextengine.store.traces import serialize
 
@@ -38,7 +39,7 @@ class Outlet:
 
     def offer(self, batch: Sequence[Trace]) -> bool:
         """Queues the batch. True if the caller must now run `drain`."""
-        if not batch or not self._wanted():
+        if not (batch or self._waiting) or not self._wanted():
             return False
         self._waiting.extend(batch)
         idle, self._draining = not self._draining, True
@@ -50,6 +51,8 @@ class Outlet:
                 batch = tuple(self._waiting)
                 self._waiting.clear()
                 await self._write(batch)
+        except StoreUnreachable:  # they go with the first batch after its return
+            self._waiting = deque((*batch, *self._waiting), MAX_WAITING)
         finally:
             self._draining = False
 
@@ -60,6 +63,8 @@ class Outlet:
             if inspect.isawaitable(outcome):
                 await outcome
             self._failing = False
+        except StoreUnreachable:
+            raise
         except Exception as error:  # noqa: BLE001 - a failing sink never fails a call, or another sink
             if not self._failing:  # once, not with every batch
                 log.error("%s is losing traces: %s", type(self._sink).__name__, error)

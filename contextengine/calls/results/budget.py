@@ -162,7 +162,7 @@ def _measure(text: str, budget: int, count: Callable[[str], int]) -> int:
 def _headings(result: Json, document: Document, about: Json) -> list[str]:
     size = f"about {about['tokens']:,} tokens, {about['lines']:,} line(s), {about['chars']:,} characters"
     if "id" not in about:
-        lost = "could not be stored, so the rest cannot be read. Ask the tool for less."
+        lost = "was not stored, so the rest cannot be read. Ask the tool for less."
         return [f"[Shortened from {size}. It {lost} {about['error']}]", f"[Shortened. It {lost}]", "[Cut; not stored]"]
     is_json = any(section.value is not None for section in document.sections)
     selectors = ("a JSONPath, " if is_json else "") + "lines:A-B, chars:A-B or re:PATTERN"

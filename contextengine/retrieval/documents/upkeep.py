@@ -126,7 +126,8 @@ class Upkeep:
         await self._background.close()
 
     async def _refresh_then_embed(self, refresh: Refresh) -> None:
-        await self._refresh(refresh, lambda done, total: None, refresh.corpus.ttl)
+        async with self._database.job(f"reading {refresh.corpus.id}"):
+            await self._refresh(refresh, lambda done, total: None, refresh.corpus.ttl)
         if refresh.problem:
             log.warning("The corpus %s could not be read: %s", refresh.corpus.name, refresh.problem)
         running = self._embedding.get(refresh.corpus.id)
@@ -161,6 +162,7 @@ class Upkeep:
         writer, model = PassageWriter(self._database, corpus.id), self._embedder.name
         try:
             while await self._embedder.wait() and await writer.unembedded(model):
-                await embed_passages(writer, model, self._embedder.embed_documents, lambda done, total: None)
+                async with self._database.job(f"embedding {corpus.id}"):
+                    await embed_passages(writer, model, self._embedder.embed_documents, lambda done, total: None)
         except StoreError as error:
             log.warning("%s", error)

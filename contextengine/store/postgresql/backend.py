@@ -1,7 +1,7 @@
 """Transactions on PostgreSQL. Advisory locks stand in for SQLite's one write lock, and split it into lanes."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 from sqlalchemy import event
@@ -16,6 +16,7 @@ from contextengine.store.postgresql.server import FAILURES, Server, lock_key
 
 _CONNECTIONS = 16
 _MAX_LANES = 32  # the server's table of locks is small
+_GOING_AWAY = ("08", "57P", "53300")  # SQLSTATEs: a broken connection, a restart, no connection to spare
 _EVERYTHING = lock_key("write")
 _ALONE = f"SELECT pg_advisory_xact_lock({_EVERYTHING})"
 _IN_LANES = (
@@ -72,8 +73,8 @@ class Postgresql:
         """The server's files, its log and its backups are beyond a client's reach."""
         return True
 
-    async def leads(self, job: str) -> bool:
-        return await self._server.leads(job)
+    def job(self, name: str) -> AbstractAsyncContextManager[None]:
+        return self._server.job(name)
 
     @asynccontextmanager
     async def _connection(self, engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
@@ -82,7 +83,8 @@ class Postgresql:
             async with engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
-            if error.connection_invalidated or error.statement is None:
+            state = getattr(error.orig, "sqlstate", None) or ""
+            if error.connection_invalidated or state.startswith(_GOING_AWAY):
                 raise self._server.unreachable(error.orig or error) from error
             raise StoreError(f"The database refused the work: {error.orig}.") from error
         except PoolTimeoutError:

@@ -1,19 +1,22 @@
 """The connections to the server, and whether it is there.
 
-One connection does nothing but ask that each second, and holds the locks of the jobs that this replica leads. While the
+One connection does nothing but ask that each second, and holds the locks of the jobs that this replica runs. While the
 server is away, work fails at once instead of queueing up behind a timeout.
 """
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
 from weakref import WeakSet
 
 import asyncpg
 
 from contextengine.core.background import Background
-from contextengine.core.errors import ConfigError, StoreError
+from contextengine.core.errors import ConfigError, StoreError, StoreUnreachable
 from contextengine.core.payloads import digest
+from contextengine.store.postgresql import codecs, requirements
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +42,13 @@ class Server:
         self._connections: WeakSet[asyncpg.Connection] = WeakSet()
         self._watch: asyncpg.Connection = None
         self._asking = asyncio.Lock()
-        self._led: set[str] = set()
         self._absence: str | None = None
         self._watching = Background()
 
     async def open(self) -> None:
         try:
             await self._attach()
+            await requirements.check(self._watch, self.name, lock_key("pgvector"))
         except ValueError:  # its text may quote a part of the password
             raise ConfigError(f'"database" is not a usable URL, or one of its options is wrong. {_ENCODE}') from None
         except FAILURES as error:
@@ -60,39 +63,52 @@ class Server:
         self._cut_off()
 
     async def connect(self) -> asyncpg.Connection:
-        async with asyncio.timeout(_ANSWER_SECONDS):
-            connection = await asyncpg.connect(self._url, server_settings={"application_name": "contextengine"})
-            self._connections.add(connection)
-            await connection.execute(_SESSION)
-            # A sum of integers is `numeric`, which would arrive as a Decimal.
-            await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
+        connection = await self._session(_SESSION)
+        await codecs.install(connection)
         return connection
 
     def require(self) -> None:
         if self._absence:
             raise self.unreachable(self._absence)
 
-    def unreachable(self, cause: BaseException | str) -> StoreError:
-        return StoreError(
+    def unreachable(self, cause: BaseException | str) -> StoreUnreachable:
+        return StoreUnreachable(
             f"The database is unreachable ({_words(cause)}). Try again shortly: the connection comes back by itself."
         )
 
-    async def leads(self, job: str) -> bool:
+    @asynccontextmanager
+    async def job(self, name: str) -> AsyncIterator[None]:
+        """The lock is the session's, so it is free again as soon as its replica dies."""
+        key = lock_key(f"job {name}")
+        try:
+            with suppress(StoreUnreachable):  # work that needs the database finds that out for itself
+                while not await self._ask("SELECT pg_try_advisory_lock($1)", key):
+                    await asyncio.sleep(_RETRY_SECONDS)
+            yield
+        finally:
+            with suppress(StoreUnreachable):  # then the session has ended, and the lock with it
+                await asyncio.shield(self._ask("SELECT pg_advisory_unlock($1)", key))
+
+    async def _ask(self, question: str, key: int) -> bool:
+        self.require()
         async with self._asking:
-            if self._absence or self._watch.is_closed():
-                return False
             try:
-                if job not in self._led and await self._watch.fetchval(
-                    "SELECT pg_try_advisory_lock($1)", lock_key(f"job {job}"), timeout=_ANSWER_SECONDS
-                ):
-                    self._led.add(job)
-            except FAILURES:
-                return False
-            return job in self._led
+                if self._watch.is_closed():
+                    await self._attach()
+                return bool(await self._watch.fetchval(question, key, timeout=_ANSWER_SECONDS))
+            except FAILURES as error:
+                self._watch.terminate()
+                raise self.unreachable(error) from error
+
+    async def _session(self, settings: str) -> asyncpg.Connection:
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            connection = await asyncpg.connect(self._url, server_settings={"application_name": "contextengine"})
+            self._connections.add(connection)
+            await connection.execute(settings)
+        return connection
 
     async def _attach(self) -> None:
-        self._watch = await self.connect()
-        await self._watch.execute(_WATCH_SESSION, timeout=_ANSWER_SECONDS)
+        self._watch = await self._session(_WATCH_SESSION)
 
     async def _keep_watch(self) -> None:
         while True:
@@ -115,7 +131,6 @@ class Server:
         try:
             await self._watch.execute("SELECT 1", timeout=_ANSWER_SECONDS)
         except FAILURES:
-            self._led.clear()
             self._watch.terminate()
             await self._attach()
 
@@ -130,7 +145,7 @@ def _without_secrets(url: str) -> str:
         parts = urlsplit(url)
     except ValueError:
         parts = None
-    if parts is None or parts.netloc.count("@") > 1 or "@" in parts.path or parts.fragment:
+    if parts is None or parts.netloc.count("@") > 1 or parts.fragment or "@" in (parts.path or parts.query):
         raise ConfigError(f'"database" is not a usable URL. {_ENCODE}')
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -141,7 +156,3 @@ def _words(cause: BaseException | str) -> str:
     if isinstance(cause, ConnectionRefusedError):
         return "connection refused"
     return str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
-
-
-def _number(text: str) -> int | float:
-    return int(text) if text.lstrip("-").isdigit() else float(text)
