@@ -1,6 +1,7 @@
 import asyncio
 import os
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,7 +10,9 @@ from contextengine.config.environment import variable_of
 from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.store.database import Database
 from tests.support.home import ERAS, Home
+from tests.support.postgres import new_database
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -20,9 +23,41 @@ for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHR
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+def pytest_generate_tests(metafunc):
+    """A test marked `both_stores` runs with its `home` on SQLite and on PostgreSQL."""
+    marked = metafunc.definition.get_closest_marker
+    if "store" in metafunc.fixturenames and marked("both_stores") and not marked("sqlite_only"):
+        metafunc.parametrize("store", ["sqlite", "postgresql"])
+
+
 @pytest.fixture
-def home(tmp_path):
+def store():
+    return os.environ.get("TEST_STORE", "sqlite")
+
+
+@pytest.fixture(scope="session")
+def postgres_template():
+    async def migrate():
+        async with Database(Path(), url):
+            pass
+
+    with new_database() as url:
+        asyncio.run(migrate())
+        yield url
+
+
+@pytest.fixture
+def postgres(postgres_template):
+    """The URL of a database with the schema and no rows."""
+    with new_database(like=postgres_template) as url:
+        yield url
+
+
+@pytest.fixture
+def home(tmp_path, store, request):
     home = Home(tmp_path)
+    if store == "postgresql":
+        home.settings["database"] = request.getfixturevalue("postgres")
     yield home
     log = home.log.read_text(errors="replace") if home.log.exists() else ""
     print(log)

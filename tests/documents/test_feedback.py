@@ -4,6 +4,8 @@ from contextengine.core.scope import Scope
 from contextengine.store.passage_uses import MAX_USES, PassageUse, PassageUses
 from tests.documents.reader import write
 
+pytestmark = pytest.mark.both_stores
+
 QUERY = "rotate the signing key"
 
 

@@ -12,6 +12,8 @@ from tests.documents.reader import Answer, write
 from tests.support.raw import routed, text
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_stores
+
 
 async def test_a_changed_or_deleted_file_is_never_served_as_it_was(home, library):
     corpus = write(home.path / "docs", {"a.md": "The port is 80.", "b.md": "The port is open."}) | {"ttl": 3600}

@@ -2,9 +2,13 @@ import asyncio
 import threading
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.memory.helpers import texts
 from tests.support.provider import Reply
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.both_stores
 
 LONG_AGO = (datetime.now(UTC) - timedelta(days=200)).isoformat()
 

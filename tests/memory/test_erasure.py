@@ -7,6 +7,8 @@ import zlib
 from contextlib import closing
 from datetime import timedelta
 
+import pytest
+
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
@@ -17,6 +19,8 @@ from tests.memory.helpers import ids, stored_bytes, texts
 from tests.support.home import tool
 from tests.support.raw import text
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.both_stores
 
 
 async def mention(engine, id, said):
@@ -142,6 +146,7 @@ async def test_traces_results_queries_and_write_backs_under_way_in_another_engin
     assert await busy.memory.entities() == {"customer_42": 1}
 
 
+@pytest.mark.sqlite_only
 async def test_a_reader_leaves_the_erasure_pending_and_it_completes_later(engine, home, start):
     await engine.memory.remember("Jabberwock", entity="acme")
     with closing(sqlite3.connect(engine.database.path, isolation_level=None)) as reader:

@@ -1,9 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from contextengine.core.context import CallContext
 from contextengine.core.records import Link
 from tests.memory.helpers import ids, texts
 from tests.support.raw import text
+
+pytestmark = pytest.mark.both_stores
 
 
 async def test_any_query_text_is_safe(engine):

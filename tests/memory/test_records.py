@@ -7,6 +7,8 @@ from contextengine.core.payloads import compact
 from tests.memory.helpers import as_role, ids, texts
 from tests.support.raw import text
 
+pytestmark = pytest.mark.both_stores
+
 LISTED = {"ce_remember", "ce_recall", "ce_handoff", "ce_erase"}
 
 

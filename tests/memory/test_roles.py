@@ -11,6 +11,8 @@ from contextengine.core.scope import Scope
 from tests.memory.helpers import as_role, ids, texts
 from tests.support.raw import text
 
+pytestmark = pytest.mark.both_stores
+
 ROLES = ("sales", "support", "legal")
 ENTITIES = ("a", "b")
 KEYS = ("plan", "price")

@@ -1,7 +1,5 @@
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -17,6 +15,8 @@ from tests.results.samples import NEEDLE, log, orders
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_stores
+
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "QUJD" * 5000}
 AUDIO = {"type": "audio", "mimeType": "audio/wav", "data": "REVG" * 5000}
 
@@ -26,8 +26,7 @@ def said(words):
 
 
 def stored_ids(home):
-    with closing(sqlite3.connect(home.data / "contextengine.db")) as database:
-        return [id for (id,) in database.execute("SELECT id FROM results ORDER BY created")]
+    return [id for (id,) in home.sql("SELECT id FROM results ORDER BY created")]
 
 
 async def test_a_ten_megabyte_log_is_previewed_and_read_through_the_real_proxy(home, proxy, count_tokens):
@@ -164,7 +163,7 @@ async def test_a_result_that_cannot_be_stored_says_so_and_evicts_nothing(home, p
     async with proxy(result_max_bytes=30_000) as p:
         earlier = await p.store(log(300))
         result = await p.relay(log(3000))
-    assert "could not be stored" in text(result)
+    assert "not stored" in text(result)
     assert "result_max_bytes" in text(result)
     assert NEEDLE in text(result)
     assert "id" not in result["_meta"]["contextengine/result"]

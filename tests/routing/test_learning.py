@@ -1,19 +1,15 @@
-import sqlite3
-from contextlib import closing
+import pytest
 
 from contextengine.core.scope import Scope
 from contextengine.store.usage import MAX_USES, UsageStore, Use
 from tests.support.home import tool
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.both_stores
+
 REQUEST = "tell the team about the release in the channel"
 SIMILAR = "tell the team about the outage in the channel"
 USED = "pager__broadcast"
-
-
-def sql(home, statement):
-    with closing(sqlite3.connect(home.data / "contextengine.db", timeout=30)) as connection, connection:
-        return connection.execute(statement).fetchall()
 
 
 def add_pager(home):
@@ -52,7 +48,7 @@ async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, st
         await use(routes, REQUEST, USED, result={"content": [], "isError": True})
         routes.reconnect()
         await routes.call(USED)
-    assert sql(home, "SELECT * FROM tool_uses") == []
+    assert home.sql("SELECT * FROM tool_uses") == []
 
 
 async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, start):
@@ -61,7 +57,7 @@ async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, 
             await routes.ask(query, limit=1)
         for name in ("weather__get_forecast", "git__git_log", "git__git_log", "git__git_push"):
             await routes.call(name)
-    assert sorted(sql(home, "SELECT tool, query, times FROM tool_uses")) == [
+    assert sorted(home.sql("SELECT tool, query, times FROM tool_uses")) == [
         ("get_forecast", "the weather forecast", 1),
         ("git_log", "commit history", 1),
         ("git_push", "commit history", 1),
@@ -99,14 +95,14 @@ async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(
             return await place(other, REQUEST, USED) == 0
 
         await eventually(learned)
-        rows = sql(home, "SELECT workspace, role, query FROM tool_uses")
+        rows = home.sql("SELECT workspace, role, query FROM tool_uses")
         assert rows == [("default", "support", f"{REQUEST} password=[redacted]")]
         other.reconnect(Scope("elsewhere"))
         assert not await learned()
         other.reconnect()
-        sql(home, "DELETE FROM traces")
+        home.sql("DELETE FROM traces")
         assert await learned()
-        sql(home, "DELETE FROM tool_uses WHERE query LIKE '%release%'")
+        home.sql("DELETE FROM tool_uses WHERE query LIKE '%release%'")
         assert not await learned()
 
 

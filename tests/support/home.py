@@ -4,13 +4,16 @@ import asyncio
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 from mcp import Client, StdioServerParameters, stdio_client
 
+from tests.support import postgres
 from tests.support.raw import RawClient
 from tests.support.waiting import eventually
 
@@ -55,6 +58,14 @@ class Home:
 
     def save(self):
         self.config.write_text(json.dumps({"mcpServers": self.servers, "contextengine": self.settings}))
+
+    def sql(self, statement):
+        """Rows from the store, whichever it is, behind the engine's back."""
+        if url := self.settings.get("database"):
+            with ThreadPoolExecutor() as aside:
+                return aside.submit(asyncio.run, postgres.sql(url, statement)).result()
+        with closing(sqlite3.connect(self.data / "contextengine.db", timeout=30)) as connection, connection:
+            return connection.execute(statement).fetchall()
 
     def command(self, *words, save=True):
         if save:

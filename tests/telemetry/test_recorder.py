@@ -13,6 +13,8 @@ from tests.support.home import tool
 from tests.support.waiting import eventually
 from tests.telemetry.support import command, listed, made, recording, summary
 
+pytestmark = pytest.mark.both_stores
+
 DAY = 86_400
 
 

@@ -11,6 +11,8 @@ from contextengine.store.traces import Selection
 from tests.support.home import tool
 from tests.telemetry.support import command, listed, made, recording, summary
 
+pytestmark = pytest.mark.both_stores
+
 
 def routed(answer=500, **more):
     more = {"catalog_tokens": 50_000, "catalog_tools": 400, **more}
