@@ -13,10 +13,13 @@ from contextengine.retrieval.code.vocabulary import DEFINES, Vocabulary, key
 
 _TITLE = 2.0
 _PLAIN_WORD = 0.25
+_IN_SNIPPET = 0.6
 _TITLE_CHARACTERS = 200
 _MOST_PLACES = 200
 
 _DOTTED = re.compile(r"(?<!\w)[^\W\d]\w*+(?:(?:\.|::|#)[^\W\d]\w*+)*+")
+_PAIRS = re.compile(r"(?<!\w)([A-Za-z]{2,30})[ -](?=([A-Za-z]{2,30})\b)")
+_SNIPPET = re.compile(r"(?m)^```(?s:.*?)(?:^```|\Z)|^(?:[ \t]|>>>|\$ ).*")
 _LOOKS_LIKE_CODE = re.compile(r"_|.[A-Z]|\W")
 _PLACE = re.compile(
     r"(?<![\w./\\@-])(?P<path>[\w./\\@-]++)"
@@ -52,10 +55,18 @@ class Clues:
         return self.task.strip().partition("\n")[0][:_TITLE_CHARACTERS]
 
     def words(self, field: str) -> dict[int, float]:
+        """Each term's weight. A snippet that shows a fault says less about its place than the prose around it."""
         vocabulary = Vocabulary(field)
-        in_title = set(vocabulary.keys_in(self.title))
         counts = Counter(vocabulary.keys_in(self.task))
-        return {term: (1 + math.log(count)) * (_TITLE if term in in_title else 1) for term, count in counts.items()}
+        prose = _SNIPPET.sub("\n", self.task)
+        emphasis = dict.fromkeys(vocabulary.keys_in(prose), 1.0)
+        emphasis |= dict.fromkeys(vocabulary.keys_in(self.title), _TITLE)
+        weights = {term: (1 + math.log(count)) * emphasis.get(term, _IN_SNIPPET) for term, count in counts.items()}
+        # "keep alive" may be `keepAlive` or `keep_alive` in the code.
+        for text, weight in ((prose, 1), (self.title, _TITLE)):
+            for term in vocabulary.keys_in(" ".join(map("".join, _PAIRS.findall(text))).lower()):
+                weights[term] = max(weight, weights.get(term, 0))
+        return weights
 
     def identifiers(self) -> dict[int, float]:
         """The names whose definitions are wanted. A plain word may be one too, but is mostly just a word."""

@@ -1,5 +1,6 @@
 """Scores every file and chunk of an index for a task."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import numpy as np
 from contextengine.retrieval.code.clues import Clues
 from contextengine.retrieval.code.index import CHUNKS, LENGTH, ROLE, Index
 from contextengine.retrieval.code.mentions import mentioned
-from contextengine.retrieval.code.roles import Role, is_named_as_test
+from contextengine.retrieval.code.roles import Role, is_named_as_test, is_stub, subject_of
 from contextengine.retrieval.code.vocabulary import NAME, PATH, TEXT
 from contextengine.search.fusion import Scores, best, fuse
 from contextengine.search.postings import Integers, Postings
@@ -16,22 +17,7 @@ from contextengine.search.postings import Integers, Postings
 _ROLE_WEIGHTS = {Role.SOURCE: 1.0, Role.TEST: 0.5, Role.DOC: 0.5, Role.BUILD: 0.6, Role.OTHER: 0.5}
 _ASKED_FOR = 1.2
 _SEEDS = 10
-W = {
-    "file": 1,
-    "chunk": 1,
-    "path": 0.3,
-    "name": 0.3,
-    "defs": 0.2,
-    "named": 0.3,
-    "imp": 0.1,
-    "cname": 0.3,
-    "cdefs": 0.3,
-    "frame": 0.4,
-    "fb": 0.75,
-    "cb": 0.75,
-    "mix": 0.5,
-    "cen": 0.0,
-}
+_LENGTH_PENALTY = 0.6  # below BM25's usual, since more code is also more to go wrong
 
 
 @dataclass(frozen=True)
@@ -50,44 +36,43 @@ class Ranking:
 
 
 def rank(index: Index, task: str, recency: Mapping[str, float]) -> Ranking:
-    clues, owners, size = Clues(task), index.owners, len(index.paths)
+    clues, roles = Clues(task), _roles(index)
+    named_files, named_chunks = mentioned(index, clues.places())
+    files, chunks = _by_words(index, clues)
+    files += 0.3 * named_files
+    if guessed := not files.any():
+        files += 1 + np.log1p(np.bincount(index.edges[:, 1], minlength=len(files)))
+    else:
+        files += 0.1 * _through_imports(index, files) + 0.2 * _through_tests(index, files, roles)
+    if recency:
+        files *= 1 + 0.1 * np.array([recency.get(path, 0) for path in index.paths], np.float32)
+
+    weights = _ROLE_WEIGHTS | dict.fromkeys(clues.roles(), _ASKED_FOR)
+    # A file that the task names is wanted whatever it is for.
+    by_role = np.maximum(np.array([weights[role] for role in Role], np.float32)[roles], 0.8 * named_files)
+    files = _scaled(files * by_role * (index.files[:, CHUNKS] > 0))
+    matching = _scaled((chunks + 0.4 * named_chunks) * by_role[index.owners])
+    return Ranking(files, (files[index.owners] + matching) / 2, matching, roles, guessed)
+
+
+def _by_words(index: Index, clues: Clues) -> tuple[Scores, Scores]:
+    """For files and for chunks: BM25 over their text, names and paths, and the identifiers that they define."""
+    owners, size, lengths = index.owners, len(index.paths), index.chunks[:, LENGTH]
     queries = clues.words(TEXT), clues.words(NAME), clues.words(PATH), clues.identifiers()
     text, names, paths, defined = index.postings(*map(list, queries))
     in_text, in_names, in_paths, in_defined = (np.array(list(query.values()), np.float32) for query in queries)
-    named_files, named_chunks = mentioned(index, clues.places())
-
-    lengths = index.chunks[:, LENGTH]
-    chunk_text = text.scores(lengths, in_text, b=W["cb"])
+    chunk_text = text.scores(lengths, in_text, b=_LENGTH_PENALTY)
     chunk_names = names.scores(np.ones_like(lengths), in_names)
-    file_text = text.grouped(owners).scores(np.bincount(owners, lengths, size).astype(np.int64), in_text, b=W["fb"])
-    file_paths = paths.grouped(owners).scores(np.array([path.count("/") + 2 for path in index.paths]), in_paths)
-    chunk_defines = _shared(defined, in_defined, len(lengths))
-    file_defines = _shared(defined.grouped(owners), in_defined, size)
-
+    file_lengths = np.bincount(owners, lengths, size).astype(np.int64)
+    depths = np.array([path.count("/") + 2 for path in index.paths], np.int64)
     files = _unit(
-        (W["file"], file_text),
-        (W["chunk"], _greatest(chunk_text, owners, size)),
-        (W["path"], file_paths),
-        (W["name"], _greatest(chunk_names, owners, size)),
+        (1.5, text.grouped(owners).scores(file_lengths, in_text, b=_LENGTH_PENALTY)),
+        (1.0, _greatest(chunk_text, owners, size)),
+        (0.5, paths.grouped(owners).scores(depths, in_paths)),
+        (0.3, _greatest(chunk_names, owners, size)),
     )
-    files += W["defs"] * np.tanh(file_defines) + W["named"] * named_files
-    guessed = not files.any()
-    fame = np.log1p(np.bincount(index.edges[:, 1], minlength=size)).astype(np.float32)
-    files += 1 + fame if guessed else W["imp"] * _through_imports(index, files)
-    files *= 1 + W["cen"] * _scaled(fame)
-    if recency:
-        files *= 1 + 0.1 * np.array([recency.get(path, 0) for path in index.paths], np.float32)
-    roles = _roles(index)
-    weights = _ROLE_WEIGHTS | dict.fromkeys(clues.roles(), _ASKED_FOR)
-    # A file that the task names is wanted whatever it is for.
-    by_role = np.array([weights[role] for role in Role], np.float32)[roles]
-    files = _scaled(files * np.maximum(by_role, 0.8 * named_files) * (index.files[:, CHUNKS] > 0))
-
-    matching = _scaled(chunk_text) + W["cname"] * _scaled(chunk_names)
-    matching += W["cdefs"] * np.tanh(chunk_defines) + W["frame"] * named_chunks
-    matching = _scaled(matching * by_role[owners])
-    chunks = (W["mix"] * files[owners] + (1 - W["mix"]) * matching) * (files[owners] > 0)
-    return Ranking(files, chunks, matching, roles, guessed)
+    files += 0.1 * _shared(defined.grouped(owners), in_defined, size)
+    return files, _scaled(chunk_text) + 0.5 * _scaled(chunk_names) + 0.3 * _shared(defined, in_defined, len(lengths))
 
 
 def _unit(*weighted: tuple[float, Scores]) -> Scores:
@@ -110,7 +95,7 @@ def _greatest(scores: Scores, groups: Integers, size: int) -> Scores:
 def _shared(definitions: Postings, emphasis: Scores, size: int) -> Scores:
     """A name that is defined once points at its place. One that is defined everywhere points nowhere."""
     shares = emphasis[definitions.terms] / np.bincount(definitions.terms)[definitions.terms]
-    return np.bincount(definitions.documents, shares, size).astype(np.float32)
+    return np.tanh(np.bincount(definitions.documents, shares, size)).astype(np.float32)
 
 
 def _through_imports(index: Index, files: Scores) -> Scores:
@@ -125,11 +110,23 @@ def _through_imports(index: Index, files: Scores) -> Scores:
     return np.tanh(gains).astype(np.float32)
 
 
+def _through_tests(index: Index, files: Scores, roles: Integers) -> Scores:
+    """A report often reads like a test, and a test is named after what it tests."""
+    tests, gains = files * (roles == Role.TEST), np.zeros_like(files)
+    subjects = {subject_of(index.paths[test]): tests[test] for test in reversed(best(tests, _SEEDS))}
+    sources: dict[str, list[int]] = defaultdict(list)
+    for file in np.flatnonzero(roles == Role.SOURCE).tolist():
+        sources[index.paths[file].rpartition("/")[2].partition(".")[0]].append(file)
+    for subject in subjects.keys() & sources.keys():
+        gains[sources[subject]] = subjects[subject] / len(sources[subject])
+    return gains
+
+
 def _roles(index: Index) -> Integers:
     """What the product itself imports is part of it, even from a folder called `test` or `build`."""
     roles = index.files[:, ROLE].copy()
     importers, imported = index.edges.T
     for file in set(imported[(roles[importers] == Role.SOURCE) & (roles[imported] != Role.SOURCE)].tolist()):
-        if not is_named_as_test(index.paths[file]):
+        if not (is_named_as_test(index.paths[file]) or is_stub(index.paths[file])):
             roles[file] = Role.SOURCE
     return roles

@@ -13,7 +13,7 @@ class Role(IntEnum):
     DOC = 2
     BUILD = 3
     OTHER = 4
-    """Data, translations, templates, examples and other people's code."""
+    """Data, translations, templates, examples, type stubs and other people's code."""
 
 
 _OTHER_CODE = frozenset(
@@ -39,7 +39,7 @@ def role_of(path: str) -> Role:
         return Role.BUILD
     if _DOC.search(path):
         return Role.DOC
-    return Role.SOURCE if is_code(path) and not _ASIDE.search(path) else Role.OTHER
+    return Role.SOURCE if is_code(path) and not (is_stub(path) or _ASIDE.search(path)) else Role.OTHER
 
 
 def is_code(path: str) -> bool:
@@ -48,3 +48,13 @@ def is_code(path: str) -> bool:
 
 def is_named_as_test(path: str) -> bool:
     return _TEST_NAME.search(path) is not None
+
+
+def is_stub(path: str) -> bool:
+    """It declares what another file implements."""
+    return path.endswith((".pyi", ".d.ts", ".d.mts", ".d.cts"))
+
+
+def subject_of(test: str) -> str:
+    """`cache` for `test_cache.py`, `cache_test.go` and `cache.spec.ts`."""
+    return re.sub(r"^tests?_|[_-](?:tests?|spec)$|Tests?$", "", test.rpartition("/")[2].partition(".")[0])
