@@ -8,7 +8,7 @@ from pathlib import Path
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 
-REQUIREMENTS = {"fastmcp": "fastmcp>=4.2,<5", "mcp-compressor": "mcp-compressor>=0.38"}
+REQUIREMENTS = {"fastmcp": "fastmcp>=4.2,<5", "mcp-compressor": "mcp-compressor>=0.38", "redcon": "redcon>=1.18"}
 
 _QUIET = {
     "DO_NOT_TRACK": "1",
