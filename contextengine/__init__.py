@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from contextengine.packing.policy import BudgetPolicyViolationError
     from contextengine.retrieval.code.guard import AgentTaskRequest, BudgetGuard, prepare_context
     from contextengine.retrieval.code.runs import enforce_budget, record_run
+    from contextengine.retrieval.code.source import CodeSource
 
 __version__ = VERSION
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "BudgetError",
     "BudgetGuard",
     "BudgetPolicyViolationError",
+    "CodeSource",
     "ConfigError",
     "ContextEngine",
     "ContextEngineError",
@@ -47,6 +49,7 @@ _LAZY = {
     "AgentTaskRequest": "contextengine.retrieval.code.guard",
     "BudgetGuard": "contextengine.retrieval.code.guard",
     "BudgetPolicyViolationError": "contextengine.packing.policy",
+    "CodeSource": "contextengine.retrieval.code.source",
     "enforce_budget": "contextengine.retrieval.code.runs",
     "prepare_context": "contextengine.retrieval.code.guard",
     "record_run": "contextengine.retrieval.code.runs",

@@ -16,7 +16,7 @@ from contextengine.retrieval.code.runs import HEADER
 from contextengine.retrieval.code.selection import Selection, Selector
 
 _DEFAULT_MAX_TOKENS = 30_000
-_LONGEST_TASK = 500_000
+LONGEST_TASK = 500_000
 
 
 class Job:
@@ -32,8 +32,8 @@ class Job:
     ) -> None:
         if not isinstance(task, str) or not task.strip():
             raise ConfigError('The task is empty. Say what is to be done, as in "add caching to the client".')
-        if len(task) > _LONGEST_TASK:
-            raise ConfigError(f"The task is over {_LONGEST_TASK:,} characters. Keep the part that says what is wrong.")
+        if len(task) > LONGEST_TASK:
+            raise ConfigError(f"The task is over {LONGEST_TASK:,} characters. Keep the part that says what is wrong.")
         self.task, self.options = task, options
         self.repositories = [repo._replace(exclude=repo.exclude + options.exclude) for repo in repositories]
         self.seconds: dict[str, float] = {}

@@ -1,29 +1,41 @@
 """A repository as a Source, for a caller that packs code beside tools, memory and history."""
 
-import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
+from contextengine.config.paths import data_folder
+from contextengine.core.background import in_daemon_thread
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.models.tokens import Tokenizer, Tokenizers
-
-_OFFERED_TOKENS = 30_000  # where offering stops, since a large repository has a faint match in most files
+from contextengine.retrieval.code.counting import tokenizer
+from contextengine.retrieval.code.job import LONGEST_TASK, Job
+from contextengine.retrieval.code.options import Location, Options, locate
 
 
 class CodeSource:
-    def __init__(self, repo: Path, data_dir: Path, tokenizers: Tokenizers) -> None:
-        self._repo, self._data_dir, self._tokenizers = repo, data_dir, tokenizers
+    """Offers about `max_tokens` of the code that matches a turn, since most files match any turn faintly."""
+
+    def __init__(
+        self,
+        repo: Location | None = None,
+        *,
+        workspace: Location | None = None,
+        max_tokens: int = 8000,
+        data_dir: Location | None = None,
+    ) -> None:
+        self._repositories, defaults = locate(repo, workspace)
+        self._options = Options.given(max_tokens=max_tokens).over(defaults)
+        self._data_dir = data_folder(Path(data_dir) if data_dir else None)
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
         """The best chunks first. Each names its file, so any of them can stand alone."""
-        return await asyncio.to_thread(self._blocks, query, await self._tokenizers.ready()) if query.strip() else ()
+        task = query.strip()[:LONGEST_TASK]
+        return await in_daemon_thread(partial(self._blocks, task)) if task else ()
 
-    def _blocks(self, query: str, tokenizer: Tokenizer) -> list[Block]:
-        from contextengine.retrieval.code.job import Job
-        from contextengine.retrieval.code.options import locate
-
-        selector = Job(query, *locate(self._repo, None), self._data_dir, lambda _: tokenizer).selector
-        files = [] if selector.ranking.guessed else selector.related()
-        blocks = (block for block, _ in selector.offers(files, _OFFERED_TOKENS, alone=True))
+    def _blocks(self, task: str) -> list[Block]:
+        job = Job(task, self._repositories, self._options, self._data_dir, partial(tokenizer, downloads=False))
+        selector = job.selector
+        files = [] if selector.ranking.guessed else selector.related()[: self._options.top_files]
+        blocks = (block for block, _ in selector.offers(files, job.budget, alone=True))
         return sorted(blocks, key=lambda block: -block.score)
