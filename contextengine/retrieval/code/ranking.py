@@ -40,6 +40,8 @@ def rank(index: Index, task: str, recency: Mapping[str, float]) -> Ranking:
     named_files, named_chunks = mentioned(index, clues.places())
     files, chunks = _by_words(index, clues)
     files += 0.3 * named_files
+    for file in np.flatnonzero(named_files).tolist():  # in a report's body a file is a hint; in its title, an order
+        files[file] += 0.7 * named_files[file] * (index.paths[file].rpartition("/")[2] in clues.title)
     if guessed := not files.any():
         files += 1 + np.log1p(np.bincount(index.edges[:, 1], minlength=len(files)))
     else:

@@ -13,10 +13,11 @@ from contextengine.models.profiles import Compression
 from contextengine.packing.forms import counted
 from contextengine.packing.packer import pack_text
 from contextengine.packing.policy import Risk
+from contextengine.retrieval.code.chunking import Chunk
 from contextengine.retrieval.code.codebase import Codebase
 from contextengine.retrieval.code.index import SIZE
 from contextengine.retrieval.code.ranking import Ranking
-from contextengine.retrieval.code.sheets import Part, Sheet
+from contextengine.retrieval.code.sheets import Part
 from contextengine.search.fusion import best
 
 # A file of up to this many bytes is offered whole: its pieces would save little and be harder to follow.
@@ -63,17 +64,16 @@ class Selector:
         index = self.codebase.index
 
         def parts(pack: Pack) -> list[Part]:
-            shown: dict[int, list[int]] = defaultdict(list)
+            shown: dict[int, list[Chunk]] = defaultdict(list)
+            outlined: dict[int, list[Chunk]] = {}
             for block, form in pack.chosen:
-                shown[int(index.owners[offers[block][0]])] += offers[block] if form.name != "outline" else []
-            sheets = ((file, self.codebase.sheet(file)) for file in files if file in shown)
-            return [
-                sheet.part([index.chunk(number) for number in shown[file]])
-                if shown[file]
-                else self._outline(file, sheet)
-                for file, sheet in sheets
-                if sheet
-            ]
+                file = int(index.owners[offers[block][0]])
+                if form.name == "outline":
+                    outlined[file] = self._outline(file)
+                else:
+                    shown[file] += map(index.chunk, offers[block])
+            sheets = ((file, self.codebase.sheet(file)) for file in files if file in shown or file in outlined)
+            return [sheet.part(shown[file], outlined.get(file, ())) for file, sheet in sheets if sheet]
 
         count = cache(self.count)
         pack, text = pack_text(list(offers), budget, lambda pack: joined(parts(pack)), count)
@@ -83,12 +83,13 @@ class Selector:
     def offers(self, files: Sequence[int], budget: int, *, alone: bool = False) -> Iterator[tuple[Block, list[int]]]:
         """Blocks, each with the chunks that it shows. A leading file's best one may shrink to the file's outline.
 
-        Blocks that stand `alone` each have a heading, and claim no priority over another source's.
+        Blocks that stand `alone` each have a heading, and claim no priority over another source's. So they have no
+        outline either: weaker chunks would take the room that the best ones need to grow out of it.
         """
         index, scores = self.codebase.index, self.ranking.chunks
         leading = {file: 2 if file == files[0] else 1 for file in files[:_LEADING_FILES]}
         eligible = np.flatnonzero(np.isin(index.owners, files))
-        firsts = [number for file in leading for number in self._best_chunks(file, 1)]
+        firsts = [] if alone else [number for file in leading for number in self._best_chunks(file, 1)]
         opened: set[int] = set()
         offered: set[int] = set()
         supply = 0
@@ -104,10 +105,10 @@ class Selector:
             # The first block of a file pays for its heading.
             texts = {"code": sheet.excerpt(chunks) if file in opened and not alone else sheet.part(chunks).text}
             if number in firsts:
-                texts["outline"] = self._outline(file, sheet).text
+                texts["outline"] = sheet.part((), self._outline(file)).text
             forms = counted(texts, lambda text: self.count(text) + 1)
             name = f"{sheet.path}:{chunks[0].start}-{chunks[-1].end}"
-            priority = leading[file] if number in firsts and not alone else 0
+            priority = leading[file] if number in firsts else 0
             yield Block(name, "code", forms, float(scores[number]), priority, provenance=sheet.path), numbers
             opened.add(file)
             offered.update(numbers)
@@ -117,9 +118,9 @@ class Selector:
         chunks = self.codebase.index.chunks_of(file)
         return [chunks[place] for place in best(self.ranking.chunks[chunks.start : chunks.stop], limit)]
 
-    def _outline(self, file: int, sheet: Sheet) -> Part:
+    def _outline(self, file: int) -> list[Chunk]:
         chunks = [self.codebase.index.chunk(number) for number in self._best_chunks(file, _OUTLINE_ROWS * 2)]
-        return sheet.outline(([chunk for chunk in chunks if chunk.signature] or chunks)[:_OUTLINE_ROWS])
+        return ([chunk for chunk in chunks if chunk.signature] or chunks)[:_OUTLINE_ROWS]
 
     def _risk(self, packed: set[int]) -> tuple[Risk, str]:
         """How likely it is that the code which the task needs is not in the pack."""

@@ -45,7 +45,11 @@ class Sheet:
         inside = f" in {adjacent[0].name}" if adjacent[0].name else ""
         return "\n".join([f"@@ lines {adjacent[0].start}-{adjacent[-1].end}{inside}", *map(self.body, adjacent)])
 
-    def part(self, chunks: Sequence[Chunk]) -> Part:
+    def part(self, chunks: Sequence[Chunk], outlined: Sequence[Chunk] = ()) -> Part:
+        """The `outlined` chunks, unless they are among the others, are shown by one line each."""
+        rows = self._rows([chunk for chunk in outlined if chunk not in chunks])
+        if not chunks:
+            return Part(self.path, "\n".join([self.heading("outline"), *rows, ""]), "outline", [])
         runs: list[list[Chunk]] = []
         for chunk in sorted(chunks):
             if runs and runs[-1][-1].end + 1 == chunk.start:
@@ -55,14 +59,15 @@ class Sheet:
         ranges = [[run[0].start, run[-1].end] for run in runs]
         if ranges == [[1, len(self.lines)]]:
             return Part(self.path, "\n".join([self.heading("whole"), *map(self.body, runs[0]), ""]), "whole", ranges)
-        return Part(self.path, "\n".join([self.heading("excerpts"), *map(self.excerpt, runs), ""]), "excerpts", ranges)
+        sections = [*map(self.excerpt, runs), *(["@@ outline", *rows] if rows else [])]
+        return Part(self.path, "\n".join([self.heading("excerpts"), *sections, ""]), "excerpts", ranges)
 
-    def outline(self, chunks: Sequence[Chunk]) -> Part:
+    def _rows(self, chunks: Sequence[Chunk]) -> list[str]:
         """Each chunk's signature, or else its first line."""
-        rows = [self.heading("outline")]
+        rows = []
         for chunk in sorted(chunks):
             numbered = enumerate(self.body(chunk).split("\n"), chunk.start)
             number, line = next((row for row in numbered if row[0] >= chunk.signature and row[1].strip()), (0, ""))
             if line:
                 rows.append(f"{number}: {line[: len(line) - len(line.lstrip())][:16]}{clip(line, _OUTLINE_WIDTH)}")
-        return Part(self.path, "\n".join([*rows, ""]), "outline", [])
+        return rows

@@ -83,10 +83,12 @@ def _permitted(repo: str, config: Config) -> Path:
     if "\0" not in repo:
         written = os.path.expanduser(repo.strip())  # noqa: PTH111 - `Path.expanduser` raises for an unknown user
         # Not `Path.resolve`, which raises for a loop of links.
-        meant = (Path(os.path.realpath(root / written)) for root in roots)
+        meant = [Path(os.path.realpath(root / written)) for root in roots]
         allowed = [folder for folder in meant if any(_is_open_under(folder, root) for root in roots)]
-        if allowed:
-            return next(filter(os.path.isdir, allowed), allowed[0])
+        if found := next(filter(os.path.isdir, allowed), None):
+            return found
+        if allowed == meant:
+            return allowed[0]
     raise CallRefused(
         f"That folder is outside those that may be packed: {', '.join(map(str, roots))}. "
         'The user can add it to "repo_roots" in their own config.'
