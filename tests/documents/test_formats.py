@@ -94,7 +94,12 @@ def test_html_gives_what_a_reader_sees_of_the_content():
 
 
 @pytest.mark.parametrize(
-    ("name", "text"), [("api.json", json.dumps(SPEC)), ("api.yaml", yaml.safe_dump(SPEC, sort_keys=False))]
+    ("name", "text"),
+    [
+        ("api.json", json.dumps(SPEC)),
+        ("api.json", json.dumps(SPEC).encode("utf-16")),
+        ("api.yaml", yaml.safe_dump(SPEC, sort_keys=False)),
+    ],
 )
 def test_an_openapi_file_gives_a_passage_for_each_operation(name, text):
     parameter = "Parameter id in path (integer, required)"

@@ -21,7 +21,7 @@ def analysed(name: str, content: bytes, *, listed: bool, charset: str | None = N
     """A file that was only come across, and not `listed` in the config, gives none if it is binary or generated."""
     stem, suffix = splitext(name)
     suffix = suffix.lower()
-    wanted = listed or suffix in PROSE or (suffix in DATA and is_openapi(content.decode("ascii", "ignore")))
+    wanted = listed or suffix in PROSE or (suffix in DATA and is_openapi(webencodings.decode(content, "utf-8")[0]))
     if suffix in HTML and not charset:
         content = as_declared(content)
     text = _text(content, charset) if wanted else source_text(name, content)
