@@ -26,12 +26,12 @@ def usable_servers(rules: Rules | None, roster: Roster, tools: tuple[Tool, ...])
         return roster
     offering = {tool.server for tool in tools}
     return Roster(
-        (s for s in roster if s.name in offering or (not s.listed and _could_offer(rules, s.name, s.entry.prefix))),
-        {name: reason for name, reason in roster.skipped.items() if _could_offer(rules, name, None)},
+        (s for s in roster if s.name in offering or (not s.listed and could_offer(rules, s.name, s.entry.prefix))),
+        {name: reason for name, reason in roster.skipped.items() if could_offer(rules, name, None)},
     )
 
 
-def _could_offer(rules: Rules, server: str, prefix: str | None) -> bool:
+def could_offer(rules: Rules, server: str, prefix: str | None) -> bool:
     """For a server whose tools are not known."""
     heads = [name and name + separator for name in {server, prefix} if name is not None for separator in SEPARATORS]
     starts = [""] if rules.allow is None else [re.split(r"[*?\[]", glob)[0] for glob in rules.allow]

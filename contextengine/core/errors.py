@@ -43,6 +43,18 @@ class ModelError(ContextEngineError):
     """A configured language model gave no usable answer."""
 
 
+class LimitReached(ContextEngineError):
+    """The workspace has to wait `retry_after` seconds, or be given a higher limit."""
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class SpendCapReached(LimitReached, ModelError):
+    """No model was called."""
+
+
 class RpcError(ContextEngineError):
     """A JSON-RPC error, kept whole so that it can be relayed."""
 

@@ -25,6 +25,7 @@ INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
 RESOURCE_NOT_FOUND = -32002
 UNSUPPORTED_VERSION = -32022
+RATE_LIMITED = 429  # our own, so outside the range that JSON-RPC reserves
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 

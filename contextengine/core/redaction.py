@@ -14,6 +14,7 @@ _TOKEN_FORMATS = (
     r"(?:AKIA|ASIA)[A-Z0-9]{16}",  # AWS
     r"AIza[\w-]{35}|ya29\.[\w-]{20,}",  # Google
     r"(?:hf|npm|ntn|lin_api|secret)_[A-Za-z0-9]{30,}",  # Hugging Face, npm, Notion, Linear
+    r"cet_[\w-]{43}",  # our own
     r"pypi-[\w-]{40,}",
     r"SG\.[\w-]{16,}\.[\w-]{16,}",  # SendGrid
     r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*",  # JWT

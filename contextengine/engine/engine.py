@@ -33,6 +33,7 @@ from contextengine.routing.router import Router
 from contextengine.routing.tools import routing_tools
 from contextengine.store.database import Database
 from contextengine.store.listings import ListingCache
+from contextengine.telemetry.quotas import Quotas
 from contextengine.telemetry.recorder import Recorder
 
 
@@ -48,6 +49,8 @@ class ContextEngine:
         self.tokenizers = tokenizers = Tokenizers(downloads=settings.downloads)
         self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)
         self.models = models = LanguageModels(settings, events, llm_client)
+        self.quotas = Quotas(settings, database, self.recorder)
+        models.check_spend = self.quotas.check_spend
 
         self.fleet = fleet = Fleet(ListingCache(database), events)
         self.prompts = Prompts(fleet, settings.separator)
@@ -95,6 +98,7 @@ class ContextEngine:
             for part in (
                 loading,
                 self.recorder,
+                self.quotas,
                 self.models,
                 self.stack,
                 self.fleet,

@@ -26,6 +26,8 @@ FIXED_SETTINGS = (
     "memory",
     "allowed_hosts",
     "allowed_origins",
+    "public_url",
+    "token_file",
 )
 
 

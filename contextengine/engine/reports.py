@@ -7,12 +7,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from contextengine.calls.policy import Permitted
+from contextengine.calls.roles import could_offer, may_use
 from contextengine.config.model import Config
 from contextengine.config.servers import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ConfigError
-from contextengine.core.names import qualify
+from contextengine.core.names import qualify, spellings
 from contextengine.core.payloads import Json, digest
+from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
 from contextengine.store.database import Database
 from contextengine.store.definitions import DefinitionStore
@@ -30,6 +32,11 @@ class Reports:
     config: Config
     database: Database
     file: TraceFile | None
+
+    def seen_by(self, scope: Scope) -> "Reports":
+        settings = self.config.settings.model_copy(update={"workspace": scope.workspace, "role": scope.role})
+        lineup = self.config.lineup(scope.workspace)
+        return replace(self, config=replace(self.config, settings=settings, **vars(lineup)))
 
     async def summary(self, since: float | None = None, trace: str | None = None) -> Json:
         notes = await self.file.catch_up() if self.file else []
@@ -66,12 +73,20 @@ class Reports:
         cached = await ListingCache(self.database).get([entry.key for entry in config.servers])
         approved = await DefinitionStore(self.database).approved()
         known = []
+        role = settings.rules_of(settings.role)
+        rules = role.tools if role else None
         for entry in config.servers:
             definitions = cached[entry.key][0]["items"].get("tools") if entry.key in cached else None
             trusted = approved.get(entry.id) if (entry.on_change or settings.on_change) == "block" else None
             tools = None if definitions is None else _known_tools(entry, definitions, settings.separator, trusted)
-            known.append(KnownServer(entry.name, entry.tool_prefix, tools))
-        return known + [KnownServer(name, name, None, problem) for name, problem in config.skipped.items()]
+            if rules and tools:
+                tools = tuple(tool for tool in tools if may_use(rules, _named(entry, tool)))
+            if not rules or tools or (tools is None and could_offer(rules, entry.name, entry.prefix)):
+                known.append(KnownServer(entry.name, entry.tool_prefix, tools))
+        skipped = [
+            (name, cause) for name, cause in config.skipped.items() if not rules or could_offer(rules, name, None)
+        ]
+        return known + [KnownServer(name, name, None, problem) for name, problem in skipped]
 
 
 @asynccontextmanager
@@ -98,6 +113,10 @@ class _Cached:
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
         raise CallRefused("A report calls no tool.")
+
+
+def _named(entry: ServerEntry, tool: KnownTool) -> Tool:
+    return Tool(tool.name, entry.name, tool.original, {}, aliases=spellings(entry.tool_prefix, tool.original))
 
 
 def _known_tools(

@@ -27,7 +27,9 @@ class Answer(Recalled):
 async def answer(model: MemoryModel, scope: Scope, question: str, recalled: Recalled, budget: int) -> Answer:
     material = f"Today: {now():%Y-%m-%d}\nRecords:\n{recalled.text}\n\nQuestion: {question}"
     allowed = min(_MOST_TOKENS, budget // 2)
-    text = await model.text("memory_answer", scope, _TASK, material, allowed) if recalled.records else None
+    if not recalled.records:
+        return Answer(recalled.text, recalled.records)
+    text = await model.text("memory_answer", scope, _TASK, material, allowed, asked_for=True)
     if text is None:
         return Answer(recalled.text, recalled.records)
     shown = {record.id: record for record in recalled.records}

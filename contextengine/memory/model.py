@@ -3,7 +3,7 @@
 import logging
 
 from contextengine.config.settings import Settings
-from contextengine.core.errors import ModelError
+from contextengine.core.errors import ModelError, SpendCapReached
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.models.answers import json_object
@@ -23,11 +23,15 @@ class MemoryModel:
     def name(self) -> str | None:
         return self._settings.memory_model or self._settings.router_model
 
-    async def text(self, purpose: str, scope: Scope, task: str, material: str, max_tokens: int) -> str | None:
-        """None if there is no model, or no usable answer."""
+    async def text(
+        self, purpose: str, scope: Scope, task: str, material: str, max_tokens: int, *, asked_for: bool = False
+    ) -> str | None:
+        """None if there is no model, or no usable answer. A caller who `asked_for` it is told of a spend cap."""
         try:
             return (await self._complete(purpose, scope, task, material, max_tokens, json_mode=False)).strip() or None
         except ModelError as error:
+            if asked_for and isinstance(error, SpendCapReached):
+                raise
             self._note(purpose, error)
             return None
 

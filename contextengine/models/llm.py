@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections.abc import Awaitable, Callable
 
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
@@ -29,6 +30,8 @@ class LanguageModels:
         """For work with a model that no request waits for. It ends before the clients are closed."""
         self._settings = settings
         self.events = events
+        self.check_spend: Callable[[Scope], Awaitable[None]] | None = None
+        """Raises a ModelError for a scope that may not spend now."""
         self._client = client
         self._made: dict[tuple[type[ProviderClient], str | None], ProviderClient] = {}
         self._started_as: object = None
@@ -83,6 +86,8 @@ class LanguageModels:
                 step.attributes.update(vars(usage))
                 self.events.publish(ModelCalled(scope, purpose, model, **vars(usage)))
 
+            if self.check_spend:
+                await self.check_spend(scope)
             client = await self.client_for(model)
             try:
                 async with asyncio.timeout(timeout):

@@ -61,6 +61,8 @@ class Composer:
             self._said_lexical = True
             why = self._embedder.problem or "the embedding model is not ready yet"
             blocks.append(answer.note("lexical", f"Ranking is lexical (by words only): {why}.", count))
+        if ranking.notice:
+            blocks.append(answer.note("notice", ranking.notice, count))
         if ranking.fit != "good":
             likely = (match.tool.server for match in [*ranking.matches, *near])
             most = _MAPPED_SERVERS[ranking.fit]

@@ -48,4 +48,4 @@ class Finder:
         matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
         chosen = {match.tool.name for match in matches}
         near_misses = [match for match in candidates if match.tool.name not in chosen][:NEAR_MISSES]
-        return Ranking(matches, ranking.method, fit), near_misses
+        return Ranking(matches, ranking.method, fit, ranking.notice), near_misses

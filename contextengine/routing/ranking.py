@@ -44,6 +44,8 @@ class Ranking:
     method: str
     fit: Fit = "good"
     """Whether the best matches are likely to be right, or only the least wrong."""
+    notice: str = ""
+    """What the caller should know about how they were chosen."""
 
 
 async def rank(

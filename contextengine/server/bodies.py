@@ -5,10 +5,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from contextengine.core.payloads import MAX_MESSAGE_BYTES, encode
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, as_object, encode
 from contextengine.core.protocol import INVALID_REQUEST
 from contextengine.downstream.lines import ANSWER, TOO_LARGE, Unreadable, parse, request_id_in
 from contextengine.downstream.surrogates import mask, unmask
+
+CLIENT_NAME = "contextengine.client"
+"""The key, in the ASGI scope, of the name that an `initialize` gives."""
 
 _EVENT = b"event: message\r\ndata: "
 _LARGE_EVENT = 1_000_000
@@ -28,7 +31,7 @@ class CheckedBodies:
                 body += chunk
                 if max(announced, len(body)) > MAX_MESSAGE_BYTES:
                     raise Unreadable(INVALID_REQUEST, TOO_LARGE)
-            parse(body)
+            scope[CLIENT_NAME] = _client_name(parse(body))
         except ClientDisconnect:
             return None
         except Unreadable as problem:
@@ -43,6 +46,10 @@ class CheckedBodies:
             return unread.pop() if unread else await receive()
 
         return await self._app(scope, replay, _Response(send))
+
+
+def _client_name(message: object) -> str:
+    return str(as_object(as_object(as_object(message).get("params")).get("clientInfo")).get("name", ""))[:100]
 
 
 class _Response:

@@ -12,15 +12,19 @@ from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.shared.dispatcher import Outbound
+from starlette.requests import Request as HttpRequest
 
+from contextengine.config.database import POSTGRESQL
 from contextengine.core.context import Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import as_rpc_error
 from contextengine.core.payloads import Json, digest
 from contextengine.core.protocol import IDENTITY, STATELESS_VERSION
 from contextengine.downstream.surrogates import masked, unmasked
+from contextengine.server.auth.gate import caller_of, current_caller
 from contextengine.server.front import Front
 from contextengine.server.request import Request
+from contextengine.server.sessions import may_roam, visitor_of
 
 _MAX_UNSENT = 10_000  # for a client that has stopped reading
 
@@ -56,27 +60,32 @@ class _Outbox:
 
 
 def bridged(front: Front) -> Server[Any]:
-    scope = front.config.settings.scope
+    settings = front.config.settings
 
-    def connection_of(context: ServerRequestContext[Any, Any], params: Json) -> Connection:
+    def connection_of(context: ServerRequestContext[Any, Any], params: Json, http: HttpRequest) -> Connection:
         theirs = context.session._connection
         if context.protocol_version == STATELESS_VERSION:
             connection = Connection(anonymous=True)
             front.identify(connection, "", params)
             # The nearest thing to a connection that this era has, for servers that each client needs its own of.
-            connection.id = digest([scope.workspace, scope.role, connection.client])[:16]
+            connection.id = digest([repr(caller_of(http).scope), caller_of(http).id, connection.client])[:16]
             return connection
+        if visitor := visitor_of(http):
+            return Connection(visitor.id, visitor.client, exposure=settings.exposure, anonymous=True)
         if __name__ not in theirs.state:
             connection = theirs.state[__name__] = Connection(channel=_Outbox(theirs.outbound))
             theirs.exit_stack.callback(front.disconnect, connection)
         known: Connection = theirs.state[__name__]
         if context.method == "initialize":
             front.identify(known, context.method, params)
+            if may_roam(settings) and (settings.database or "").startswith(POSTGRESQL):
+                known.capabilities = {}  # its answer to a server's question could land on another replica
         return known
 
     async def relay(context: ServerRequestContext[Any, Any], _call_next: object) -> Json | None:
         params = unmasked(dict(context.params or {}))
-        connection = connection_of(context, params)
+        assert isinstance(context.request, HttpRequest)
+        scope, connection = caller_of(context.request).scope, connection_of(context, params, context.request)
         if context.request_id is None:
             front.notified(connection, context.method)
             return None
@@ -91,7 +100,7 @@ def bridged(front: Front) -> Server[Any]:
         return dict(masked(result))
 
     def input_schema(name: str) -> Json | None:
-        found = front.methods and front.methods.engine.catalog.inventory.find(name)
+        found = front.methods and front.methods.engine.catalog.of(current_caller.get().scope).inventory.find(name)
         return found[0].schema if found else None
 
     server: Server[Any] = Server(IDENTITY["name"], version=IDENTITY["version"], get_tool_input_schema=input_schema)

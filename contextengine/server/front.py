@@ -40,6 +40,8 @@ class Front:
         self.config = config
         self.methods: Methods | None = None
         """Set once the engine has started."""
+        self.answering = 0
+        """How many requests are in flight, not counting those that only listen."""
         self._snapshot = read_snapshot(config)
         self._starting: asyncio.Task[Methods] | None = None
         self._early: dict[Connection, list[Json] | None] = {}
@@ -86,7 +88,12 @@ class Front:
             self._early[request.connection] = result["tools"]
         else:
             methods = self.methods or await asyncio.shield(self.start(request.connection))
-            result = await methods.answer(request)
+            counted = method != "subscriptions/listen"
+            self.answering += counted
+            try:
+                result = await methods.answer(request)
+            finally:
+                self.answering -= counted
         return request.enveloped(result)
 
     def notified(self, connection: Connection, method: str) -> None:

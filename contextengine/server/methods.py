@@ -10,9 +10,10 @@ from contextengine.config.model import Config
 from contextengine.core import protocol
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ContextEngineError, RpcError
+from contextengine.core.errors import ContextEngineError, LimitReached, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.scope import Scope
+from contextengine.core.tools import text_result
 from contextengine.downstream.listing import Kind
 from contextengine.downstream.task_requests import list_tasks, relay_task_request
 from contextengine.engine.engine import ContextEngine
@@ -24,6 +25,8 @@ from contextengine.server.questions import Questions
 from contextengine.server.request import Request
 
 Handler = Callable[[Request], Awaitable[Json]]
+
+_RATE_LIMITED = ("tools/call", "prompts/get", "resources/read", "completion/complete")
 
 
 class Methods:
@@ -47,8 +50,8 @@ class Methods:
             "tasks/get": self._about_task,
             "tasks/cancel": self._about_task,
         }
-        self._stateless = {**both, "subscriptions/listen": self._listen, "tasks/update": self._about_task}
-        self._handshake = {
+        self.stateless = {**both, "subscriptions/listen": self._listen, "tasks/update": self._about_task}
+        self.handshake = {
             **both,
             "resources/subscribe": self._subscribe,
             "resources/unsubscribe": self._unsubscribe,
@@ -71,9 +74,14 @@ class Methods:
         await self.engine.close()
 
     async def answer(self, request: Request) -> Json:
-        handlers = self._stateless if request.connection.stateless else self._handshake
+        handlers = self.stateless if request.connection.stateless else self.handshake
         if request.method not in handlers:
             raise RpcError(protocol.METHOD_NOT_FOUND, "Method not found", request.method)
+        if request.method in _RATE_LIMITED:
+            try:
+                await self.engine.quotas.count_call(request.scope)
+            except LimitReached as limit:
+                return _over_the_limit(request, limit)
         return await handlers[request.method](request)
 
     def connect(self, connection: Connection, scope: Scope, tools_seen: list[Json] | None = None) -> None:
@@ -106,7 +114,7 @@ class Methods:
 
     def _listener(self, request: Request) -> Listener:
         if request.connection not in self._listeners:
-            raise RpcError(protocol.INVALID_REQUEST, "Send `initialize` first.")
+            raise RpcError(protocol.INVALID_REQUEST, "This needs a session here. Send `initialize` first.")
         return self._listeners[request.connection]
 
     async def _wait_until_known(self, request: Request) -> None:
@@ -198,3 +206,10 @@ class Methods:
         finally:
             self._notifier.remove(listener)
         return {"_meta": stamp}
+
+
+def _over_the_limit(request: Request, limit: LimitReached) -> Json:
+    """Not an HTTP status, which many clients take for a broken connection and never show to the model."""
+    if request.method != "tools/call":
+        raise RpcError(protocol.RATE_LIMITED, str(limit), {"retry_after": limit.retry_after})
+    return {**text_result(str(limit), retry_after=limit.retry_after), "isError": True}

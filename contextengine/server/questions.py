@@ -98,7 +98,7 @@ class Questions:
 
     def _resume(self, state: str, request: Request) -> _Suspendable:
         if state not in self._suspended or self._suspended[state][0].subject != _subject(request):
-            raise RpcError(INVALID_PARAMS, "This `requestState` is unknown or has expired. Make the call again.")
+            raise RpcError(INVALID_PARAMS, "This `requestState` is unknown here or has expired. Make the call again.")
         call, expiry = self._suspended.pop(state)
         expiry.cancel()
         call.current = request
@@ -114,4 +114,4 @@ class Questions:
 
 
 def _subject(request: Request) -> object:
-    return request.scope, request.method, request.params.get("name"), request.params.get("uri")
+    return request.scope, request.connection.id, request.method, request.params.get("name"), request.params.get("uri")

@@ -66,6 +66,12 @@ class Recorder:
             async with asyncio.timeout(_SINK_PATIENCE):
                 await self._sending.drain()
 
+    async def bill(self) -> None:
+        """Returns once the ledger has every charge so far. Raises StoreError."""
+        if self._unbilled:
+            async with self._writing:
+                await self._bill()
+
     async def close(self) -> None:
         async with self._writing:  # not in the middle of a batch
             await self._background.close()

@@ -5,10 +5,11 @@ import logging
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext
-from contextengine.core.errors import ModelError
+from contextengine.core.errors import ModelError, SpendCapReached
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span
 from contextengine.models.llm import LanguageModels
@@ -54,6 +55,8 @@ class Chooser:
                     if reason != self._last_reason:
                         self._last_reason = reason
                         log.error("Fell back to the local ranking. %s", reason)
+                    if isinstance(error, SpendCapReached):
+                        return replace(await local(query, limit, server), notice=f"Ranked without the model. {error}")
         return await local(query, limit, server)
 
     async def _choose(

@@ -7,34 +7,41 @@ from urllib.parse import parse_qs
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
+from contextengine.core.scope import Scope
+from contextengine.server.auth.authority import Authority, bearer_token
+from contextengine.server.auth.callers import Refused
 from contextengine.server.dashboard.page import login_page
 
 TOKEN_VARIABLE = "CONTEXTENGINE_DASHBOARD_TOKEN"
 _MAX_FORM_BYTES = 16_384
+_MAX_TICKETS = 1000
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class Access:
-    def __init__(self, port: int) -> None:
+    """The dashboard's own token shows the configured scope. A team's token or JWT shows its own."""
+
+    def __init__(self, port: int, authority: Authority, scope: Scope) -> None:
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        self._authority = authority
+        self._scope = scope
         # Browsers send a cookie to every port of a host, so it is not the token, and it ends with this process.
         self._cookie = f"contextengine_{port}"
-        self._ticket = os.urandom(32).hex()
+        self._tickets: dict[str, str] = {}
 
-    @property
-    def protected(self) -> bool:
-        return bool(self._token)
+    async def protected(self) -> bool:
+        return bool(self._token) or await self._authority.required()
 
-    def admits(self, request: Request) -> bool:
-        scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
-        bearer = scheme.lower() == "bearer" and _same(credentials.strip(), self._token)
-        return not self._token or bearer or _same(request.cookies.get(self._cookie, ""), self._ticket)
+    async def scope_of(self, request: Request) -> Scope:
+        """Raises Refused."""
+        sent = bearer_token(request.headers.get("authorization"))
+        return await self._scope_for(sent or self._tickets.get(request.cookies.get(self._cookie, "")))
 
-    def refusal(self, *, page: bool, wrong: bool = False) -> Response:
-        if page:
-            return HTMLResponse(login_page(refused=wrong, variable=TOKEN_VARIABLE), 401, _CHALLENGE)
-        advice = f"Send the value of {TOKEN_VARIABLE} as `Authorization: Bearer TOKEN`."
-        return JSONResponse({"error": advice}, 401, _CHALLENGE)
+    async def refusal(self, refused: Refused, *, page: bool, wrong: bool = False) -> Response:
+        if page and refused.status == 401:
+            variable = None if await self._authority.required() else TOKEN_VARIABLE
+            return HTMLResponse(login_page(refused=wrong, variable=variable), 401, _CHALLENGE)
+        return JSONResponse({"error": str(refused)}, refused.status, _CHALLENGE)
 
     async def log_in(self, request: Request) -> Response:
         form = b""
@@ -42,13 +49,26 @@ class Access:
             if len(form := form + chunk) > _MAX_FORM_BYTES:
                 return JSONResponse({"error": f"The form is over the limit of {_MAX_FORM_BYTES:,} bytes."}, 413)
         given = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
-        if self._token and not _same(given, self._token):
-            return self.refusal(page=True, wrong=True)
+        try:
+            await self._scope_for(given)
+        except Refused as refused:
+            return await self.refusal(refused, page=True, wrong=True)
+        ticket = os.urandom(32).hex()
+        self._tickets[ticket] = given
+        if len(self._tickets) > _MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
         # Relative, so that it holds behind a reverse proxy's prefix.
         response = RedirectResponse(f"./?{request.url.query}".rstrip("?"), 303)
         secure = request.url.scheme == "https"
-        response.set_cookie(self._cookie, self._ticket, httponly=True, samesite="strict", secure=secure)
+        response.set_cookie(self._cookie, ticket, httponly=True, samesite="strict", secure=secure)
         return response
+
+    async def _scope_for(self, token: str | None) -> Scope:
+        if self._token and _same(token or "", self._token):
+            return self._scope
+        if self._token and not await self._authority.required():
+            raise Refused(f"Send the value of {TOKEN_VARIABLE} as `Authorization: Bearer TOKEN`.")
+        return (await self._authority.caller(token or None)).scope
 
 
 def _same(given: str, expected: str) -> bool:

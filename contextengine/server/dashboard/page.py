@@ -36,7 +36,7 @@ def report_page(summary: Json, *, live: bool = False, since: str = "") -> str:
     return _render("report.html", **summary, live=live, since=since)
 
 
-def login_page(*, refused: bool, variable: str) -> str:
+def login_page(*, refused: bool, variable: str | None) -> str:
     return _render("login.html", refused=refused, variable=variable)
 
 

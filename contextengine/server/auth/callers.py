@@ -1,0 +1,31 @@
+"""A verified caller, and the ways of not being one."""
+
+import math
+from dataclasses import dataclass
+
+from contextengine.core.errors import ContextEngineError
+from contextengine.core.scope import Scope
+
+_MAX_NAME = 200
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str
+    """Stays the same when a JWT is renewed. Empty on a server that needs no token."""
+    scope: Scope
+    expires: float = math.inf
+
+
+class Refused(ContextEngineError):
+    """`status` is 401 for a missing or bad token, 403 for one that names no scope, 503 if it cannot be checked."""
+
+    def __init__(self, message: str, status: int = 401) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def is_name(value: object) -> bool:
+    """Whether it can name a workspace or a role. `*` stands for all of them in the settings."""
+    plain = isinstance(value, str) and 0 < len(value) <= _MAX_NAME and value.isprintable() and value == value.strip()
+    return plain and value != "*"

@@ -1,0 +1,107 @@
+"""Lets a request through only with a caller, and ends it if that caller's token is revoked while it is open."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import anyio
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from starlette.requests import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from contextengine.config.settings import Settings
+from contextengine.server.auth.authority import Authority, bearer_token
+from contextengine.server.auth.callers import Caller, Refused
+from contextengine.server.auth.metadata import refusal
+
+_WATCH_SECONDS = 0.5
+_AFTER_EXPIRY = 300  # a call is not cut off merely because its JWT ran out on the way
+
+current_caller: ContextVar[Caller] = ContextVar("caller")
+"""For the request's own task. A connection's task outlives its first request, so it uses `caller_of`."""
+
+
+def caller_of(request: Request) -> Caller:
+    caller: Caller = request.scope["auth"]
+    return caller
+
+
+@dataclass(eq=False)
+class _Passage:
+    token: str | None
+    caller: Caller
+    is_stream: bool
+    send: Send
+    life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    started: bool = False
+    finished: bool = False
+    ended_by: Refused | None = None
+
+    async def pass_on(self, message: Message) -> None:
+        self.started = True
+        await self.send(message)
+        self.finished = message["type"] == "http.response.body" and not message.get("more_body")
+
+    def end(self, reason: Refused) -> None:
+        self.ended_by = reason
+        self.life.cancel()
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, authority: Authority, settings: Settings, public: Collection[str]) -> None:
+        """Every path needs a caller, known or not, but the `public` ones."""
+        self._app = app
+        self._authority = authority
+        self._settings = settings
+        self._public = public
+        self._open: set[_Passage] = set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in self._public:
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        token = bearer_token(request.headers.get("authorization"))
+        try:
+            caller = await self._authority.caller(token)
+        except Refused as refused:
+            return await refusal(refused, request, self._settings)(scope, receive, send)
+        # The `mcp` package's transports tie a connection to the `user` that opened it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.id, scopes=[]))
+        scope["auth"] = caller
+        current_caller.set(caller)
+        passage = _Passage(token, caller, scope["method"] == "GET", send)
+        self._open.add(passage)
+        try:
+            with passage.life:
+                await self._app(scope, receive, passage.pass_on)
+        finally:
+            self._open.discard(passage)
+        if passage.ended_by and not passage.started:
+            await refusal(passage.ended_by, request, self._settings)(scope, receive, send)
+        elif passage.ended_by and not passage.finished:
+            await send({"type": "http.response.body"})
+        return None
+
+    def end_streams(self) -> None:
+        for passage in self._open:
+            if passage.is_stream:
+                passage.end(Refused("This server is stopping. Try again.", 503))
+
+    async def watch(self) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            await asyncio.gather(*map(self._check, list(self._open)))
+
+    async def _check(self, passage: _Passage) -> None:
+        if passage.caller.expires + _AFTER_EXPIRY < time.time():
+            passage.end(Refused("The JWT has expired."))
+        elif passage.caller.expires == float("inf"):
+            try:
+                await self._authority.caller(passage.token)
+            except Refused as refused:
+                if refused.status != 503:
+                    passage.end(refused)

@@ -1,0 +1,177 @@
+import asyncio
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx2
+import pytest
+
+from contextengine import ContextEngine
+from contextengine.config.settings import Settings
+from contextengine.core.context import CallContext
+from contextengine.core.errors import LimitReached
+from contextengine.core.scope import Scope
+from contextengine.core.tools import result_text
+from contextengine.server.auth import leases
+from contextengine.server.auth.authority import Authority
+from contextengine.server.auth.callers import Refused
+from contextengine.store.database import Database
+from contextengine.store.tokens import TokenStore
+from tests.support.provider import Provider, Reply
+from tests.teams.support import HTTP, Client, account_server, serving, until
+
+
+@pytest.mark.parametrize("shakes_hands", [False, True])
+def test_each_request_may_land_on_either_replica(team, shakes_hands):
+    client = team.client("globex").shake_hands() if shakes_hands else team.client("globex")
+    listed = client.ask("tools/list")
+    client.call("ce_remember", text=f"Replicas share {shakes_hands}", entity="cluster")
+    large = client.call("vault__whoami", times=2000)["_meta"]["contextengine/result"]["id"]
+    client.url = team.other_url
+    assert client.ask("tools/list") == listed
+    assert f"Replicas share {shakes_hands}" in client.says("ce_recall", entity="cluster")
+    assert "whoami ran" in client.says("ce_result", id=large, select="lines:1999-2000")
+    assert "whoami ran" in client.says("ce_call", name="crm__whoami")
+
+
+def test_a_session_that_was_ended_is_not_found(team):
+    client = team.client("globex").shake_hands()
+    assert HTTP.delete(f"{team.url}/mcp", headers=client.headers).status_code == 200
+    assert client.status() == 404
+
+
+def test_the_rate_limit_holds_across_replicas_and_says_when_to_retry(team):
+    clients = [Client(url, team.tokens["thrifty"]) for url in (team.url, team.other_url)] * 6
+    with ThreadPoolExecutor(len(clients)) as pool:
+        results = list(pool.map(lambda client: client.call("ce_status"), clients))
+    refused = [result for result in results if result.get("isError")]
+    assert len(results) - len(refused) == 5
+    for result in refused:
+        seconds = result["_meta"]["contextengine/retry_after"]
+        assert 0 < seconds <= 60
+        assert f"5 calls a minute (`calls_per_minute`). Nothing ran. Retry in {seconds} s." in result_text(result)
+    assert clients[0].ask("resources/read", uri="doc://open/home")["error"]["data"]["retry_after"] > 0
+    assert "tools" in clients[0].ask("tools/list")
+    assert not team.client("globex").call("ce_status").get("isError")
+
+
+def engine_of(home):
+    home.save()
+    return ContextEngine.from_config(home.config, data_dir=home.data)
+
+
+def rename_table(home, old, new):
+    """Makes every query of it fail, as when the database is away."""
+    with closing(sqlite3.connect(home.data / "contextengine.db", timeout=30)) as connection:
+        connection.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+
+@pytest.mark.parametrize("away", [False, True])
+async def test_the_rate_limit_ends_with_its_minute_and_holds_without_the_store(home, monkeypatch, away):
+    home.settings["limits"] = {"*": {"calls_per_minute": 2}}
+    async with engine_of(home) as engine:
+        if away:
+            rename_table(home, "call_counts", "away")
+        now = time.time
+        for minutes in (0, 1):
+            monkeypatch.setattr(time, "time", lambda minutes=minutes: now() + 61 * minutes)
+            counted = await asyncio.gather(*(engine.quotas.count_call(Scope()) for _ in "abc"), return_exceptions=True)
+            assert [type(each) for each in counted] == [type(None), type(None), LimitReached]
+
+
+async def test_the_spend_cap_holds_across_replicas_and_only_for_its_workspace(home, monkeypatch):
+    home.servers["crm"] = account_server()
+    home.settings |= {"memory_model": "claude-haiku-4-5", "limits": {"acme": {"model_usd_per_day": 0.05}}}
+    acme, globex = (CallContext(Scope(name, "staff")) for name in ("acme", "globex"))
+    question = {"question": "What is the merger called?"}
+    with Provider(Reply("Orchid.", input_tokens=100_000)) as provider:
+        provider.use(monkeypatch)
+        async with engine_of(home) as first:
+            for context in (acme, globex):
+                await first.call("ce_remember", {"text": "The merger is called orchid", "key": "merger"}, context)
+            await first.call("ce_ask_memory", question, acme)
+            assert "Retry after 00:00 UTC" in result_text(await first.call("ce_ask_memory", question, acme))
+
+            home.settings["router_model"] = "claude-haiku-4-5"
+            async with engine_of(home) as second:
+                await second.fleet.connect_all()
+                route = result_text(await second.call("ce_route", {"query": "show salaries"}, acme))
+                assert "crm__payroll" in route
+                assert "model-spend cap of $0.05 a day" in route
+                assert "Orchid." in result_text(await second.call("ce_ask_memory", question, globex))
+        assert sum(row["calls"] for row in await ledger_of(home, Scope("acme"))) == 1
+
+
+async def ledger_of(home, scope):
+    async with engine_of(home) as engine:
+        return await engine.recorder.ledger.totals(scope)
+
+
+async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_gets_in(home, monkeypatch):
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.001)
+    database = Database(home.data)
+    await database.open()
+    store = TokenStore(database)
+    authority = Authority(Settings(), store)
+
+    async def status(token):
+        await asyncio.sleep(0.01)
+        try:
+            return (await authority.caller(token)).scope.workspace
+        except Refused as refused:
+            return refused.status
+
+    for secret in ("seen", "unseen"):
+        await store.add(secret, "acme", "staff", "")
+    assert await status("seen") == "acme"
+    rename_table(home, "tokens", "away")
+    assert [await status(token) for token in ("seen", "unseen", None)] == ["acme", 503, 401]
+    assert leases.GRACE_SECONDS == 60
+    monkeypatch.setattr(leases, "GRACE_SECONDS", 0.001)
+    assert await status("seen") == 503
+    rename_table(home, "away", "tokens")
+    assert [await status(token) for token in ("seen", "unseen")] == ["acme", "acme"]
+    await database.close()
+
+
+def refuses_connections(url):
+    try:
+        HTTP.get(f"{url}/health")
+    except httpx2.TransportError:
+        return True
+    return False
+
+
+def test_sigterm_lets_the_calls_in_flight_finish_and_then_closes_the_streams(home):
+    home.servers["crm"] = account_server()
+    with serving(home) as served, ThreadPoolExecutor() as pool:
+        clients = [Client(served.url), Client(served.url).shake_hands()]
+        gates = [home.path / name for name in ("stateless", "handshake")]
+        calls = [pool.submit(c.says, "crm__wait", text=str(gate)) for c, gate in zip(clients, gates, strict=True)]
+        with (
+            HTTP.stream("GET", f"{served.url}/mcp", headers=clients[1].headers) as stream,
+            HTTP.stream("GET", f"{served.url}/sse") as legacy,
+            HTTP.stream(**clients[0].prepared("subscriptions/listen", notifications={})) as listening,
+        ):
+            until(lambda: all(gate.with_suffix(".began").exists() for gate in gates))
+            served.process.terminate()
+            until(lambda: refuses_connections(served.url))
+            time.sleep(1)  # long enough for anything that cuts calls off to have done so
+            for gate in gates:
+                gate.touch()
+            assert all("wait ran" in call.result() for call in calls)
+            for each in (stream, legacy, listening):
+                each.read()
+        assert served.process.wait() == 0
+    assert "timeout" not in served.log.read_text()
+
+
+def test_a_call_that_outlasts_the_drain_timeout_does_not_hold_up_the_stop(home):
+    home.servers["crm"] = account_server()
+    home.settings["drain_timeout"] = 0.2
+    with serving(home) as served, ThreadPoolExecutor() as pool:
+        pool.submit(Client(served.url).says, "crm__wait", text=str(home.path / "never"))
+        until((home.path / "never.began").exists)
+        served.process.terminate()
+        assert served.process.wait(45) == 0
