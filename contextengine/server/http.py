@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _PUBLIC = ("/health", *METADATA_PATHS)
 _POLL_SECONDS = 0.1
+_LAST_RESORT_SECONDS = 3
 
 
 async def serve_http(config: Config, address: Address) -> None:
@@ -58,7 +60,6 @@ async def serve_http(config: Config, address: Address) -> None:
         for part in (authority, background):
             lifetimes.push_async_callback(part.close)
         await authority.start()
-        await authority.required()
         gate = Gate(build_app(front, authority), authority, settings, _PUBLIC)
         background.spawn(gate.watch())
         await engine.tokenizers.ready()
@@ -118,19 +119,22 @@ class _DrainingServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         seconds = self._front.config.settings.drain_timeout
-        self.config.timeout_graceful_shutdown = seconds  # type: ignore[assignment]
+        self.config.timeout_graceful_shutdown = int(seconds) + _LAST_RESORT_SECONDS
         if self._front.answering:
             log.info("Stopping: waiting up to %g s for %d request(s) in flight", seconds, self._front.answering)
-        ending = asyncio.create_task(self._end_streams())
+        ending = asyncio.create_task(self._end_requests(time.monotonic() + seconds))
         try:
             await super().shutdown(sockets)
         finally:
             ending.cancel()
 
-    async def _end_streams(self) -> None:
-        while True:
+    async def _end_requests(self, deadline: float) -> None:
+        while time.monotonic() < deadline:
             idle = not self._front.answering
             await asyncio.sleep(_POLL_SECONDS)  # a legacy SSE client's last answer travels on its stream
             if idle and not self._front.answering and self._front.methods:
                 self._front.methods.end_subscriptions()
-                self._gate.end_streams()
+                self._gate.end(streams_only=True)
+        if self._front.answering:
+            log.warning('Gave up on %d request(s). "drain_timeout" sets the wait.', self._front.answering)
+        self._gate.end(streams_only=False)

@@ -67,7 +67,7 @@ class TokenStore:
     async def find(self, hashed: str) -> Token | None:
         async with self._database.read() as connection:
             row = (await connection.execute(_DESCRIBED.where(tokens.c.hash == hashed))).first()
-        return row and Token(*row)
+        return Token(*row) if row else None
 
     async def any(self) -> bool:
         async with self._database.read() as connection:
@@ -84,4 +84,4 @@ class TokenStore:
                 update(tokens).where(meant, tokens.c.revoked.is_(None)).values(revoked=time.time())
             )
             row = (await connection.execute(_DESCRIBED.where(meant))).first()
-        return row and Token(*row)
+        return Token(*row) if row else None

@@ -100,12 +100,7 @@ async def test_the_spend_cap_holds_across_replicas_and_only_for_its_workspace(ho
                 assert "crm__payroll" in route
                 assert "model-spend cap of $0.05 a day" in route
                 assert "Orchid." in result_text(await second.call("ce_ask_memory", question, globex))
-        assert sum(row["calls"] for row in await ledger_of(home, Scope("acme"))) == 1
-
-
-async def ledger_of(home, scope):
-    async with engine_of(home) as engine:
-        return await engine.recorder.ledger.totals(scope)
+                assert "route" not in [row["purpose"] for row in await second.recorder.ledger.totals(acme.scope)]
 
 
 async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_gets_in(home, monkeypatch):
@@ -171,7 +166,10 @@ def test_a_call_that_outlasts_the_drain_timeout_does_not_hold_up_the_stop(home):
     home.servers["crm"] = account_server()
     home.settings["drain_timeout"] = 0.2
     with serving(home) as served, ThreadPoolExecutor() as pool:
-        pool.submit(Client(served.url).says, "crm__wait", text=str(home.path / "never"))
+        wait = {"name": "crm__wait", "arguments": {"text": str(home.path / "never")}}
+        call = pool.submit(Client(served.url).post, "tools/call", **wait)
         until((home.path / "never.began").exists)
         served.process.terminate()
         assert served.process.wait(45) == 0
+        assert call.result().status_code in (200, 503)  # 200 if keep-alives have begun its stream
+    assert "Gave up on 1 request" in served.log.read_text()

@@ -35,7 +35,7 @@ class Authority:
 
     async def start(self) -> None:
         """Raises StoreError rather than guess that there are no tokens."""
-        self._required = bool(await self._any_token.get(""))
+        self._required = bool(self._settings.jwt or await self._any_token.get(""))
 
     async def required(self) -> bool:
         """Once true it stays so, whatever is revoked or taken out of the config."""

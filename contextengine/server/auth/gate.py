@@ -85,10 +85,10 @@ class Gate:
             await send({"type": "http.response.body"})
         return None
 
-    def end_streams(self) -> None:
+    def end(self, *, streams_only: bool) -> None:
         for passage in self._open:
-            if passage.is_stream:
-                passage.end(Refused("This server is stopping. Try again.", 503))
+            if passage.is_stream or not streams_only:
+                passage.end(Refused("This server stopped before it could answer. The call may have run.", 503))
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
