@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from contextengine.core.context import CallContext
 
@@ -16,6 +16,16 @@ class Form:
     tokens: int
 
 
+class Ref(NamedTuple):
+    """A stored record, or the part of it that a selector picks: `lines:A-B`, `chars:A-B`, `$.path` or `re:PATTERN`."""
+
+    id: str
+    selector: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.id}#{self.selector}" if self.selector else self.id
+
+
 @dataclass(frozen=True, slots=True)
 class Block:
     """A tool, fact, message, passage or piece of code. Its forms run from full to brief."""
@@ -27,6 +37,34 @@ class Block:
     priority: int = 0
     required: bool = False
     provenance: str = ""
+    refs: tuple[Ref, ...] = ()
+    """The records that its text came from."""
+    expires: float | None = None
+    """In seconds since 1970."""
+    ruled_out: int = 0
+    """How many of its forms, from the fullest on, were ruled out before packing. With all of them it is dropped."""
+    why: str = ""
+    """What ruled them out."""
+
+    @classmethod
+    def of(
+        cls,
+        id: str,
+        *texts: str,
+        kind: str = "source",
+        score: float = 0.0,
+        priority: int = 0,
+        required: bool = False,
+        provenance: str = "",
+        expires: float | None = None,
+    ) -> "Block":
+        """For a Source of one's own, from texts that run from full to brief. `assemble` counts them."""
+        forms = tuple(Form(f"short-{place}" if place else "full", text, 0) for place, text in enumerate(texts))
+        return cls(id, kind, forms, score, priority, required, provenance, expires=expires)
+
+    @property
+    def open_forms(self) -> tuple[Form, ...]:
+        return self.forms[self.ruled_out :]
 
 
 class Source(Protocol):

@@ -5,6 +5,8 @@ import hashlib
 import logging
 import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -57,11 +59,21 @@ class Tiktoken:
         return sum(len(encode(text[start : start + _SLICE])) for start in range(0, len(text), _SLICE))
 
 
+@dataclass(frozen=True)
+class Counting:
+    """A tokenizer from a function of the user's."""
+
+    count: Callable[[str], int]
+    name: str = "custom"
+
+
 class Tokenizers:
     """Hands out the best tokenizer that there is at the moment."""
 
-    def __init__(self, *, downloads: bool, vocabulary: str = "o200k_base") -> None:
-        self.current: Tokenizer = Estimator()
+    def __init__(self, *, downloads: bool, vocabulary: str = "o200k_base", own: Tokenizer | None = None) -> None:
+        """With a tokenizer of the user's `own`, no vocabulary is loaded."""
+        self.current: Tokenizer = own or Estimator()
+        self._own = own
         self._downloads = downloads
         self._vocabulary = vocabulary
         self._usable = asyncio.Event()
@@ -79,6 +91,8 @@ class Tokenizers:
 
     async def load(self) -> None:
         try:
+            if self._own:
+                return
             if not vocabulary_on_disk(self._vocabulary):
                 self._usable.set()
                 if not self._downloads:

@@ -8,18 +8,20 @@ from contextengine.core.blocks import Block, Decision, Form, Pack
 from contextengine.core.errors import BudgetError
 
 
-def pack(blocks: Sequence[Block], budget: int) -> Pack:
+def pack(blocks: Sequence[Block], budget: int, now: float | None = None) -> Pack:
     """Chooses a form for each block, or drops it, so that the total stays within the budget.
 
     Required blocks are seated first. Then, one priority at a time, blocks are seated in their briefest form, best
     score first, and what is left buys fuller forms in the same order. So a block is shortened before it is dropped.
+    A block that has expired by `now` gets no seat, unless it is required.
     """
     seats = {index: _briefest(block) for index, block in enumerate(blocks) if block.required}
     left = budget - sum(form.tokens for form in seats.values())
     if left < 0:
         raise _too_small(blocks, budget - left, budget)
-    reasons: dict[int, str] = {}
-    ranked = sorted(range(len(blocks)), key=lambda index: (-blocks[index].priority, -blocks[index].score))
+    reasons = {index: why for index, block in enumerate(blocks) if (why := _barred(block, now))}
+    candidates = (index for index in range(len(blocks)) if index not in reasons)
+    ranked = sorted(candidates, key=lambda index: (-blocks[index].priority, -blocks[index].score))
     for _, group in groupby(ranked, key=lambda index: blocks[index].priority):
         peers = list(group)
         for index in peers:
@@ -32,13 +34,13 @@ def pack(blocks: Sequence[Block], budget: int) -> Pack:
             else:
                 reasons[index] = f"needs {briefest.tokens:,} tokens; {left:,} were left"
         for index in (index for index in peers if index in seats):
-            forms, room = blocks[index].forms, left + seats[index].tokens
+            forms, room = blocks[index].open_forms, left + seats[index].tokens
             seats[index] = next(form for form in forms if form.tokens <= room)
             left = room - seats[index].tokens
             if seats[index] is not forms[0]:
                 reasons[index] = f"in full it needs {forms[0].tokens:,} tokens; {room:,} were left"
     decisions = (
-        Decision(block, seats.get(index), reasons.get(index, "required" if block.required else "fits"))
+        Decision(block, seats.get(index), reasons.get(index) or block.why or ("required" if block.required else "fits"))
         for index, block in enumerate(blocks)
     )
     return Pack(budget, tuple(decisions))
@@ -61,6 +63,27 @@ def pack_text(
         room = max(packed.tokens * budget // tokens, least)
 
 
+def held(decision: Decision, why: str) -> Block:
+    """The block, so that no later pack gives it more than this decision did."""
+    block = decision.block
+    ruled_out = block.forms.index(decision.form) if decision.form else len(block.forms)
+    return block if ruled_out == block.ruled_out else replace(block, ruled_out=ruled_out, why=why)
+
+
+def within(blocks: Sequence[Block], budget: int, share: str, now: float | None = None) -> list[Block]:
+    """Holds a group of blocks to its own share of a larger pack. What is required comes on top."""
+    optional = pack([block for block in blocks if not block.required], max(budget, 0), now)
+    bounded = (held(d, _barred(d.block, now) or f"{d.reason} in {share}") for d in optional.decisions)
+    return [block if block.required else next(bounded) for block in blocks]
+
+
+def _barred(block: Block, now: float | None) -> str | None:
+    if not block.open_forms:
+        return block.why or "ruled out"
+    expired = now is not None and block.expires is not None and block.expires <= now
+    return "expired" if expired and not block.required else None
+
+
 def _too_small(blocks: Sequence[Block], tokens: int, budget: int) -> BudgetError:
     required = (f"`{block.id}` ({_briefest(block).tokens:,})" for block in blocks if block.required)
     names = ", ".join(required) or "the answer's own heading"
@@ -70,4 +93,4 @@ def _too_small(blocks: Sequence[Block], tokens: int, budget: int) -> BudgetError
 
 
 def _briefest(block: Block) -> Form:
-    return min(block.forms, key=lambda form: form.tokens)
+    return min(block.open_forms, key=lambda form: form.tokens)
