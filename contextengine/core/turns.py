@@ -8,12 +8,6 @@ from contextengine.core.errors import ContextEngineError
 from contextengine.core.events import Event
 from contextengine.core.scope import Scope
 
-SEARCHABLE_KINDS = ("message", "evidence", "document")
-"""Records that a query to `recall` finds. They are no part of an entity's state, and are not offered as memory."""
-BOOKKEEPING_KINDS = ("conversation", "task", "recap")
-"""Records that only their own conversation reads."""
-TRANSCRIPT_KINDS = (*SEARCHABLE_KINDS, *BOOKKEEPING_KINDS)
-
 
 class InputError(ContextEngineError, ValueError):
     """The SDK's caller has to change an argument."""
@@ -74,4 +68,4 @@ class ConflictFound(Event):
     subject: str
     """The fact's key, or the chunk's index."""
     records: tuple[str, ...]
-    """The rival facts, the current one first, or the chunk's conversation."""
+    """The rival facts, the current one first, or the chunk's session."""

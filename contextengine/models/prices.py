@@ -42,3 +42,20 @@ def input_rates(model: str) -> InputRates | None:
     if plain is None or read is None or written is None:
         return None
     return InputRates(*(round(usd * 1e6 / _SAMPLE, 6) for usd in (plain, read, written)))
+
+
+@cache
+def context_window(model: str) -> int | None:
+    """In tokens, or None for a model that is not in the table."""
+    found = _priced(model, input_tokens=1)
+    return found.model.context_window if found else None
+
+
+def _priced(model: str, **tokens: int) -> "PriceCalculation | None":
+    from genai_prices import Usage, calc_price
+
+    provider, *name = re.split("[:/]", model, maxsplit=1)
+    for reference, provider_id in [(model, None), *((bare, provider) for bare in name)]:
+        with suppress(LookupError):
+            return calc_price(Usage(**tokens), reference, provider_id=provider_id)
+    return None

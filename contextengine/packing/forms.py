@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 
 from contextengine.core.blocks import Form
 
+_LENGTHS = (64_000, 16_000, 4000, 1000, 200)
+_NOT_WORTH_A_CUT = 60
+
 
 def counted(texts: Mapping[str, str], count: Callable[[str], int]) -> tuple[Form, ...]:
     """Forms from named texts, fullest first. One that saves nothing over the one before it is left out."""
@@ -22,3 +25,16 @@ def clip(text: str, characters: int) -> str:
         return line
     head = line[:characters]
     return (head.rpartition(" ")[0] if " " in head[characters // 2 :] else head) + "…"
+
+
+def abridged(text: str, characters: int) -> str:
+    """The start and the end of a text as they stand, and how much lay between."""
+    if len(text) <= characters + _NOT_WORTH_A_CUT:
+        return text
+    head, tail = text[: characters - characters // 4], text[len(text) - characters // 4 :]
+    return f"{head}\n[… {len(text) - characters:,} characters left out …]\n{tail}"
+
+
+def ladder(longest: int) -> dict[str, int]:
+    """The named lengths that a text of this length can be abridged to, longest first."""
+    return {f"cut-{size}": size for size in _LENGTHS if size + _NOT_WORTH_A_CUT < longest}

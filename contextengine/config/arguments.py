@@ -1,0 +1,101 @@
+"""A config from the SDK's arguments, held to the same checks as the file."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from contextengine.config.database import IN_MEMORY
+from contextengine.config.entries import resolve_entry
+from contextengine.config.model import Config
+from contextengine.config.paths import data_folder
+from contextengine.config.problems import describe
+from contextengine.config.servers import ServerEntry
+from contextengine.config.settings import Settings
+from contextengine.config.spellings import respell, unknown_keys
+from contextengine.core.errors import ConfigError
+
+Place = str | os.PathLike[str]
+
+
+class MCPServer:
+    """A local `command` or a remote `url`. Other keywords are the keys of an entry in the config file."""
+
+    def __init__(
+        self, name: str, command: Place | Sequence[Place] | None = None, url: str | None = None, **entry: Any
+    ) -> None:
+        given = {key: _as_json(value) for key, value in {"command": command, "url": url, **entry}.items()}
+        raw = {key: value for key, value in given.items() if value is not None}
+        try:
+            fields = respell(raw)
+            if unknown := unknown_keys(raw):
+                raise ConfigError(f'"{unknown[0]}" is not a setting of a server; remove it')
+            self.entry = resolve_entry(name, fields, folder=Path.cwd())
+        except ConfigError as error:
+            raise ConfigError(f"MCPServer `{name}`: {error}") from None
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"MCPServer(name={self.name!r})"  # the rest may hold secrets
+
+
+def with_arguments(
+    config: Config | None,
+    servers: Iterable[MCPServer],
+    data_dir: Place | None,
+    store: Place | None,
+    settings: Mapping[str, object],
+) -> Config:
+    """What is given wins over the config. None is not given."""
+    config = with_servers(config or Config(), servers)
+    if data_dir is not None:
+        config = replace(config, data_dir=data_folder(Path(data_dir)))
+    given = {**settings, "database": _location(store)} if store is not None else settings
+    if not (overrides := {key: value for key, value in given.items() if value is not None}):
+        return config
+    try:
+        merged = Settings.model_validate({**dict(config.settings), **overrides})
+    except ValidationError as error:
+        raise ConfigError(f"ContextEngine: {describe(error, Settings)}") from None
+    return replace(config, settings=merged, overrides={**config.overrides, **overrides})
+
+
+def with_servers(config: Config, servers: Iterable[MCPServer]) -> Config:
+    entries: dict[str, ServerEntry] = {entry.name: entry for entry in config.servers}
+    for server in [servers] if isinstance(servers, MCPServer) else servers:
+        if not isinstance(server, MCPServer):
+            raise ConfigError('A server is given as MCPServer(name="git", command=["uvx", "mcp-server-git"]).')
+        if server.name in entries:
+            raise ConfigError(f"There is a server named `{server.name}` already. Give this one another name.")
+        entries[server.name] = server.entry
+    if len(entries) == len(config.servers):
+        return config
+    skipped = {name: why for name, why in config.skipped.items() if name not in entries}
+    return replace(config, servers=tuple(entries.values()), skipped=skipped)
+
+
+def without_server(config: Config, name: str) -> Config:
+    names = [entry.name for entry in config.servers]
+    if name not in names:
+        raise ConfigError(f"There is no server named `{name}`. There are: {', '.join(names) or 'none'}.")
+    return replace(config, servers=tuple(entry for entry in config.servers if entry.name != name))
+
+
+def _location(store: Place) -> str:
+    """In code, a relative path starts at the working directory, and not in the data folder as the file's does."""
+    if not isinstance(store, str | os.PathLike):
+        raise ConfigError(f'`memory_store` is the path of a file, a database URL or "{IN_MEMORY}".')
+    written = os.fspath(store)
+    is_file = isinstance(store, os.PathLike) or (written.strip() and not set(written) & {":", "="})
+    return str(Path(written).expanduser().absolute()) if is_file and written != IN_MEMORY else written
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,92 @@
+"""How a turn's tokens are counted, and how many it may have."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import Any
+
+from contextengine.config.settings import Settings
+from contextengine.core.errors import BudgetError, ConfigError, ModelError
+from contextengine.core.payloads import Json
+from contextengine.core.turns import InputError
+from contextengine.models.anthropic_tokens import AnthropicTokenizer
+from contextengine.models.messages import to_anthropic
+from contextengine.models.messages.prompt import Count, Prompt
+from contextengine.models.prices import context_window
+from contextengine.models.tokens import Counting, Estimator, Tokenizer, Tokenizers
+
+log = logging.getLogger(__name__)
+
+TokenizerChoice = Tokenizer | Callable[[str], int] | str
+
+_VOCABULARIES = {"tiktoken": "o200k_base", "o200k_base": "o200k_base", "cl100k_base": "cl100k_base"}
+_WITH_NO_MODEL = 80_000
+_REMEMBERED = 50_000
+
+
+class Counter:
+    """Blocks are always counted locally. Anthropic's counter, which costs a request, checks the whole prompt."""
+
+    def __init__(self, settings: Settings, chosen: TokenizerChoice | None, anthropic_client: Any) -> None:
+        if chosen == AnthropicTokenizer.name:
+            if settings.model is None:
+                raise ConfigError('tokenizer="anthropic" counts for one model. Give `model` too.')
+            chosen = AnthropicTokenizer(settings.model, anthropic_client)
+        self._settings = settings
+        self._remote = chosen if isinstance(chosen, AnthropicTokenizer) else None
+        self.tokenizers = _local(None if self._remote else chosen, settings.downloads)
+        self._counts: dict[tuple[str, bytes], int] = {}
+
+    async def count(self) -> Count:
+        """The same texts come back turn after turn, so their counts are remembered, by hash."""
+        tokenizer = await self.tokenizers.ready()
+
+        def count(text: str) -> int:
+            key = tokenizer.name, blake2b(text.encode("utf-8", "replace"), digest_size=16).digest()
+            if (tokens := self._counts.get(key)) is None:
+                if len(self._counts) >= _REMEMBERED:
+                    self._counts.clear()
+                tokens = self._counts[key] = tokenizer.count(text)
+            return tokens
+
+        return count
+
+    async def measure(self, prompt: Prompt, count: Count) -> tuple[int, str]:
+        """The prompt's tokens, and the name of what counted them."""
+        if self._remote:
+            request: Json = to_anthropic.request(prompt, cache=False)
+            try:
+                return await self._remote.acount_request(request), self._remote.name
+            except ModelError as error:
+                log.warning("Going on with a local count. %s", error)
+        return prompt.tokens(count), self.tokenizers.current.name
+
+    async def room(self, budget: int | None) -> int:
+        """What is left for the prompt."""
+        settings = self._settings
+        if budget is not None and (not isinstance(budget, int) or budget <= 0):
+            raise InputError("`budget` is a whole number of tokens above 0.")
+        budget = budget or settings.budget
+        if budget is None:
+            budget = await asyncio.to_thread(context_window, settings.model) if settings.model else _WITH_NO_MODEL
+        if budget is None:
+            raise ConfigError(f"The context window of {settings.model} is not known. Give a `budget`.")
+        if budget <= settings.reserved_output:
+            raise BudgetError(
+                f"`reserved_output` takes {settings.reserved_output:,} tokens of {budget:,}, which leaves nothing "
+                "for the prompt. Lower it or raise the budget."
+            )
+        return budget - settings.reserved_output
+
+
+def _local(chosen: TokenizerChoice | None, downloads: bool) -> Tokenizers:
+    if chosen is None or (isinstance(chosen, str) and chosen in _VOCABULARIES):
+        return Tokenizers(downloads=downloads, vocabulary=_VOCABULARIES[chosen or "tiktoken"])
+    if chosen == Estimator.name:
+        return Tokenizers(downloads=downloads, own=Estimator())
+    count = getattr(chosen, "count", chosen)
+    if isinstance(chosen, str) or not callable(count):
+        names = ", ".join([*_VOCABULARIES, Estimator.name, AnthropicTokenizer.name])
+        raise ConfigError(f"`tokenizer` is one of {names}, a function from a text to its count, or has `count`.")
+    return Tokenizers(downloads=downloads, own=Counting(count, str(getattr(chosen, "name", Counting.name))))
