@@ -11,10 +11,18 @@ from contextengine.core.payloads import Json, digest
 USER = "user"
 """The entity that is meant where there is neither a name nor a project."""
 
+MESSAGE, EVIDENCE = "message", "evidence"
+TRANSCRIPT_KINDS = (MESSAGE, EVIDENCE)
+"""What was said and returned, word for word. `recall` finds it, but it is no part of an entity's state."""
+
 ID_PATTERN = re.compile(r"m[0-9a-f]{12}")
 
 Visibility = tuple[str, ...] | None
 """The roles that may read a record, or None for all of them. The owner reads everything."""
+
+
+def new_id() -> str:
+    return f"m{secrets.token_hex(6)}"
 
 
 def now() -> datetime:
@@ -25,7 +33,7 @@ def now() -> datetime:
 class Record:
     """A fact, note, event, handoff or summary. Those with the same entity, kind and key are versions of one another."""
 
-    id: str = field(default_factory=lambda: f"m{secrets.token_hex(6)}")
+    id: str = field(default_factory=new_id)
     kind: str
     entity: str
     text: str

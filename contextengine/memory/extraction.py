@@ -72,7 +72,7 @@ class Extractor:
     async def discreet(self, scope: Scope, entity: str) -> Visibility:
         """Who may read a turn whose sources are not known: it may repeat anything that its role could recall."""
         async with self._store.reading(scope) as records:
-            restricted = await records.find(entity=entity, restricted=True)
+            restricted = await records.restricted(entity)
         return shared_by(record.visibility for record in restricted if record.kind != "handoff")
 
     async def write_back(

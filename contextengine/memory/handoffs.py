@@ -52,7 +52,7 @@ class Handoffs:
         Policy(self._settings, scope.role).check_write(handoff)
         async with self._store.writing(scope) as records:
             attached = await require(records, given.records or ())
-            _refuse_quotes(handoff, [*attached, *await records.find(entity=entity, restricted=True)])
+            _refuse_quotes(handoff, [*attached, *await records.restricted(entity)])
             passed_on = tuple(record.id for record in attached if record.readable_by(to))
             return await self._writer.add(records, replace(handoff, sources=passed_on))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
+from contextengine.core.turns import TurnContext
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.payloads import as_object
@@ -24,6 +25,8 @@ class Projects:
 
     async def current(self, context: CallContext) -> str | None:
         """`--project`, or else the client's first root. A stateless client is not asked: it would have to retry."""
+        if isinstance(context, TurnContext) and context.entity:
+            return context.entity
         connection = context.connection
         if self.configured or connection.stateless or "roots" not in context.capabilities:
             return self.configured

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import TypedDict, Unpack
 
 from contextengine.config.model import Config
@@ -100,7 +101,8 @@ class MemoryReader:
         scope, home = context.scope, await self.projects.current(context) or USER
         entities = await self._finder.meant(scope, one_line(entity or ""), home, query)
         hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
-        matching = await self._finder.search(scope, entities, query, _OFFERED, deep=False) if query.strip() else []
+        search = partial(self._finder.search, deep=False, transcripts=False)  # no other conversation's words unasked
+        matching = await search(scope, entities, query, _OFFERED) if query.strip() else []
         await self._upkeep.used(scope, [hit.record for hit in matching])
         best = {hit.record.id: replace(hit, score=1 + 1 / place) for place, hit in enumerate(matching, 1)}
         found = [*best.values(), *(hit for hit in hot if hit.record.id not in best)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from contextengine.core.blocks import Block, Pack
-from contextengine.core.records import USER, Record
+from contextengine.core.records import TRANSCRIPT_KINDS, USER, Record
 from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.expansion import expand
@@ -45,7 +45,7 @@ class Finder:
         self._store = store
         self._embedder = embedder
 
-    async def search(self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool) -> list[Hit]:
+    async def search(self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool, transcripts: bool = True) -> list[Hit]:
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
         embedder = self._embedder
@@ -53,6 +53,7 @@ class Finder:
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep, probe=probe)
+            rows = rows if transcripts else [row for row in rows if row.kind not in TRANSCRIPT_KINDS]
             if not deep:
                 rows = [row for row in rows if _stands(row.id, versions)]
             if not rows:
@@ -76,7 +77,7 @@ class Finder:
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep)
-            rows = [row for row in rows if row.kind != "handoff" and not versions.superseded(row.id)]
+            rows = [row for row in rows if row.kind not in ("handoff", *TRANSCRIPT_KINDS) and not versions.superseded(row.id)]
             handoffs = [
                 handoff.id
                 for handoff in reversed(await records.find(kind="handoff", cold=False))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from contextengine.core.blocks import Block, Form
 from contextengine.core.records import Record
@@ -22,19 +22,27 @@ _TASK = (
 )
 _CHARACTERS = 2400
 _LINE_CHARACTERS = 240
+_MATERIAL_CHARACTERS = 120_000
 
 
 async def summarise(model: MemoryModel, scope: Scope, previous: str, records: Sequence[Record]) -> str:
     def lines(size: int) -> list[str]:
         return [f"{record.time:%Y-%m-%d} {label(record)}{clip(record.text, size)}" for record in records]
 
-    material = "\n".join([f"Earlier summary:\n{previous or 'None.'}\n\nNew records:", *lines(2 * _LINE_CHARACTERS)])
-    if written := storable(await model.text("memory_summary", scope, _TASK, material, 800) or ""):
-        return redact(written)
-    return await asyncio.to_thread(_extract, [*previous.splitlines(), *lines(_LINE_CHARACTERS)])
+    return await summarise_lines(model, scope, previous, lines)
 
 
-def _extract(lines: Sequence[str]) -> str:
+async def summarise_lines(model: MemoryModel, scope: Scope, previous: str, lines: Callable[[int], list[str]]) -> str:
+    """`lines` gives the new material, with each line cut to a length."""
+    if model.name:
+        new = await asyncio.to_thread(lambda: _extract(lines(2 * _LINE_CHARACTERS), _MATERIAL_CHARACTERS))
+        material = f"Earlier summary:\n{previous or 'None.'}\n\nNew records:\n{new}"
+        if written := storable(await model.text("memory_summary", scope, _TASK, material, 800) or ""):
+            return redact(written)
+    return await asyncio.to_thread(lambda: _extract([*previous.splitlines(), *lines(_LINE_CHARACTERS)], _CHARACTERS))
+
+
+def _extract(lines: Sequence[str], characters: int) -> str:
     """Prefers facts, then the lines that speak of what many do and that no better line has covered."""
     words = {line: set(terms(line)) for line in lines}
     frequency = Counter(term for found in words.values() for term in found)
@@ -51,4 +59,4 @@ def _extract(lines: Sequence[str]) -> str:
         Block(line, "line", (Form("full", line, len(line) + 1),), scores[line], priority=" = " in line)
         for line in words
     ]
-    return "\n".join(form.text for _, form in pack(blocks, _CHARACTERS).chosen)
+    return "\n".join(form.text for _, form in pack(blocks, characters).chosen)

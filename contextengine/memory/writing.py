@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from contextengine.calls.builtin import Arguments
 from contextengine.config.settings import Settings
 from contextengine.core.errors import CallRefused
-from contextengine.core.records import Link, Record, now, shared_by
+from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, now, shared_by
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time
@@ -150,5 +150,5 @@ def _repeats(held: Record, record: Record, draft: Draft) -> bool:
 def indexed(record: Record, links: Sequence[Link] = ()) -> Entry:
     """Without links from a model or an export, they are drawn by rule."""
     more = {"fact": [record.key or ""], "handoff": record.details.get("open_items", [])}.get(record.kind, [])
-    drawn = links or ([] if record.kind == "summary" else draw_links(record))
+    drawn = links or ([] if record.kind in ("summary", *TRANSCRIPT_KINDS) else draw_links(record))
     return Entry(record, terms(" ".join([record.text, *more])), drawn)

@@ -3,6 +3,11 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
 
 _SAMPLE = 1000  # small enough to stay below any long-context tier
 
@@ -20,19 +25,14 @@ def price(
     model: str, input_tokens: int, output_tokens: int = 0, cache_read_tokens: int = 0, cache_write_tokens: int = 0
 ) -> float | None:
     """In US dollars, or None for a model that is not in the table. `input_tokens` includes the cached ones."""
-    from genai_prices import Usage, calc_price
-
-    usage = Usage(
+    found = _priced(
+        model,
         input_tokens=max(input_tokens, cache_read_tokens + cache_write_tokens),
         output_tokens=output_tokens,
         cache_read_tokens=cache_read_tokens,
         cache_write_tokens=cache_write_tokens,
     )
-    provider, *name = re.split("[:/]", model, maxsplit=1)
-    for reference, provider_id in [(model, None), *((bare, provider) for bare in name)]:
-        with suppress(LookupError):
-            return float(calc_price(usage, reference, provider_id=provider_id).total_price)
-    return None
+    return float(found.total_price) if found else None
 
 
 def input_rates(model: str) -> InputRates | None:

@@ -18,7 +18,7 @@ def pack(blocks: Sequence[Block], budget: int, now: float | None = None) -> Pack
     seats = {index: _briefest(block) for index, block in enumerate(blocks) if block.required}
     left = budget - sum(form.tokens for form in seats.values())
     if left < 0:
-        raise _too_small(blocks, budget - left, budget)
+        raise too_small(blocks, budget - left, budget)
     reasons = {index: why for index, block in enumerate(blocks) if (why := _barred(block, now))}
     candidates = (index for index in range(len(blocks)) if index not in reasons)
     ranked = sorted(candidates, key=lambda index: (-blocks[index].priority, -blocks[index].score))
@@ -50,17 +50,22 @@ def pack_text(
     blocks: Sequence[Block], budget: int, render: Callable[[Pack], str], count: Callable[[str], int]
 ) -> tuple[Pack, str]:
     """Packs so that the rendered text, with whatever `render` puts around the blocks, is within the budget."""
-    least, room = sum(_briefest(block).tokens for block in blocks if block.required), budget
+    room = budget
     while True:
         packed = pack(blocks, room)
         text = render(packed)
         tokens = count(text)
         if tokens <= budget:
             return replace(packed, budget=budget), text
-        if packed.tokens <= least:
-            raise _too_small(blocks, tokens, budget)
+        if packed.tokens <= least(blocks):
+            raise too_small(blocks, tokens, budget)
         # In proportion, because most of what `render` adds goes away with the blocks that it surrounds.
-        room = max(packed.tokens * budget // tokens, least)
+        room = max(packed.tokens * budget // tokens, least(blocks))
+
+
+def least(blocks: Sequence[Block]) -> int:
+    """The smallest budget that holds what is required."""
+    return sum(_briefest(block).tokens for block in blocks if block.required)
 
 
 def held(decision: Decision, why: str) -> Block:
@@ -84,7 +89,7 @@ def _barred(block: Block, now: float | None) -> str | None:
     return "expired" if expired and not block.required else None
 
 
-def _too_small(blocks: Sequence[Block], tokens: int, budget: int) -> BudgetError:
+def too_small(blocks: Sequence[Block], tokens: int, budget: int) -> BudgetError:
     required = (f"`{block.id}` ({_briefest(block).tokens:,})" for block in blocks if block.required)
     names = ", ".join(required) or "the answer's own heading"
     return BudgetError(

@@ -22,11 +22,16 @@ def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
     return counted(
         {
             "full": _card(_heading(tool), description, _without(tool.schema, _NOISE)),
-            "brief": _card(_heading(tool, SHORTENED), clip(description, 300), _without(tool.schema, _PROSE)),
+            "brief": _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema)),
             "signature": signature(tool),
         },
         count,
     )
+
+
+def bare_schema(schema: Json) -> Json:
+    """Without descriptions and examples."""
+    return as_object(_without(schema, _PROSE))
 
 
 def signature(tool: Tool) -> str:

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Row, Table, exists, func, insert, select, 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
-from contextengine.core.records import Link, Record
+from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.fulltext import add_postings
@@ -29,7 +29,7 @@ from contextengine.store.record_tables import (
     records,
     shelf,
 )
-from contextengine.store.tombstones import erased_since
+from contextengine.store.tombstones import any_erased_since, erased_since
 
 _AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
 _TIMES = ("time", "written", "used", "expires")
@@ -97,6 +97,10 @@ class Records:
             conditions.append(records.c.time <= until.timestamp())
         return await self._where(*conditions)
 
+    async def restricted(self, entity: str) -> list[Record]:
+        """What is remembered of the entity for some roles only."""
+        return await self._where(records.c.entity == entity, records.c.restricted, records.c.kind.not_in(TRANSCRIPT_KINDS))
+
     async def unused(self, entity: str, before: datetime) -> list[Record]:
         """What has not been used since then, less what is both cold and in a summary already."""
         conditions = (records.c.entity == entity, records.c.used < before.timestamp())
@@ -133,6 +137,9 @@ class Records:
     async def erased_since(self, entity: str, began: datetime) -> bool:
         return await erased_since(self._connection, self.scope.workspace, entity, began.timestamp())
 
+    async def any_erased_since(self, began: datetime) -> bool:
+        return await any_erased_since(self._connection, self.scope.workspace, began.timestamp())
+
     async def taken(self, ids: Collection[str]) -> set[str]:
         """The ids that are in use in the workspace, by whomever."""
         query = select(records.c.id).where(records.c.workspace == self.scope.workspace, records.c.id.in_(ids))
@@ -156,8 +163,8 @@ class Records:
             if rows:
                 await self._connection.execute(insert(table), rows)
 
-    async def amend(self, ids: Collection[str], **values: bool | float | Json) -> None:
-        """For what may change in place: `pinned`, `conceded`, `used` and `details`."""
+    async def amend(self, ids: Collection[str], **values: bool | float | Json | None) -> None:
+        """For what may change in place: `pinned`, `conceded`, `used`, `expires` and `details`."""
         for some in batches(ids):
             await self._connection.execute(update(records).where(self._readable, records.c.id.in_(some)).values(values))
 

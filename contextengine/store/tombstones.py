@@ -102,6 +102,11 @@ async def erased_since(connection: AsyncConnection, workspace: str, entity: str,
     return any(_hash(salt, entity) == hashed for salt, hashed in rows)
 
 
+async def any_erased_since(connection: AsyncConnection, workspace: str, began: float) -> bool:
+    """For what may speak of any entity."""
+    return any(tombstone.workspace == workspace for tombstone in await since(connection, began))
+
+
 async def drop_old(connection: AsyncConnection) -> None:
     old = tombstones.c.erased < time.time() - _KEPT_SECONDS
     await connection.execute(delete(tombstones).where(old, ~tombstones.c.pending))

@@ -89,3 +89,16 @@ def _left_out(block: Block, why: str) -> Block:
 def _form(name: str, tool: Tool, description: str, schema: Json, count: Count) -> Form:
     definition = plain({"name": api_name(tool.name), "description": description, "input_schema": api_schema(schema)})
     return Form(name, compact(definition), tool_tokens(definition, count))
+
+
+def appended(packed: Pack, required: Sequence[Tool], matches: Sequence[Tool], place: int, count: Count) -> list[Block]:
+    """The pack's blocks with more tools. Those that it sent keep their forms and places, and nothing grows."""
+    sent = {block.id: replace(block, forms=(form,), ruled_out=0, required=True) for block, form in packed.chosen if block.kind == TOOL}
+    new: dict[str, Block] = {}
+    for rank, tool in enumerate([*required, *matches], 2):
+        block = tool_block(tool, place + 1 / rank, count, required=tool in required)
+        if block.id not in sent and block.id not in new:
+            full = not block.required and len(sent) + len(new) >= _PROVIDERS_LIMIT
+            new[block.id] = _left_out(block, "the list of tools is full") if full else block
+    others = [held(d, d.reason) for d in packed.decisions if d.block.kind != TOOL]
+    return [*sent.values(), *new.values(), *others]

@@ -1,0 +1,56 @@
+"""Builds what the SDK's methods delegate to."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from contextengine.core.context import Connection
+from contextengine.core.records import USER
+from contextengine.core.redaction import redact
+from contextengine.engine.turns.assembler import Assembler, Scorer
+from contextengine.engine.turns.counting import Counter
+from contextengine.engine.turns.executor import Executor
+from contextengine.engine.turns.offers import Offers
+from contextengine.engine.turns.replay import Archive
+from contextengine.engine.turns.scopes import Scopes
+from contextengine.engine.turns.standing import Standings
+from contextengine.engine.turns.tool_choice import ToolChoice
+from contextengine.memory.conversations import Conversations
+from contextengine.memory.evidence import EvidenceLocker
+from contextengine.memory.model import MemoryModel
+from contextengine.memory.recaps import Recaps
+from contextengine.memory.writing import Writer
+from contextengine.store.conversations import ConversationStore
+from contextengine.store.records import RecordStore
+from contextengine.store.turns import TurnStore
+
+if TYPE_CHECKING:
+    from contextengine.engine.engine import ContextEngine
+
+Redactor = Callable[[str], str]
+
+
+class Parts:
+    def __init__(
+        self, engine: "ContextEngine", own: Connection, counter: Counter, redactor: Redactor | None, scorer: Scorer | None
+    ) -> None:
+        self.settings = settings = engine.config.settings
+        self.events = events = engine.events
+        self.memory = memory = engine.memory
+        self.home = memory.projects.configured or USER
+        self.redact: Redactor = (lambda text: redact(redactor(text))) if redactor else redact
+        self.scopes = Scopes(settings, own)
+
+        records, turns = RecordStore(engine.database), TurnStore(engine.database)
+        writer = Writer(settings, records, on_write=lambda: None)  # memory's upkeep finds new records by itself
+        recaps = Recaps(settings, turns, MemoryModel(settings, engine.models), events, self.redact)
+        self.conversations = Conversations(ConversationStore(engine.database), writer, events, self.redact)
+        self.locker = locker = EvidenceLocker(records, writer, events, self.redact)
+        self.archive = Archive(settings, turns, records, memory.projects, self.redact)
+        self.executor = Executor(
+            settings, events, engine.catalog, engine.call, engine.stack.results, locker, memory.projects
+        )
+        tools = ToolChoice(settings, engine.fleet, engine.catalog, engine.router, self.redact)
+        offers = Offers(settings, memory, recaps, locker, lambda: engine.sources)
+        self.assembler = Assembler(
+            settings, events, counter, tools, offers, self.executor, self.archive, scorer, Standings()
+        )
