@@ -7,8 +7,25 @@ from contextengine.core.errors import BudgetError, ConfigError, ContextEngineErr
 from contextengine.core.version import VERSION
 
 if TYPE_CHECKING:
+    from contextengine.config.arguments import MCPServer
+    from contextengine.core.blocks import Block, Ref, Source
+    from contextengine.core.errors import ServerUnavailable
+    from contextengine.core.events import Event
+    from contextengine.core.scope import Scope
+    from contextengine.core.trace import Trace
+    from contextengine.core.turns import (
+        ConflictFound,
+        InputError,
+        PhaseFinished,
+        RecordStored,
+        ToolExecuted,
+        TurnAssembled,
+    )
     from contextengine.engine.engine import ContextEngine
+    from contextengine.engine.turns.results import AssembledContext, ToolResult
+    from contextengine.memory.conversations import StreamGapError
     from contextengine.models.anthropic import AnthropicClient
+    from contextengine.models.anthropic_tokens import AnthropicTokenizer
     from contextengine.models.client import LLMClient, LLMResponse, Usage
     from contextengine.models.openai import OpenAIClient
     from contextengine.packing.policy import BudgetPolicyViolationError
@@ -20,17 +37,35 @@ __version__ = VERSION
 __all__ = [
     "AgentTaskRequest",
     "AnthropicClient",
+    "AnthropicTokenizer",
+    "AssembledContext",
+    "Block",
     "BudgetError",
     "BudgetGuard",
     "BudgetPolicyViolationError",
     "CodeSource",
     "ConfigError",
+    "ConflictFound",
     "ContextEngine",
     "ContextEngineError",
+    "Event",
+    "InputError",
     "LLMClient",
     "LLMResponse",
+    "MCPServer",
     "ModelError",
     "OpenAIClient",
+    "PhaseFinished",
+    "RecordStored",
+    "Ref",
+    "Scope",
+    "ServerUnavailable",
+    "Source",
+    "StreamGapError",
+    "ToolExecuted",
+    "ToolResult",
+    "Trace",
+    "TurnAssembled",
     "Usage",
     "__version__",
     "enforce_budget",
@@ -40,6 +75,24 @@ __all__ = [
 
 # Imported on first use, so that the proxy can answer its client before the engine has loaded.
 _LAZY = {
+    "MCPServer": "contextengine.config.arguments",
+    "AssembledContext": "contextengine.engine.turns.results",
+    "ToolResult": "contextengine.engine.turns.results",
+    "Block": "contextengine.core.blocks",
+    "Ref": "contextengine.core.blocks",
+    "Source": "contextengine.core.blocks",
+    "Scope": "contextengine.core.scope",
+    "Event": "contextengine.core.events",
+    "Trace": "contextengine.core.trace",
+    "InputError": "contextengine.core.turns",
+    "PhaseFinished": "contextengine.core.turns",
+    "TurnAssembled": "contextengine.core.turns",
+    "ToolExecuted": "contextengine.core.turns",
+    "RecordStored": "contextengine.core.turns",
+    "ConflictFound": "contextengine.core.turns",
+    "StreamGapError": "contextengine.memory.conversations",
+    "AnthropicTokenizer": "contextengine.models.anthropic_tokens",
+    "ServerUnavailable": "contextengine.core.errors",
     "ContextEngine": "contextengine.engine.engine",
     "AnthropicClient": "contextengine.models.anthropic",
     "LLMClient": "contextengine.models.client",

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from contextengine.config.database import IN_MEMORY
 from contextengine.config.entries import resolve_entry
-from contextengine.config.model import Config
+from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import data_folder
 from contextengine.config.problems import describe
 from contextengine.config.servers import ServerEntry
@@ -60,28 +60,38 @@ def with_arguments(
         merged = Settings.model_validate({**dict(config.settings), **overrides})
     except ValidationError as error:
         raise ConfigError(f"ContextEngine: {describe(error, Settings)}") from None
+    lineup = config.lineup(merged.workspace)
+    config = replace(config, servers=lineup.servers, skipped=lineup.skipped)
     return replace(config, settings=merged, overrides={**config.overrides, **overrides})
 
 
 def with_servers(config: Config, servers: Iterable[MCPServer]) -> Config:
-    entries: dict[str, ServerEntry] = {entry.name: entry for entry in config.servers}
     for server in [servers] if isinstance(servers, MCPServer) else servers:
         if not isinstance(server, MCPServer):
             raise ConfigError('A server is given as MCPServer(name="git", command=["uvx", "mcp-server-git"]).')
-        if server.name in entries:
+        if server.name in [entry.name for entry in config.servers]:
             raise ConfigError(f"There is a server named `{server.name}` already. Give this one another name.")
-        entries[server.name] = server.entry
-    if len(entries) == len(config.servers):
-        return config
-    skipped = {name: why for name, why in config.skipped.items() if name not in entries}
-    return replace(config, servers=tuple(entries.values()), skipped=skipped)
+        config = _changed(config, server.name, server.entry)
+    return config
 
 
 def without_server(config: Config, name: str) -> Config:
     names = [entry.name for entry in config.servers]
     if name not in names:
         raise ConfigError(f"There is no server named `{name}`. There are: {', '.join(names) or 'none'}.")
-    return replace(config, servers=tuple(entry for entry in config.servers if entry.name != name))
+    return _changed(config, name)
+
+
+def _changed(config: Config, name: str, *new: ServerEntry) -> Config:
+    """In every workspace."""
+
+    def changed(lineup: Lineup) -> Lineup:
+        servers = (*(entry for entry in lineup.servers if entry.name != name), *new)
+        return Lineup(servers, {other: why for other, why in lineup.skipped.items() if other != name})
+
+    lineups = {workspace: changed(lineup) for workspace, lineup in config.lineups.items()}
+    own = changed(Lineup(config.servers, config.skipped))
+    return replace(config, servers=own.servers, skipped=own.skipped, lineups=lineups)
 
 
 def _location(store: Place) -> str:

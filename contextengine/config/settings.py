@@ -14,6 +14,7 @@ from contextengine.config.results import ResultSettings
 from contextengine.config.routing import RoutingSettings
 from contextengine.config.teams import TeamSettings
 from contextengine.config.telemetry import TelemetrySettings
+from contextengine.config.turns import TurnSettings
 from contextengine.core.scope import Scope
 
 Exposure = Literal["auto", "routed", "stable", "all"]
@@ -28,6 +29,7 @@ class Settings(
     CodeSettings,
     CorpusSettings,
     PlanningSettings,
+    TurnSettings,
     TeamSettings,
 ):
     exposure: Exposure = "auto"

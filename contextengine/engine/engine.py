@@ -1,5 +1,7 @@
 """The engine behind both the proxy and the commands."""
 
+import asyncio
+from collections.abc import Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -7,11 +9,13 @@ from typing import Any, Self
 
 from contextengine.calls.builtin import Builtin
 from contextengine.calls.stack import CallStack
+from contextengine.config.arguments import MCPServer, Place, with_arguments, with_servers, without_server
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
 from contextengine.core.background import Background
+from contextengine.core.blocks import Source
 from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ContextEngineError, RpcError
+from contextengine.core.errors import ContextEngineError, RpcError, ServerUnavailable
 from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
@@ -19,12 +23,15 @@ from contextengine.core.tools import error_result
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.prompts import Prompts
 from contextengine.downstream.resources import Resources
+from contextengine.engine.conversation_methods import ConversationMethods
 from contextengine.engine.status import status_tool
+from contextengine.engine.turns.assembler import Scorer
+from contextengine.engine.turns.counting import Counter, TokenizerChoice
+from contextengine.engine.turns.parts import Parts, Redactor
 from contextengine.memory.memory import Memory
 from contextengine.memory.tools import memory_tools
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels, LLMClient
-from contextengine.models.tokens import Tokenizers
 from contextengine.planning.planner import Planner
 from contextengine.retrieval.code.tools import code_tools
 from contextengine.retrieval.documents.library import Library
@@ -35,20 +42,47 @@ from contextengine.store.database import Database
 from contextengine.store.listings import ListingCache
 from contextengine.telemetry.quotas import Quotas
 from contextengine.telemetry.recorder import Recorder
+from contextengine.telemetry.sinks import Sink
 
 
-class ContextEngine:
-    """Use it with `async with`, or call `start` and `close`."""
+class ContextEngine(ConversationMethods):
+    """Use it with `async with`, or call `start` and `close`. It never calls the agent's own model.
 
-    def __init__(self, *, config: Config, llm_client: LLMClient | None = None) -> None:
-        self.config = config
+    Any other keyword is a setting of the config file. What is given here wins over `config`.
+    """
+
+    def __init__(
+        self,
+        mcps: Iterable[MCPServer] | None = None,
+        *,
+        model: str | None = None,
+        budget: int | None = None,
+        system_prompt: str | None = None,
+        cache_dir: Place | None = None,
+        memory_store: Place | None = None,
+        anthropic_client: Any = None,
+        openai_client: Any = None,
+        llm_client: LLMClient | None = None,
+        tokenizer: TokenizerChoice | None = None,
+        redactor: Redactor | None = None,
+        scorer: Scorer | None = None,
+        telemetry_sinks: Iterable[Sink] | None = None,
+        sources: Iterable[Source] | None = None,
+        config: Config | None = None,
+        **other_settings: Any,
+    ) -> None:
+        given = {"model": model, "budget": budget, "system_prompt": system_prompt, **other_settings}
+        self.config = config = with_arguments(config, mcps or (), cache_dir, memory_store, given)
         settings = config.settings
         self.events = events = Events()
         self.database = database = Database(config.data_dir, settings.database)
-        self.recorder = Recorder(config, database, events)
-        self.tokenizers = tokenizers = Tokenizers(downloads=settings.downloads)
+        self.recorder = Recorder(config, database, events, tuple(telemetry_sinks or ()))
+        counter = Counter(settings, tokenizer, anthropic_client)
+        self.tokenizers = tokenizers = counter.tokenizers
         self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)
-        self.models = models = LanguageModels(settings, events, llm_client)
+        self.models = models = LanguageModels(
+            settings, events, llm_client, anthropic=anthropic_client, openai=openai_client
+        )
         self.quotas = Quotas(settings, database, self.recorder)
         models.check_spend = self.quotas.check_spend
 
@@ -77,16 +111,22 @@ class ContextEngine:
         catalog.add(lambda: stack.around_doors(routing_tools(self.router, catalog)))
         catalog.add(lambda: stack.around_builtins(builtins()))
 
+        self.sources: list[Source] = [self.library, *(sources or ())]
+        """Asked in every turn, beside tools, memory and history."""
         self._connection = Connection()
+        self._parts = Parts(self, self._connection, counter, redactor, scorer)
+        self._changing_servers = asyncio.Lock()
         self._lifetimes = AsyncExitStack()
 
     @classmethod
-    def from_config(cls, path: str | Path | None = None, *, data_dir: str | Path | None = None) -> Self:
-        """From an `mcpServers` file; the user's own if no path is given."""
-        return cls(config=load_config(Path(path) if path else None, data_dir=Path(data_dir) if data_dir else None))
+    def from_config(cls, path: Place | None = None, *, data_dir: Place | None = None, **arguments: Any) -> Self:
+        """From an `mcpServers` file, the user's own if no path is given, and any of the constructor's arguments."""
+        config = load_config(Path(path) if path else None, data_dir=Path(data_dir) if data_dir else None)
+        return cls(config=config, **arguments)
 
     async def start(self) -> None:
-        await self.start_for(self._connection)
+        if not self._parts.scopes.running:
+            await self.start_for(self._connection)
 
     async def start_for(self, sole_client: Connection | None) -> None:
         """Starts on behalf of one MCP client, or of many. It waits for no server, model or download."""
@@ -115,8 +155,10 @@ class ContextEngine:
             for worker in (self.models, self.recorder, self.router, self.memory, self.library):
                 worker.start()
             self._lifetimes = lifetimes.pop_all()
+        self._parts.scopes.running = True
 
     async def close(self) -> None:
+        self._parts.scopes.running = False
         await self._lifetimes.aclose()
 
     async def __aenter__(self) -> Self:
@@ -135,6 +177,25 @@ class ContextEngine:
         if changed:
             self.events.publish(SettingsChanged())
         await self.fleet.configure(self.config)
+
+    async def add_mcp(self, server: MCPServer) -> None:
+        """Returns once its tools can be offered. If it cannot be reached, it is not added: ServerUnavailable."""
+        await self._change_servers(lambda config: with_servers(config, [server]))
+        if added := self.fleet.get(server.name):
+            try:
+                await added.up_to_date()
+            except ServerUnavailable:
+                await self.remove_mcp(server.name)
+                raise
+
+    async def remove_mcp(self, name: str) -> None:
+        await self._change_servers(lambda config: without_server(config, name))
+
+    async def _change_servers(self, change: Callable[[Config], Config]) -> None:
+        async with self._changing_servers:
+            self.config = change(self.config)
+            if self._parts.scopes.running:
+                await self.fleet.configure(self.config)
 
     def context(self) -> CallContext:
         """For a call by the engine's own user, in the configured scope."""

@@ -1,11 +1,11 @@
 """Evidence: tool results, documents and model outputs, kept once and exactly, so that anything can cite a part."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from contextengine.calls.results.document import Document
 from contextengine.core.blocks import Ref
@@ -98,10 +98,16 @@ class EvidenceLocker:
             raise InputError(f"There is no record {', '.join(missing[:5])}. It may be erased, or another role's.")
         return await asyncio.to_thread(lambda: [_evidence(found[ref.id], ref.selector) for ref in refs])
 
+    async def standing(self, scope: Scope, refs: Sequence[Ref]) -> list[Ref]:
+        """Those that still lead somewhere."""
+        async with self._store.reading(scope) as records:
+            found = {record.id for record in await records.get([ref.id for ref in refs])}
+        return [ref for ref in refs if ref.id in found]
+
 
 async def _link_again(records: Records, held: Record, again: Record) -> Record:
-    first, *later = [*held.details.get("links", ()), *again.details["links"]]
-    details = {**held.details, "links": [first, *later[-_MOST_LINKS:]]}
+    links = list(held.details.get("links", ())) + again.details["links"]
+    details = {**held.details, "links": links[:1] + links[1:][-_MOST_LINKS:]}
     expires = held.expires and again.expires and max(held.expires, again.expires)
     await records.amend([held.id], details=details, expires=expires.timestamp() if expires else None)
     return replace(held, details=details, expires=expires)
@@ -119,7 +125,8 @@ def _selected(id: str, text: str, selector: str) -> str:
     from contextengine.calls.results.selectors import select  # brings in the JSONPath and regex libraries
 
     try:
-        parts = [part.text for part in islice(select(Document(text), selector), _MOST_SELECTED)]
+        selected: Iterator[Any] = select(Document(text), selector)
+        parts = [part.text for part in islice(selected, _MOST_SELECTED)]
     except CallRefused as error:
         raise InputError(f"The selector of {id} cannot be used. {error}") from None
     if not parts:

@@ -6,10 +6,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
-from contextengine.core.turns import TurnContext
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.payloads import as_object
+from contextengine.core.turns import TurnContext
 from contextengine.memory.fields import one_line
 
 log = logging.getLogger(__name__)

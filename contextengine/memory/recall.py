@@ -45,7 +45,9 @@ class Finder:
         self._store = store
         self._embedder = embedder
 
-    async def search(self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool, transcripts: bool = True) -> list[Hit]:
+    async def search(
+        self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool, transcripts: bool = True
+    ) -> list[Hit]:
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
         embedder = self._embedder
@@ -77,7 +79,11 @@ class Finder:
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep)
-            rows = [row for row in rows if row.kind not in ("handoff", *TRANSCRIPT_KINDS) and not versions.superseded(row.id)]
+            rows = [
+                row
+                for row in rows
+                if row.kind not in ("handoff", *TRANSCRIPT_KINDS) and not versions.superseded(row.id)
+            ]
             handoffs = [
                 handoff.id
                 for handoff in reversed(await records.find(kind="handoff", cold=False))

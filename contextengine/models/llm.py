@@ -25,7 +25,16 @@ log = logging.getLogger(__name__)
 class LanguageModels:
     """Redacts the prompt, bounds the wait, and reports the cost of every call that the engine makes."""
 
-    def __init__(self, settings: Settings, events: Events, client: LLMClient | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        events: Events,
+        client: LLMClient | None = None,
+        *,
+        anthropic: object = None,
+        openai: object = None,
+    ) -> None:
+        """`anthropic` and `openai` are those packages' own clients, for the models that they serve."""
         self.background = Background()
         """For work with a model that no request waits for. It ends before the clients are closed."""
         self._settings = settings
@@ -33,6 +42,8 @@ class LanguageModels:
         self.check_spend: Callable[[Scope], Awaitable[None]] | None = None
         """Raises a ModelError for a scope that may not spend now."""
         self._client = client
+        self._anthropic = AnthropicClient(anthropic) if anthropic else None
+        self._openai = OpenAIClient(openai) if openai else None
         self._made: dict[tuple[type[ProviderClient], str | None], ProviderClient] = {}
         self._started_as: object = None
         events.subscribe(SettingsChanged, lambda _: self.start())
@@ -126,6 +137,8 @@ class LanguageModels:
             log.error("Going on without %s. %s", model, error)
 
     def _provider_of(self, model: str) -> ProviderClient:
+        if brought := self._anthropic if "claude" in model.lower() else self._openai:
+            return brought
         base_url = self._settings.model_base_url
         kind: type[ProviderClient]
         if not base_url and model.lower().startswith("claude"):

@@ -29,7 +29,7 @@ from contextengine.routing.index import ToolIndex
 from contextengine.routing.indexer import Indexer
 from contextengine.routing.inventory import View
 from contextengine.routing.learning import Learner
-from contextengine.routing.ranking import Match
+from contextengine.routing.ranking import Match, Ranking
 from contextengine.routing.subset import next_subset
 from contextengine.store.database import Database
 from contextengine.store.usage import UsageStore
@@ -96,9 +96,13 @@ class Router:
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
         """The router as a Source, for a caller that packs more than tools."""
+        count = await self._desk(context.scope).composer.counter()
+        return answer.tool_cards(await self.rank(query, context, DEFAULT_LIMIT), count)
+
+    async def rank(self, query: str, context: CallContext, limit: int) -> Ranking:
+        """The matches alone, for a caller that shows them in its own way."""
         desk = self._desk(context.scope)
-        ranking, _ = await desk.finder.find(query, DEFAULT_LIMIT, None, await self._index(desk, None), context)
-        return answer.tool_cards(ranking, await desk.composer.counter())
+        return (await desk.finder.find(query, limit, None, await self._index(desk, None), context))[0]
 
     async def route(
         self,

@@ -14,6 +14,7 @@ from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions
 from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
 from contextengine.store.records import Records
 from contextengine.store.tombstones import bury, drop_old, seal, tombstones
+from contextengine.store.turn_erasure import erase_copies, erase_turns_of, naming, quoting_evidence
 
 _TELLING_LENGTH = 8
 """A shorter text, such as "yes", stands in a trace or a result by chance."""
@@ -40,7 +41,12 @@ class Erasure:
     async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
         reach = Scope(scope.workspace) if hidden_too else scope
         async with self._database.write() as connection:
-            ids, count = await _delete(connection, scope, and_(readable(reach), records.c.entity == entity), entity)
+            quoting = await quoting_evidence(connection, reach, naming(entity))
+            ids, count = await _delete(
+                connection, scope, and_(readable(reach), records.c.entity == entity), entity, quoting
+            )
+            await erase_turns_of(connection, reach, entity)
+            await erase_copies(connection, reach, entity, ids, naming(entity))
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
@@ -60,10 +66,12 @@ class Erasure:
             if key is not None:
                 chosen = and_(records.c.entity == entity, records.c.kind == kind, records.c.key == key)
                 found = await Records(connection, reach).find(entity=entity, kind=kind, key=key)
-            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity)
+            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
+            quoting = await quoting_evidence(connection, reach, texts)
+            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity, quoting)
+            await erase_copies(connection, reach, entity, ids, texts)
             # What names the entity may be where the record came from. But `user` is in every other text.
             name = None if entity == USER else entity.lower()
-            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
             tombstone = await bury(connection, reach, entity, ids, name)
         return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)
@@ -96,7 +104,7 @@ class Erasure:
 
 
 async def _delete(
-    connection: AsyncConnection, scope: Scope, chosen: ColumnElement[bool], entity: str
+    connection: AsyncConnection, scope: Scope, chosen: ColumnElement[bool], entity: str, also: list[str]
 ) -> tuple[set[str], int]:
     """Deletes the chosen records and those derived from them. Gives their ids, and how many the caller could read."""
     query = select(records.c.id, readable(scope))
@@ -106,6 +114,8 @@ async def _delete(
     )
     doomed: dict[str, bool] = {}
     fresh: dict[str, bool] = dict((await connection.execute(query.where(chosen))).all())
+    for some in batches(also):
+        fresh.update((await connection.execute(derived.where(records.c.id.in_(some)))).all())
     while fresh:
         doomed |= fresh
         fresh = {

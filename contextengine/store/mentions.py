@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, or_, select, update
+from sqlalchemy import ColumnElement, Select, Table, delete, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
@@ -83,7 +83,7 @@ async def delete_mentions(
         await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
     if ids:
         await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
-    lowered = [unicodedata.normalize("NFC", phrase).lower() for phrase in phrases]
+    lowered = _lowered(phrases)
     for holder in HOLDERS if phrases else ():
         likely = _likely(holder.table.c[holder.column], lowered)
         await _sweep(connection, holder, partial(_holds, lowered), *in_scope(holder.table, reach), *likely)
@@ -106,17 +106,44 @@ async def delete_late(holder: Holder, connection: AsyncConnection, inserted: Seq
 async def _sweep(
     connection: AsyncConnection, holder: Holder, dooms: Callable[[str], bool], *conditions: ColumnElement[bool]
 ) -> int:
-    def judge(rows: Sequence[Any]) -> list[str]:
-        return [id for id, text in rows if dooms(unicodedata.normalize("NFC", holder.said(text)))]
-
     table = holder.table
-    doomed: list[str] = []
-    async with connection.stream(select(*table.c["id", holder.column]).where(*conditions)) as rows:
-        async for part in rows.partitions(holder.rows_at_once):
-            doomed += await asyncio.to_thread(judge, part)
+    query = select(*table.c["id", holder.column]).where(*conditions)
+    doomed = await _judged(connection, query, holder.said, dooms, holder.rows_at_once)
     for some in batches(doomed):
         await connection.execute(delete(table).where(table.c.id.in_(some)))
     return len(doomed)
+
+
+async def ids_holding(connection: AsyncConnection, query: Select[Any, Any], phrases: Sequence[str]) -> list[str]:
+    """`query` gives an id and a text."""
+    lowered = _lowered(phrases)
+    likely = query.where(*_likely(query.selected_columns[1], lowered)) if phrases else None
+    return [] if likely is None else await _judged(connection, likely, _said_in_result, partial(_holds, lowered))
+
+
+async def ids_citing(connection: AsyncConnection, query: Select[Any, Any], ids: Collection[str]) -> list[str]:
+    return await _judged(connection, query, str, partial(_cites, ids))
+
+
+async def _judged(
+    connection: AsyncConnection,
+    query: Select[Any, Any],
+    said: Callable[[str], str],
+    dooms: Callable[[str], bool],
+    rows_at_once: int = 50,
+) -> list[str]:
+    def judge(rows: Sequence[Any]) -> list[str]:
+        return [id for id, text in rows if dooms(unicodedata.normalize("NFC", said(text)))]
+
+    doomed: list[str] = []
+    async with connection.stream(query) as rows:
+        async for part in rows.partitions(rows_at_once):
+            doomed += await asyncio.to_thread(judge, part)
+    return doomed
+
+
+def _lowered(phrases: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", phrase).lower() for phrase in phrases]
 
 
 def _likely(column: ColumnElement[str], phrases: Sequence[str]) -> list[ColumnElement[bool]]:

@@ -99,7 +99,9 @@ class Records:
 
     async def restricted(self, entity: str) -> list[Record]:
         """What is remembered of the entity for some roles only."""
-        return await self._where(records.c.entity == entity, records.c.restricted, records.c.kind.not_in(TRANSCRIPT_KINDS))
+        return await self._where(
+            records.c.entity == entity, records.c.restricted, records.c.kind.not_in(TRANSCRIPT_KINDS)
+        )
 
     async def unused(self, entity: str, before: datetime) -> list[Record]:
         """What has not been used since then, less what is both cold and in a summary already."""

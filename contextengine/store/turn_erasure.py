@@ -1,38 +1,50 @@
-"""What an erasure takes of conversations, evidence and the texts kept for replay."""
+"""What an erasure takes of conversations, evidence and past turns."""
 
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import Text, cast, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from contextengine.core.records import EVIDENCE
+from contextengine.core.records import EVIDENCE, USER
 from contextengine.core.scope import Scope
-from contextengine.store.mentions import ids_holding
+from contextengine.store.mentions import ids_citing, ids_holding
 from contextengine.store.record_tables import batches, readable, records
 from contextengine.store.traces import in_scope
-from contextengine.store.turn_tables import conversations, turn_texts
+from contextengine.store.turn_tables import SUMMARY, SUMMARY_BLOCK, conversations, turn_texts, turns
+
+
+def naming(entity: str) -> list[str]:
+    """`user` is in every other text."""
+    return [] if entity == USER else [entity]
 
 
 async def quoting_evidence(connection: AsyncConnection, reach: Scope, phrases: Sequence[str]) -> list[str]:
     """A tool's result is filed under the entity of its turn, whomever it speaks of."""
-    content = cast(records.c.details, Text)
-    query = select(records.c.id, content).where(readable(reach), records.c.kind == EVIDENCE)
-    return await ids_holding(connection, query, content, phrases)
+    query = select(records.c.id, cast(records.c.details, Text)).where(readable(reach), records.c.kind == EVIDENCE)
+    return await ids_holding(connection, query, phrases)
 
 
-async def erase_entity(connection: AsyncConnection, reach: Scope, entity: str) -> None:
+async def erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str) -> None:
     for table in (conversations, turn_texts):
         await connection.execute(delete(table).where(*in_scope(table, reach), table.c.entity == entity))
+    # A Source's own ids are all that a turn holds which could name anyone.
+    query = select(*turns.c["id", "names"]).where(*in_scope(turns, reach))
+    for some in batches(await ids_holding(connection, query, naming(entity))):
+        await connection.execute(delete(turns).where(turns.c.id.in_(some)))
 
 
-async def erase_derived(
+async def erase_copies(
     connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], phrases: Sequence[str]
 ) -> None:
     """A summary does not say which of its words came from where, so the entity's all go, and are written anew."""
-    in_workspace = turn_texts.c.workspace == reach.workspace
+    texts, in_workspace = select(*turn_texts.c["id", "body"]), turn_texts.c.workspace == reach.workspace
+    doomed = await ids_holding(connection, texts.where(*in_scope(turn_texts, reach)), phrases)
     if ids:
-        summaries = (turn_texts.c.entity == entity, turn_texts.c.kind.in_(["summary", "summary-block"]))
+        doomed += await ids_citing(connection, texts.where(in_workspace), ids)
+        summaries = (turn_texts.c.entity == entity, turn_texts.c.kind.in_([SUMMARY, SUMMARY_BLOCK]))
         await connection.execute(delete(turn_texts).where(in_workspace, *summaries))
-    query = select(*conversations.c["id", "task_state"]).where(*in_scope(conversations, reach))
-    for some in batches(await ids_holding(connection, query, conversations.c.task_state, phrases)):
+    for some in batches(doomed):
+        await connection.execute(delete(turn_texts).where(turn_texts.c.id.in_(some)))
+    states = select(*conversations.c["id", "task_state"]).where(*in_scope(conversations, reach))
+    for some in batches(await ids_holding(connection, states, phrases)):
         await connection.execute(update(conversations).where(conversations.c.id.in_(some)).values(task_state=""))

@@ -5,6 +5,8 @@ from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
 from contextengine.store.database import metadata
 from contextengine.store.record_tables import records
 
+BLOCK, SUMMARY, SUMMARY_BLOCK = "block", "summary", "summary-block"
+
 
 def _scoped() -> list[Column[str]]:
     return [Column("id", Text, primary_key=True), Column("workspace", Text, nullable=False), Column("role", Text)]
@@ -54,6 +56,7 @@ turns = Table(
     metadata,
     *_scoped(),
     Column("time", Double, nullable=False),
+    Column("names", Text, nullable=False),
     Column("body", Text, nullable=False),
     Index("turns_by_time", "workspace", "time"),
 )

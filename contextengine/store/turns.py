@@ -17,7 +17,10 @@ from contextengine.store.database import Database
 from contextengine.store.record_tables import batches, record_sources, records
 from contextengine.store.tombstones import any_erased_since
 from contextengine.store.traces import in_scope
-from contextengine.store.turn_tables import turn_texts, turns
+from contextengine.store.turn_tables import BLOCK, SUMMARY, SUMMARY_BLOCK, turn_texts, turns
+
+Texts = Mapping[str, tuple[str, Callable[[], Any]]]
+"""By id, each one's kind and what makes it. It is made only if it is not stored yet."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +36,21 @@ class TurnStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def save(self, origin: Origin, id: str, body: Json, texts: Mapping[str, Callable[[], Any]]) -> None:
-        """Each of `texts` is made only if it is not stored yet."""
+    async def save(self, origin: Origin, id: str, body: Json, names: str, texts: Texts) -> None:
+        """`names` are the words in `body` that came from outside."""
         scope = origin.scope
         async with self._database.write(_lane(scope)) as connection:
             if await any_erased_since(connection, scope.workspace, origin.began):
                 texts = {}
             row = {"id": id, "workspace": scope.workspace, "role": scope.role, "time": time.time()}
-            await connection.execute(insert(turns), {**row, "body": compact(body)})
-            await _keep(connection, origin, "block", texts)
+            await connection.execute(insert(turns), {**row, "names": names, "body": compact(body)})
+            await _keep(connection, origin, texts)
 
     async def keep_summary(self, origin: Origin, id: str, text: str) -> str:
         """Gives the one that stands, which is another's if they were first."""
         async with self._database.write(_lane(origin.scope)) as connection:
             if not await any_erased_since(connection, origin.scope.workspace, origin.began):
-                await _keep(connection, origin, "summary", {id: lambda: text})
+                await _keep(connection, origin, {id: (SUMMARY, lambda: text)})
             return str((await _texts(connection, origin.scope, [id])).get(id, text))
 
     async def turn(self, scope: Scope, id: str) -> Json | None:
@@ -65,7 +68,7 @@ class TurnStore:
         expired = (records.c.kind == EVIDENCE, records.c.expires < time.time(), ~cited)
         async with self._database.write() as connection:
             await connection.execute(delete(turns).where(turns.c.workspace == workspace, turns.c.time < turns_before))
-            for kind, before in (("block", turns_before), ("summary", summaries_before)):
+            for kind, before in ((BLOCK, turns_before), (SUMMARY_BLOCK, turns_before), (SUMMARY, summaries_before)):
                 old = (turn_texts.c.kind == kind, turn_texts.c.used < before)
                 await connection.execute(delete(turn_texts).where(turn_texts.c.workspace == workspace, *old))
             await connection.execute(delete(records).where(records.c.workspace == workspace, *expired))
@@ -75,15 +78,17 @@ def _lane(scope: Scope) -> str:
     return f"turns:{scope.workspace}"
 
 
-async def _keep(connection: AsyncConnection, origin: Origin, kind: str, texts: Mapping[str, Callable[[], Any]]) -> None:
+async def _keep(connection: AsyncConnection, origin: Origin, texts: Texts) -> None:
     now, held = time.time(), set[str]()
     for some in batches(texts):
         touch = update(turn_texts).where(turn_texts.c.id.in_(some)).values(used=now)
         held.update(await connection.scalars(touch.returning(turn_texts.c.id)))
     if new := [id for id in texts if id not in held]:
         shared = {"workspace": origin.scope.workspace, "role": origin.scope.role, "entity": origin.entity}
-        rows = await asyncio.to_thread(lambda: [{"id": id, "body": compact(texts[id]())} for id in new])
-        await connection.execute(insert(turn_texts), [{**shared, "kind": kind, "used": now, **row} for row in rows])
+        rows = await asyncio.to_thread(
+            lambda: [{"id": id, "kind": texts[id][0], "body": compact(texts[id][1]())} for id in new]
+        )
+        await connection.execute(insert(turn_texts), [{**shared, "used": now, **row} for row in rows])
 
 
 async def _texts(connection: AsyncConnection, scope: Scope, ids: Collection[str]) -> dict[str, Any]:

@@ -24,7 +24,6 @@ from contextengine.engine.turns.toolbox import appended, listed_in
 from contextengine.models.messages.prompt import Count
 from contextengine.packing.packer import held
 
-
 Scorer = Callable[[Block, str], float]
 """From a block, which has its usual score, and the current message."""
 
@@ -94,7 +93,9 @@ class Assembler:
 
     async def _finish(self, request: Request, fitted: Fitted) -> AssembledContext:
         execute = partial(self.executor.execute, context=request.context)
-        turn = AssembledContext(self.settings.model, self.tools.unavailable(), request, fitted, execute)
+        turn = AssembledContext(
+            self.settings.model, self.tools.unavailable(request.context.scope), request, fitted, execute
+        )
         self.standings.keep(request.prefixes, Standing(listed_in(fitted.pack), fitted.cuts))
         record_pack(fitted.pack)
         for kind, tokens in turn.tokens.items():

@@ -51,7 +51,7 @@ class Executor:
 
     async def _keep(self, call: ToolCall, raw: Json, context: TurnContext, began: datetime) -> Ref | None:
         """The whole result, also of one that was shortened. The engine's own tools only repeat what it holds."""
-        found = self.catalog.inventory.find(call.name)
+        found = self.catalog.of(context.scope).inventory.find(call.name)
         if not self.settings.turn_days or found is None or found[0].server == BUILTIN_SERVER:
             return None
         scope, stored = context.scope, as_object(as_object(raw.get("_meta")).get("contextengine/result")).get("id")

@@ -47,7 +47,9 @@ async def fit(blocks: Sequence[Block], room: int, now: float, before: Cuts | Non
         budget = max(packed.tokens * room // tokens, least(blocks))
 
 
-def in_share(group: Sequence[Block], others: Sequence[Block], room: int, most: int, name: str, now: float) -> list[Block]:
+def in_share(
+    group: Sequence[Block], others: Sequence[Block], room: int, most: int, name: str, now: float
+) -> list[Block]:
     """A group may have what the others leave, and a third of the room in any case, up to `most`."""
     taken = sum(block.open_forms[0].tokens for block in others if block.open_forms)
     return within(group, min(max(room - taken, room // 3), most), name, now)

@@ -31,11 +31,17 @@ Redactor = Callable[[str], str]
 
 class Parts:
     def __init__(
-        self, engine: "ContextEngine", own: Connection, counter: Counter, redactor: Redactor | None, scorer: Scorer | None
+        self,
+        engine: "ContextEngine",
+        own: Connection,
+        counter: Counter,
+        redactor: Redactor | None,
+        scorer: Scorer | None,
     ) -> None:
         self.settings = settings = engine.config.settings
         self.events = events = engine.events
         self.memory = memory = engine.memory
+        self.library = engine.library
         self.home = memory.projects.configured or USER
         self.redact: Redactor = (lambda text: redact(redactor(text))) if redactor else redact
         self.scopes = Scopes(settings, own)

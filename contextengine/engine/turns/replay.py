@@ -14,7 +14,7 @@ from contextengine.core.payloads import Json, compact, digest
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError
-from contextengine.engine.turns.kinds import HISTORY, MESSAGE, SUMMARY, TOOL
+from contextengine.engine.turns.kinds import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
 from contextengine.engine.turns.offers import origin_of
 from contextengine.engine.turns.request import Request
 from contextengine.memory.fields import one_line
@@ -22,6 +22,7 @@ from contextengine.memory.projects import Projects
 from contextengine.models.messages.editing import redacted, redacted_value
 from contextengine.packing.packer import pack
 from contextengine.store.records import RecordStore
+from contextengine.store.turn_tables import BLOCK, SUMMARY_BLOCK
 from contextengine.store.turns import TurnStore
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,12 @@ class Replay:
 
 class Archive:
     def __init__(
-        self, settings: Settings, store: TurnStore, records: RecordStore, projects: Projects, redact: Callable[[str], str]
+        self,
+        settings: Settings,
+        store: TurnStore,
+        records: RecordStore,
+        projects: Projects,
+        redact: Callable[[str], str],
     ) -> None:
         self._settings = settings
         self._store = store
@@ -59,11 +65,15 @@ class Archive:
         origin, blocks = origin_of(request, self._projects.configured), [d.block for d in packed.decisions]
         names = [digest([request.prefixes[0], b.provenance, b.refs, [f.text for f in b.forms]]) for b in blocks]
         listed = [_outline(block, name, self._redact) for block, name in zip(blocks, names, strict=True)]
-        texts = {name: (block.kind, partial(self._texts, block)) for block, name in zip(blocks, names, strict=True)}
+        texts = {
+            name: (SUMMARY_BLOCK if block.kind == SUMMARY else BLOCK, partial(self._texts, block))
+            for block, name in zip(blocks, names, strict=True)
+        }
         try:
             if self._settings.turn_days:
                 body = {"budget": packed.budget, "now": request.began, "blocks": listed}
-                await self._store.save(origin, request.turn, body, texts)
+                foreign = compact([[b.id, b.why, b.refs] for b in blocks if b.kind not in STRUCTURAL])
+                await self._store.save(origin, request.turn, body, self._redact(foreign), texts)
             await self._prune(origin.scope.workspace)
         except StoreError as error:
             log.warning("The turn cannot be replayed. %s", error)
@@ -114,7 +124,9 @@ def _outline(block: Block, texts: str, redact: Callable[[str], str]) -> Json:
 
 
 def _block(outline: Json, texts: Json | None) -> Block:
-    forms = (Form(name, texts["forms"][at] if texts else "", tokens) for at, (name, tokens) in enumerate(outline["forms"]))
+    forms = (
+        Form(name, texts["forms"][at] if texts else "", tokens) for at, (name, tokens) in enumerate(outline["forms"])
+    )
     return Block(
         outline["id"],
         outline["kind"],

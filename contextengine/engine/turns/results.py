@@ -139,7 +139,9 @@ class AssembledContext:
 
     def explain(self) -> str:
         """A line for each block: what became of it, its tokens, and why."""
-        lines = [f"{line} ({d.block.kind}): {d.reason}" for line, d in zip(self.pack.explain(), self.decisions, strict=True)]
+        lines = [
+            f"{line} ({d.block.kind}): {d.reason}" for line, d in zip(self.pack.explain(), self.decisions, strict=True)
+        ]
         lines += [f"unavailable {name}: {why}" for name, why in self.unavailable.items()]
         return "\n".join([f"{self.total_tokens:,} of {self.budget:,} tokens ({self._fitted.tokenizer})", *lines])
 

@@ -16,7 +16,8 @@ from contextengine.packing.packer import held, within
 from contextengine.routing.cards import bare_schema
 
 MOST_TOOLS = 96
-"""OpenAI takes 128, and the caller may add its own."""
+"""Below the limit, since the caller or a follow-up may add more."""
+_PROVIDERS_LIMIT = 128
 _BRIEF_CHARACTERS = 200
 _SHARE = "the tools' share"
 
@@ -93,7 +94,11 @@ def _form(name: str, tool: Tool, description: str, schema: Json, count: Count) -
 
 def appended(packed: Pack, required: Sequence[Tool], matches: Sequence[Tool], place: int, count: Count) -> list[Block]:
     """The pack's blocks with more tools. Those that it sent keep their forms and places, and nothing grows."""
-    sent = {block.id: replace(block, forms=(form,), ruled_out=0, required=True) for block, form in packed.chosen if block.kind == TOOL}
+    sent = {
+        block.id: replace(block, forms=(form,), ruled_out=0, required=True)
+        for block, form in packed.chosen
+        if block.kind == TOOL
+    }
     new: dict[str, Block] = {}
     for rank, tool in enumerate([*required, *matches], 2):
         block = tool_block(tool, place + 1 / rank, count, required=tool in required)

@@ -28,13 +28,14 @@ async def write_back(
     results: Iterable[object] | None,
     visibility: Sequence[str] | None,
 ) -> WrittenBack:
-    if not parts.settings.memory:
-        return WrittenBack(reasons=['"memory" is off.'])
     scope, redact = context.scope, parts.redact
     caller: Caller = {"role": scope.role, "workspace": scope.workspace}
     listed = [results] if isinstance(results, str | Mapping | ToolResult) else results or ()
     named = [(name, redact(text)) for name, text in map(_named, listed)]
     texts = redact(spoken(user, "user")), redact(spoken(assistant, "assistant"))
+    await parts.library.cited(texts[1], context)
+    if not parts.settings.memory:
+        return WrittenBack(reasons=['"memory" is off.'])
     outcome = await parts.memory.process_turn(*texts, named, entity=context.entity, visibility=visibility, **caller)
     for record in outcome.records:
         parts.events.publish(RecordStored(scope, record.kind, record.id))

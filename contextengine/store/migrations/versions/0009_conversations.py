@@ -49,6 +49,7 @@ def upgrade() -> None:
         "turns",
         *_scoped(),
         sa.Column("time", sa.Double, nullable=False),
+        sa.Column("names", sa.Text, nullable=False),
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_index("turns_by_time", "turns", ["workspace", "time"])
