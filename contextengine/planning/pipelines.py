@@ -20,8 +20,8 @@ DESCRIPTION = (
     "Run a pipeline: chain or batch several tool calls in one turn, in parallel where they can, and get back only the "
     'outputs you name. A step is {id, tool, arguments, for_each?, after?}. In arguments, "${id}" or "${id.path[0]}" '
     "(JSONPath) is an earlier step's output. for_each is a list or such a reference (text counts by lines) and calls "
-    'the tool once per "${item}". after lists ids to wait for. A failure skips only the steps that depend on it. '
-    "ce_read can run it if every step only reads."
+    'the tool once per "${item}"; "${id[index]}" pairs it with another list. after lists ids to wait for. '
+    "A failure skips only the steps that depend on it. ce_read can run it if every step only reads."
 )
 STEPS_SCHEMA = WithJsonSchema({"type": "array", "items": {"type": "object", "additionalProperties": True}})
 

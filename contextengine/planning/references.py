@@ -113,6 +113,7 @@ def _parsed(inside: str) -> Reference:
 def _value(reference: Reference, values: Mapping[str, Any]) -> Any:
     root, nothing = values[reference.name], None
     written = _DOTTED_INDEX.sub(lambda found: f"[{found[1]}]" if found[1] else found[0], reference.path)
+    written = written.replace(f"[{INDEX}]", f"[{values[INDEX]}]") if INDEX in values else written
     for path in dict.fromkeys([written, _NAMES_THE_OUTPUT.sub("", written)]):
         for decode in (False, True):
             with suppress(LookupError):

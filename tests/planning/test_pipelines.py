@@ -116,11 +116,13 @@ async def test_references_keep_types_read_json_text_and_leave_data_alone(shops):
         step("wrapped", data={"result": "${source}"}),
         step("listing", data={"content": "x y\r\n\r\nz\n"}),
         step("lines", _for_each="listing", sku="${item}"),
+        step("paired", "a__set", _for_each="${source.rows}", sku="${item.n} ${lines[index].arguments.sku}"),
         step("use", "a__put", given=[*forms, {"$ref": "source.rows[0].n"}, {"$ref": "#/defs/a"}]),
     ]
     async with shops.engine() as engine:
         assert (await engine.planner.pipeline(steps)).ok
     assert shops.arguments("put") == [{"given": [*forms.values(), 1, {"$ref": "#/defs/a"}]}]
+    assert sorted(given["sku"] for given in shops.arguments("set")) == ["1 x y", "5 z"]
 
 
 async def test_steps_are_taken_in_the_shapes_that_models_send(shops):
