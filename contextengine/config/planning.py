@@ -13,6 +13,7 @@ class PlanningSettings(Section):
     script_timeout: float = Field(30, gt=0, le=86_400)
     plan_model: str | None = None
     plan_revisions: int = Field(2, ge=0, le=20)
+    plan_ttl: float = Field(30 * 86_400, ge=1)
 
 
 class Retry(Section):

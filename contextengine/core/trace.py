@@ -157,6 +157,10 @@ def span(name: str, /, **attributes: Any) -> AbstractContextManager[Span, None]:
     return nullcontext(Span(name, attributes))
 
 
+def open_trace() -> Trace | None:
+    return current[0] if (current := _current.get()) else None
+
+
 def with_trace_context(context: CallContext, events: Events) -> CallContext:
     """The context for a downstream call, naming the open span as its parent if anyone is there to collect it."""
     current = _current.get()

@@ -152,7 +152,7 @@ class ContextEngine(ConversationMethods):
             await self.fleet.start(self.config, sole_client)
             loading.spawn(self.tokenizers.load())
             loading.spawn(self.embedder.load())
-            for worker in (self.models, self.recorder, self.router, self.memory, self.library):
+            for worker in (self.models, self.recorder, self.router, self.memory, self.library, self.planner):
                 worker.start()
             self._lifetimes = lifetimes.pop_all()
         self._parts.scopes.running = True

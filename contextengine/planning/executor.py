@@ -70,7 +70,7 @@ class Executor:
         if unmet := [name for name in self._needs[step.id] if self._outcomes[name].status != "ok"]:
             outcome.status, outcome.error = "skipped", f"it needs {', '.join(unmet)}"
         else:
-            with span("step", tool=step.tool[:100]) as traced:
+            with span("step", calls=step.tool[:100]) as traced:
                 outcome.status = "pending"
                 outcome.error = await self._perform(step, outcome)
                 outcome.status = traced.attributes["status"] = "failed" if outcome.error else "ok"

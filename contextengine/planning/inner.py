@@ -14,6 +14,9 @@ from contextengine.core.context import CallContext, Channel
 from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object
 from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
+from contextengine.core.tools import Tool
+from contextengine.memory.reading import Caller
 from contextengine.routing.catalog import Catalog
 
 MAX_DEPTH = 3
@@ -54,6 +57,7 @@ class InnerCalls:
         """Each tool that failed, with the one that answered for it."""
         self._spent: _Spent = outer._spent if outer else _Spent()
         self.limit = settings.max_inner_calls
+        self.outer = context
         self.context = replace(context.inner(), channel=context.channel and _Narrated(context.channel, self.progress))
 
     def reserve(self, calls: int = 1) -> None:
@@ -62,9 +66,12 @@ class InnerCalls:
             raise CallFailed(f"It would pass the limit of {self.limit:,} calls (`max_inner_calls`). Split the work.")
         self._spent.calls += calls
 
-    def may_write(self, name: str) -> bool:
+    def tool(self, name: str) -> Tool | None:
         found = self.catalog.of(self.context.scope).inventory.find(name)
-        return not (found and found[0].read_only)
+        return found[0] if found else None
+
+    def may_write(self, name: str) -> bool:
+        return not ((tool := self.tool(name)) and tool.read_only)
 
     async def make(self, name: str, arguments: Any) -> Any:
         """The tool's structured content, or else its text. The caller has reserved the call and holds a slot."""
@@ -88,6 +95,10 @@ class InnerCalls:
 
     def notes(self) -> list[str]:
         return [f"The fallback {other} answered for {tool}." for tool, other in self.fallbacks.items()]
+
+
+def as_caller(scope: Scope, project: str | None = None) -> Caller:
+    return Caller(role=scope.role, workspace=scope.workspace, project=project)
 
 
 class Progress:

@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
-from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
 from contextengine.planning import outputs, reports
 from contextengine.planning.executor import Executor, Outcome, check_tools
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.references import as_template
-from contextengine.planning.steps import MAX_STEPS, Step, also, needs_of, with_ids
+from contextengine.planning.steps import MAX_STEPS, Step, also, needs_of, refusing, with_ids
 
 DESCRIPTION = (
     "Run a pipeline: chain or batch several tool calls in one turn, in parallel where they can, and get back only the "
@@ -51,29 +51,34 @@ class PipelineRun:
 
 
 async def run_pipeline(given: PipelineArguments, calls: InnerCalls) -> PipelineRun:
-    try:
+    with refusing("No step ran."):
         asked = outputs.wanted(given.wanted, await asyncio.to_thread(needs_of, given.steps))
         await check_tools(given.steps, calls)
-    except CallRefused as refusal:
-        raise CallRefused(f"{refusal} No step ran.") from None
     outcomes = {step.id: Outcome() for step in given.steps}
     await Executor(given.steps, calls, outcomes).run()
     found, problems = await asyncio.to_thread(outputs.collected, asked, given.steps, outcomes)
     return PipelineRun(given.steps, outcomes, found, asked, [*calls.notes(), *problems])
 
 
-async def pipeline_result(run: PipelineRun, calls: InnerCalls, results: Results) -> Json:
-    scope, shown = calls.context.scope, [run.asked[name] for name in run.outputs]
+async def step_reports(run: PipelineRun, scope: Scope, results: Results) -> tuple[list[str], list[Json]]:
+    """A line and an entry of `_meta` for each step. An output that is not shown is kept for `ce_result`."""
+    shown = [run.asked[name] for name in run.outputs]
     lines, about = [], []
     for step in run.steps:
         outcome = run.outcomes[step.id]
         entry: dict[str, Any] = {"id": step.id, "tool": step.tool, "status": outcome.status}
-        line = f"{step.id} ({step.tool}): {reports.told(step, outcome)}"
+        line = f"{step.id} ({step.tool or 'no tool yet'}): {reports.told(step, outcome)}"
         left_out = outcome.values and as_template(step.id) not in shown
         if left_out and (id := await reports.kept(results, outcome.output(step), scope)):
             entry["result"], line = id, f"{line} [ce_result id {id}]"
         lines.append(line)
         about.append(entry)
+    return lines, about
+
+
+async def pipeline_result(run: PipelineRun, calls: InnerCalls, results: Results) -> Json:
+    scope = calls.context.scope
+    lines, about = await step_reports(run, scope, results)
     done = sum(outcome.status == "ok" for outcome in run.outcomes.values())
     heading = [] if run.ok else [f"{done} of {len(run.steps)} steps succeeded. Do not repeat the writes that ran."]
     body = await asyncio.to_thread(outputs.rendered, run.asked, run.outputs)

@@ -2,34 +2,39 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeVar
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
-from pydantic import ValidationError
-
-from contextengine.calls.builtin import Arguments, Builtin
+from contextengine.calls.builtin import Builtin
 from contextengine.calls.composite import Composite
 from contextengine.calls.stack import CallStack
 from contextengine.config.model import Config
-from contextengine.config.problems import describe
+from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER, error_result
-from contextengine.core.trace import trace
+from contextengine.core.trace import open_trace, trace
 from contextengine.memory.memory import Memory
 from contextengine.models.llm import LanguageModels
-from contextengine.planning import pipelines, scripts
+from contextengine.planning import pipelines, scripts, sparring
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.pipelines import PipelineArguments, PipelineRun
+from contextengine.planning.plans import tool as plan_tool
+from contextengine.planning.plans.drafting import Drafter, PlanModel
+from contextengine.planning.plans.plans import Plans
+from contextengine.planning.plans.tool import PlanArguments, PlanTool
 from contextengine.planning.scripts import Script, ScriptArguments, ScriptRun
+from contextengine.planning.sparring import Spar, SparArguments, Sparring
+from contextengine.planning.steps import parsed
 from contextengine.retrieval.documents.library import Library
 from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import Router
 from contextengine.store.database import Database
+from contextengine.store.plans import PlanStore
+from contextengine.store.records import RecordStore
 
-A = TypeVar("A", bound=Arguments)
 Run = Callable[[Any, CallContext], Awaitable[Json]]
 
 
@@ -48,22 +53,33 @@ class Planner:
         library: Library,
         models: LanguageModels,
     ) -> None:
-        self._settings = config.settings
+        self._settings = settings = config.settings
         self._events = events
         self._catalog = catalog
         self._results = stack.results
         self._connection = Connection()
         self._sandboxes = asyncio.Semaphore(scripts.MAX_SANDBOXES)
+        self._background = Background()
+        model = PlanModel(settings, models)
+        drafter = Drafter(settings, router, memory, model)
+        self.plans = plans = Plans(settings, PlanStore(database), catalog, memory, drafter, self._traced)
+        self._plan_tool = PlanTool(plans, drafter, stack.results)
+        self._sparring = Sparring(settings, catalog, memory, RecordStore(database), stack.results, plans, model)
         stack.reach_fallbacks_by(catalog.call)
 
     def tools(self) -> list[Builtin]:
         return [
             Composite("ce_pipeline", pipelines.DESCRIPTION, PipelineArguments, _answering(self._pipeline), "destroys"),
             Composite("ce_script", scripts.DESCRIPTION, ScriptArguments, _answering(self._script), "destroys"),
+            Composite("ce_plan", plan_tool.DESCRIPTION, PlanArguments, _answering(self._plan), "destroys"),
+            Builtin("ce_spar", sparring.DESCRIPTION, SparArguments, _answering(self._spar), "reads"),
         ]
 
+    def start(self) -> None:
+        self._background.spawn(self.plans.keep_expiring())
+
     async def close(self) -> None:
-        """Nothing here outlives the call that started it."""
+        await self._background.close()
 
     async def pipeline(
         self,
@@ -74,15 +90,36 @@ class Planner:
         parallel: int | None = None,
     ) -> PipelineRun:
         """Runs the steps. A step's failure is in the run's `outcomes`, and its `outputs` are never shortened."""
-        given = _parsed(PipelineArguments, steps=steps, outputs=outputs, parallel=parallel)
+        given = parsed(PipelineArguments, {"steps": steps, "outputs": outputs, "parallel": parallel})
         with self._traced("ce_pipeline", context) as context:
             return await pipelines.run_pipeline(given, self._calls(context, given.parallel))
 
     async def script(self, code: str, context: CallContext | None = None, *, timeout: float | None = None) -> ScriptRun:
         """Runs Python in the sandbox. Its failure is the run's `error`."""
-        given = _parsed(ScriptArguments, code=code, timeout=timeout)
+        given = parsed(ScriptArguments, {"code": code, "timeout": timeout})
         with self._traced("ce_script", context) as context:
             return await self._run_script(given, self._calls(context))
+
+    async def spar(
+        self,
+        question: str,
+        context: CallContext | None = None,
+        *,
+        draft: str = "",
+        evidence: Sequence[Any] = (),
+        plan: str | None = None,
+        entity: str | None = None,
+    ) -> Spar:
+        """Whether to answer now. `evidence` is what tools have said: texts, results, or the ids of stored ones."""
+        given = {"question": question, "draft": draft, "evidence": evidence, "plan": plan, "entity": entity}
+        with self._traced("ce_spar", context) as context:
+            return await self._sparring.spar(parsed(SparArguments, given), context)
+
+    async def _plan(self, given: PlanArguments, context: CallContext) -> Json:
+        return await self._plan_tool.call(given, self._calls(context))
+
+    async def _spar(self, given: SparArguments, context: CallContext) -> Json:
+        return (await self._sparring.spar(given, context)).as_result()
 
     async def _pipeline(self, given: PipelineArguments, context: CallContext) -> Json:
         calls = self._calls(context, given.parallel)
@@ -102,15 +139,10 @@ class Planner:
     @contextmanager
     def _traced(self, tool: str, context: CallContext | None) -> Iterator[CallContext]:
         context = context or CallContext(self._settings.scope, self._connection)
-        with trace(self._events, "call", tool, context, server=BUILTIN_SERVER, tool=tool):
+        # Within a trace, the caller's own span says what this is.
+        about = {"server": BUILTIN_SERVER, "tool": tool}
+        with nullcontext() if open_trace() else trace(self._events, "call", tool, context, **about):
             yield context
-
-
-def _parsed(model: type[A], **given: Any) -> A:
-    try:
-        return model.model_validate({name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        raise CallRefused(f"Invalid arguments: {describe(error, model)}") from None
 
 
 def _answering(run: Run) -> Run:

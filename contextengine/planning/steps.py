@@ -2,17 +2,22 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any
+from itertools import count
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasChoices, BeforeValidator, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, field_validator
 
 from contextengine.calls.builtin import Arguments
+from contextengine.config.problems import describe
 from contextengine.core.errors import CallRefused
 from contextengine.core.names import nearest
 from contextengine.core.payloads import Json, too_deep
 from contextengine.planning.references import CONSTRAINTS, INDEX, ITEM, NAME, as_template, references
+
+A = TypeVar("A", bound=Arguments)
 
 MAX_STEPS = 200
 _RESERVED = (ITEM, INDEX, CONSTRAINTS)
@@ -69,19 +74,38 @@ class Step(Arguments):
         return () if self.for_each is None else (ITEM, INDEX)
 
 
-def with_ids(given: Any) -> Any:
+def parsed(model: type[A], given: Any) -> A:
+    try:
+        return model.model_validate({k: v for k, v in given.items() if v is not None} if type(given) is dict else given)
+    except ValidationError as error:
+        raise CallRefused(f"Invalid arguments: {describe(error, model).rstrip('.')}.") from None
+
+
+@contextmanager
+def refusing(consequence: str) -> Iterator[None]:
+    """Around the checks of what a caller gave. A refusal then says what came of it."""
+    try:
+        yield
+    except CallRefused as refusal:
+        raise CallRefused(f"{refusal} {consequence}") from None
+    except ValueError as error:
+        raise CallRefused(f"An argument cannot be read as JSON ({error}). {consequence}") from None
+
+
+def with_ids(given: Any, taken: Collection[str] = ()) -> Any:
     """Steps may also come as an object keyed by id, or with no ids. A plain text describes a step."""
     given = from_text(given)
     if isinstance(given, dict) and all(isinstance(step, dict) for step in given.values()):
         given = [{"id": id, **step} for id, step in given.items()]
     steps = []
-    for number, step in enumerate(listed(given), 1):
+    free = (id for number in count(1) if (id := f"step{number}") not in taken)
+    for step, id in zip(listed(given), free, strict=False):
         step = {"description": step} if isinstance(step := from_text(step), str) else step
         if isinstance(step, dict):
             step = {key: value for key, value in step.items() if value is not None}
             if "tool" in step and "name" in step:
                 step["description" if "id" in step else "id"] = step.pop("name")
-            step.setdefault("id", f"step{number}")
+            step.setdefault("id", id)
         steps.append(step)
     return steps
 

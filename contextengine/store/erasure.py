@@ -11,9 +11,11 @@ from contextengine.core.records import USER
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions
+from contextengine.store.plans import plans
 from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
 from contextengine.store.records import Records
 from contextengine.store.tombstones import bury, drop_old, seal, tombstones
+from contextengine.store.traces import in_scope
 from contextengine.store.turn_erasure import erase_copies, erase_turns_of, naming, quoting_evidence
 
 _TELLING_LENGTH = 8
@@ -50,6 +52,7 @@ class Erasure:
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
+            await connection.execute(delete(plans).where(plans.c.entity == entity, *in_scope(plans, reach)))
             await delete_mentions(connection, reach, ids, [entity])
             tombstone = await bury(connection, reach, entity, ids, entity.lower())
         return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)

@@ -1,4 +1,4 @@
-"""Finds what was erased in the tables that are not memory's own: traces, stored results and learned queries."""
+"""Finds what was erased in the tables that are not memory's own: traces, stored results, plans and learned queries."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import ID_PATTERN
 from contextengine.core.scope import Scope
 from contextengine.store.passage_uses import passage_uses
+from contextengine.store.plans import plans
 from contextengine.store.record_tables import batches
 from contextengine.store.results import results
 from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
@@ -66,11 +67,13 @@ class Holder:
     rows_at_once: int
 
 
+_PLANS = Holder(plans, "body", _said_in_result, lambda _: work_began(), 1)  # its parts share an id, so all of them go
 HOLDERS = (
     Holder(traces, "body", _said_in_trace, lambda row: row["started"], 500),
     Holder(results, "text", _said_in_result, lambda _: work_began(), 1),
     Holder(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
     Holder(passage_uses, "query", str, lambda row: row["used"], 500),
+    _PLANS,
 )
 
 
@@ -83,6 +86,7 @@ async def delete_mentions(
         await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
     if ids:
         await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
+        await _sweep(connection, _PLANS, partial(_cites, ids), plans.c.workspace == reach.workspace)
     lowered = _lowered(phrases)
     for holder in HOLDERS if phrases else ():
         likely = _likely(holder.table.c[holder.column], lowered)

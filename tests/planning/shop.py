@@ -3,6 +3,7 @@
 Its arguments are its name and its journal. Every tool takes these: `fail` (the names of the servers that answer with
 an error), `flaky` (fail that many times first), `crash` (die that many times first), `wait_for` (a file), `meet` (wait
 until that many calls are in), `ticks` (progress messages), `text` (answer this) and `data` (structured content).
+The `sku` "fails at NAME" fails at that server, with no argument that the schema lacks.
 """
 
 import json
@@ -55,7 +56,7 @@ def call(id, params):
     while ("wait_for" in given and not Path(given["wait_for"]).exists()) or ("meet" in given and not MET.is_set()):
         time.sleep(0.01)
     RUNNING.discard(id)
-    if NAME in given.get("fail", ()) or times <= given.get("flaky", 0):
+    if NAME in given.get("fail", ()) or given.get("sku") == f"fails at {NAME}" or times <= given.get("flaky", 0):
         return {"content": [{"type": "text", "text": given.get("text", f"{NAME} is busy")}], "isError": True}
     text = given.get("text", json.dumps({"server": NAME, "tool": tool, "arguments": given, "times": times}))
     structured = {"structuredContent": given["data"]} if "data" in given else {}

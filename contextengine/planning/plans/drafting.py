@@ -1,0 +1,111 @@
+"""Where steps come from when the caller does not give them: the router's tools, and the model."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from contextengine.config.settings import Settings
+from contextengine.core.blocks import Block
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import Json, compact
+from contextengine.memory.memory import Memory
+from contextengine.memory.model import MemoryModel
+from contextengine.packing.forms import clip
+from contextengine.packing.packer import pack
+from contextengine.planning.inner import InnerCalls, as_caller
+from contextengine.planning.plans import prompts
+from contextengine.planning.plans.plan import Plan
+from contextengine.planning.plans.spec import PlanStep, Spec, check_calls, merged_constraints
+from contextengine.planning.steps import parsed, with_ids
+from contextengine.routing.router import Router
+
+_NO_STEPS = ("ce_plan", "ce_spar", "ce_pipeline")
+_TOOL_TOKENS = 6000
+_ANSWER_TOKENS = 4000
+_MOST_QUERIES = 6
+_TRIES = 2
+
+
+class PlanModel(MemoryModel):
+    @property
+    def name(self) -> str | None:
+        return self._settings.plan_model or super().name
+
+
+class Drafter:
+    def __init__(self, settings: Settings, router: Router, memory: Memory, model: PlanModel) -> None:
+        self.model = model
+        self._settings = settings
+        self._router = router
+        self._memory = memory
+
+    async def tools_for(self, query: str, calls: InnerCalls) -> list[Block]:
+        """The cards of the routed tools that a step can call, best first."""
+        cards = [card for card in await self._router.offer(query, calls.context) if card.kind == "tool"]
+        found = ((card, calls.tool(card.id)) for card in cards)
+        return [card for card, tool in found if tool and not tool.ask and tool.original not in _NO_STEPS]
+
+    async def draft(self, plan: Plan, calls: InnerCalls) -> Spec | None:
+        """What the caller gave wins over what the model says."""
+        spec, remembered = plan.spec, ""
+        if self._settings.memory:
+            recalled = await self._memory.recall(spec.goal, **as_caller(plan.scope, plan.entity))
+            plan.sources = [record.id for record in recalled.records]
+            remembered = f"Memory:\n{recalled.text}" if recalled.records else ""
+
+        def drafted(answer: Json) -> Json:
+            constraints = {**merged_constraints({}, answer.get("constraints")), **spec.constraints}
+            criteria = spec.criteria or answer.get("criteria")
+            return {"constraints": constraints, "criteria": criteria, "steps": with_ids(answer["steps"])}
+
+        return await self._ask("plan_draft", prompts.DRAFT, plan, calls, [], remembered, drafted)
+
+    async def redraft(self, plan: Plan, troubled: Sequence[PlanStep], why: str, calls: InnerCalls) -> Spec | None:
+        """Whatever the model says, the steps that are finished or wait for the caller stay as they are."""
+        finished = {step.id for step in plan.steps_that_are("ok")}
+        fixed = {step.id: step for step in plan.spec.steps if step.id in finished or step.id in plan.waiting}
+
+        def redrafted(answer: Json) -> Json:
+            new = [parsed(PlanStep, step) for step in with_ids(answer["steps"], plan.outcomes)]
+            return {"steps": [*fixed.values(), *(step for step in new if step.id not in fixed)]}
+
+        queries = [step.description or step.tool for step in troubled]
+        return await self._ask("plan_revision", prompts.REVISE, plan, calls, queries, why, redrafted)
+
+    async def _ask(
+        self,
+        purpose: str,
+        task: str,
+        plan: Plan,
+        calls: InnerCalls,
+        queries: Sequence[str],
+        more: str,
+        changes: Callable[[Json], Json],
+    ) -> Spec | None:
+        """An answer that does not hold up goes back once, with what is wrong with it."""
+        offers = [await self.tools_for(query, calls) for query in [plan.spec.goal, *queries][:_MOST_QUERIES]]
+        cards = pack(list({card.id: card for offer in offers for card in offer}.values()), _TOOL_TOKENS)
+        tools = "\n\n".join(form.text for _, form in cards.chosen)
+        material = f"Tools:\n{tools}\n\n{await asyncio.to_thread(prompts.of_plan, plan)}\n\n{more}"
+        problem = "It gave no steps, or no usable answer."
+        for _ in range(_TRIES):
+            answer = await self.model.json(purpose, plan.scope, task, material, _ANSWER_TOKENS)
+            if not answer or not answer.get("steps"):
+                break
+            try:
+                return await revised(plan.spec, calls, **changes(answer))
+            except (CallRefused, ValueError) as refusal:
+                problem = clip(str(refusal), 600)
+                material += f"\n\nYour answer was {clip(compact(answer), 8000)}\nIt was refused: {problem}"
+        plan.notes.append(f"The model's steps were not taken. {problem}")
+        return None
+
+
+async def revised(spec: Spec, calls: InnerCalls, **changes: Any) -> Spec:
+    """The spec with these changes, checked. A step that has not changed is not checked against the catalog again."""
+    given = {name: getattr(spec, name) for name in Spec.model_fields} | changes
+    new = await asyncio.to_thread(parsed, Spec, given)
+    await asyncio.to_thread(new.check)
+    known = {step.id: step for step in spec.steps}
+    await check_calls([step for step in new.steps if step != known.get(step.id)], calls)
+    return new
