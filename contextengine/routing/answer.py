@@ -73,6 +73,13 @@ def note(name: str, text: str, count: Count) -> Block:
     return Block(name, "note", counted({"full": text}, count), priority=NOTE_PRIORITY)
 
 
+def intents(ranking: Ranking, count: Count) -> list[Block]:
+    """It never costs a tool its place."""
+    told = [f"{intent} ({', '.join(tools)})" for intent, tools in ranking.intents.items()]
+    forms = counted({"full": f"Built in for this request: {', '.join(told)}."}, count) if told else ()
+    return [Block("intent", "note", forms, _LAST)] if told else []
+
+
 def instructions(servers: Iterable[Downstream], ranking: Ranking, count: Count) -> list[Block]:
     """Those of the best tool's server rank beside it. The others' never cost a tool its place."""
     if ranking.fit != "good" or not ranking.matches:

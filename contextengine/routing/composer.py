@@ -35,6 +35,7 @@ class Route:
     fit: Fit
     unavailable: Sequence[str]
     """The servers whose tools are unknown or cannot be called."""
+    intents: Sequence[str]
 
 
 class Composer:
@@ -57,6 +58,7 @@ class Composer:
         blocks = [*answer.tool_cards(ranking, count), *answer.instructions(strangers, ranking, count)]
         missing = answer.unavailable(self._view.servers.statuses(context.connection))
         blocks += answer.missing_servers(missing, count)
+        blocks += answer.intents(ranking, count)
         if ranking.method == "lexical" and not self._said_lexical:
             self._said_lexical = True
             why = self._embedder.problem or "the embedding model is not ready yet"
@@ -91,6 +93,5 @@ class Composer:
             packed, text = pack_text(blocks, self._settings.route_budget, render, count)
         shown = {block.id for block, _ in packed.chosen if block.kind == "tool"}
         matches = [match for match in ranking.matches if match.tool.name in shown]
-        return Route(
-            text, count(text), matches, ranking.method, packed, ranking.fit, [status.name for status in missing]
-        )
+        unavailable = [status.name for status in missing]
+        return Route(text, count(text), matches, ranking.method, packed, ranking.fit, unavailable, [*ranking.intents])

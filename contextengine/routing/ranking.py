@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -46,6 +46,8 @@ class Ranking:
     """Whether the best matches are likely to be right, or only the least wrong."""
     notice: str = ""
     """What the caller should know about how they were chosen."""
+    intents: dict[str, list[str]] = field(default_factory=dict)
+    """`memory`, `documents` or `plan`, if the request is one for those, each with its built-in tools."""
 
 
 async def rank(

@@ -27,6 +27,7 @@ from contextengine.routing.composer import Route
 from contextengine.routing.desk import Desk
 from contextengine.routing.index import ToolIndex
 from contextengine.routing.indexer import Indexer
+from contextengine.routing.intent import with_intent
 from contextengine.routing.inventory import View
 from contextengine.routing.learning import Learner
 from contextengine.routing.ranking import Match, Ranking
@@ -125,6 +126,8 @@ class Router:
             else:
                 most = min(limit, self._settings.route_budget // _SHORTEST_CARD)
                 ranking, near_misses = await desk.finder.find(query, most, server, index, context)
+                if not server and not any(match.named for match in ranking.matches):
+                    ranking = with_intent(ranking, near_misses, query, most, desk.view.inventory)
                 route = await desk.composer.answer(ranking, near_misses, index, context)
                 if not any(match.named for match in ranking.matches):  # a name is looked up for the route before it
                     self._learner.routed(redacted, (match.tool for match in route.matches), context)

@@ -59,4 +59,4 @@ def route_result(route: Route) -> Json:
         {"name": m.tool.name, "server": m.tool.server, "tool": m.tool.original, "score": round(m.score, 4)}
         for m in route.matches
     ]
-    return text_result(route.text, tools=tools, ranking=route.ranking)
+    return text_result(route.text, tools=tools, ranking=route.ranking, intent=route.intents)
