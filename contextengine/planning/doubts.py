@@ -14,6 +14,8 @@ from contextengine.packing.forms import clip
 from contextengine.planning.plans.plan import Plan
 from contextengine.search.analyser import keywords, terms
 
+Kind = Literal["missing", "contradictory", "stale", "challenged"]
+
 RESULT_ID = re.compile(r"\br[0-9a-f]{10}\b")
 
 _TOOL_FACT_LIFE = timedelta(days=1)
@@ -25,7 +27,7 @@ _NO_CLAIM = re.compile(rf"(?m){ID_PATTERN.pattern}|{RESULT_ID.pattern}|\bp[0-9a-
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["missing", "contradictory", "stale", "challenged"]
+    kind: Kind
     place: Literal["memory", "evidence", "the plan", "the draft"]
     text: str
     next_call: Json
@@ -84,21 +86,24 @@ def in_plan(plan: Plan) -> Iterator[Finding]:
     def named(*statuses: str) -> str:
         return clip(", ".join(step.id for step in plan.steps_that_are(*statuses) if step.id not in plan.waiting), 300)
 
+    def found(kind: Kind, text: str, next_call: Json) -> Finding:
+        return Finding(kind, "the plan", f"{text} (Its goal: {clip(plan.spec.goal, 80)})", next_call)
+
     show, run = call("ce_plan", id=plan.id), call("ce_plan", id=plan.id, run=True)
     if plan.waiting:
-        yield Finding("missing", "the plan", f"These steps wait for your word: {', '.join(plan.waiting)}.", show)
+        yield found("missing", f"These steps wait for your word: {', '.join(plan.waiting)}.", show)
     if plan.status == "draft":
-        yield Finding("missing", "the plan", "It lacks steps, or tools for them.", show)
+        yield found("missing", "It lacks steps, or tools for them.", show)
     if failed := named("failed"):
-        yield Finding("missing", "the plan", f"These steps failed: {failed}.", show)
+        yield found("missing", f"These steps failed: {failed}.", show)
     if stale := named("stale"):
-        yield Finding("stale", "the plan", f"These steps have to run for the plan as it is now: {stale}.", run)
+        yield found("stale", f"These steps have to run for the plan as it is now: {stale}.", run)
     if plan.status == "ready" and (due := named("pending", "skipped")):
-        yield Finding("missing", "the plan", f"These steps have not run: {due}.", run)
+        yield found("missing", f"These steps have not run: {due}.", run)
     for verdict in plan.verdicts or ():
         if verdict.status == "not met":
             text = f"A criterion is not met: {clip(verdict.criterion, 200)} ({verdict.reason})."
-            yield Finding("contradictory", "the plan", text, show)
+            yield found("contradictory", text, show)
 
 
 def unknown(question: str, known: Sequence[str]) -> list[Finding]:

@@ -56,7 +56,7 @@ class PlanStore:
 
     async def add(self, plan: StoredPlan) -> None:
         rows = await asyncio.to_thread(_rows, plan, plan.parts)
-        async with self._database.write() as connection:
+        async with self._database.write(f"plan {plan.id}") as connection:
             await connection.execute(insert(plans), rows)
 
     async def get(self, id: str, scope: Scope) -> StoredPlan:
@@ -103,6 +103,7 @@ class Claim:
     def __init__(self, database: Database, plan: StoredPlan) -> None:
         self.plan = plan
         self._database = database
+        self._lane = f"plan {plan.id}"
         self._token = secrets.token_hex(16)
         self._row = and_(plans.c.id == plan.id, plans.c.part == _CLAIM)
         self._own = and_(self._row, plans.c.body == json.dumps(self._token))
@@ -117,7 +118,7 @@ class Claim:
             await asyncio.sleep(_POLL_SECONDS)
             async with self._database.read() as connection:
                 beat = await self._beat(connection)
-        async with self._database.write() as connection:
+        async with self._database.write(self._lane) as connection:
             if await self._beat(connection) not in (None, first):
                 raise CallRefused(f"Plan {self.plan.id} is running in another call. Its id alone shows how far it is.")
             await connection.execute(delete(plans).where(self._row))
@@ -132,14 +133,14 @@ class Claim:
                 await asyncio.wait_for(self._released.wait(), _BEAT_SECONDS)
             except TimeoutError:
                 with suppress(StoreError):  # the next save reports it
-                    async with self._database.write() as connection:
+                    async with self._database.write(self._lane) as connection:
                         await connection.execute(update(plans).where(self._own).values(written=time.time()))
 
     async def release(self, beating: asyncio.Task[None]) -> None:
         self._released.set()
         await beating
         with suppress(StoreError):  # it lapses by itself
-            async with self._database.write() as connection:
+            async with self._database.write(self._lane) as connection:
                 await connection.execute(delete(plans).where(self._own))
 
     async def save(self, parts: Mapping[str, Any]) -> None:
@@ -160,7 +161,7 @@ class Claim:
 
     @asynccontextmanager
     async def _held(self) -> AsyncIterator[AsyncConnection]:
-        async with self._database.write() as connection:
+        async with self._database.write(self._lane) as connection:
             if not await connection.scalar(select(plans.c.id).where(self._own)):
                 raise CallRefused(f"Plan {self.plan.id} was erased or taken over meanwhile, so this call stopped.")
             yield connection

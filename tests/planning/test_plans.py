@@ -26,6 +26,7 @@ def model(shops, monkeypatch):
         yield provider
 
 
+@pytest.mark.both_stores
 async def test_a_plan_outlives_a_kill_and_repeats_no_write_unasked(shops, home):
     steps = [
         step("price", data={"euros": 12}),
@@ -197,6 +198,7 @@ async def test_under_ce_read_a_plan_only_reads(shops):
     assert shops.called == ["a__get"]
 
 
+@pytest.mark.both_stores
 async def test_plans_are_erased_discarded_and_expire(shops, home):
     async with shops.engine() as engine:
         plans = engine.planner.plans

@@ -23,7 +23,7 @@ async def test_sparring_through_the_proxy_leads_to_the_calls_that_settle_it(shop
 
         await client.call("ce_plan", goal="Find the kettle's price", steps=[step("price", text="1200.50 EUR")])
         [finding] = (await spar())[0]["findings"]
-        assert finding["text"] == "These steps have not run: price."
+        assert finding["text"] == "These steps have not run: price. (Its goal: Find the kettle's price)"
         await client.call("ce_plan", **(run := finding["next_call"]["arguments"]))
         found, said = await spar(draft="1. It costs 1,200.5.", plan=run["id"])
         assert found["ready"] and said.startswith("Answer now") and "No model challenged" in said

@@ -40,6 +40,7 @@ def acme(team):
         doomed=remember(text=f"{SECRET} is to be forgotten", entity=f"{SECRET}-file"),
         result=large["_meta"]["contextengine/result"]["id"],
         handoff=handoff["_meta"]["contextengine/records"][0]["id"],
+        plan=client.call("ce_plan", goal=f"Close the {SECRET} merger")["_meta"]["contextengine/plan"]["id"],
         task=client.call("crm__payroll", task="job")["task"]["taskId"],
         stateless_task=team.client("acme").call("crm__payroll", task="other")["task"]["taskId"],
     )
@@ -76,6 +77,8 @@ TOOLS = {
     "ce_search": lambda c, _: [c.call("ce_search", query="merger ran", corpus=name) for name in ("plans", "live")],
     "ce_pipeline": lambda c, _: c.call("ce_pipeline", steps=[{"id": "a", "tool": "crm__whoami"}]),
     "ce_script": lambda c, _: c.call("ce_script", code="await call('crm__whoami')"),
+    "ce_plan": lambda c, acme: [c.call("ce_plan"), c.call("ce_plan", id=acme.plan, run=True)],
+    "ce_spar": lambda c, acme: c.call("ce_spar", question="The merger?", evidence=[acme.result], plan=acme.plan),
     "ce_pack_repo": lambda c, _: [c.call("ce_pack_repo", task="merger", repo=repo) for repo in ("", "../docs")],
 }
 # They hold nothing of any workspace, so acme sees no secret in them either.
