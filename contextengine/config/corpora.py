@@ -30,6 +30,11 @@ class CorpusEntry(Section):
     """None is every workspace."""
     ttl: float | None = Field(None, ge=0)
     trust: float = Field(1, gt=0, le=10)
+    assemble: bool | None = None
+
+    @property
+    def is_assembled(self) -> bool:
+        return not self.tool if self.assemble is None else self.assemble
 
     def is_open_to(self, scope: Scope) -> bool:
         in_role = scope.role is None or self.roles is None or scope.role in self.roles

@@ -42,7 +42,7 @@ async def test_a_cited_passage_raises_its_source(library, corpora, embedding_mod
         shelf, context = reader.engine.library, reader.context()
         first, second = [block.provenance for block in await shelf.offer("rotate signing things", context)][:2]
         assert await shelf.cited(f"See not{second}x, or {first}.bak", context) == 0
-        assert await shelf.cited(f"Do it yearly [{second}:1].", context) == 1
+        await reader.engine.process_turn(None, "rotate signing things", f"Do it yearly [{second}:1].")
         assert (await shelf.offer("how to rotate signing things", context))[0].provenance == second
 
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from contextengine import ContextEngine
 from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError
 from contextengine.core.trace import Trace
-from contextengine.packing.packer import pack
 from tests.documents.reader import Answer, write
 from tests.support.raw import routed
 from tests.support.waiting import eventually
@@ -131,13 +131,19 @@ async def test_a_corpus_may_belong_to_some_workspaces(home, library):
         assert "zeta" not in Answer(route).text
 
 
-async def test_the_library_is_a_source_of_blocks(home, library, count_tokens):
-    async with library({"handbook": write(home.path / "docs", HANDBOOK)}) as reader:
-        blocks = await reader.engine.library.offer("dogs in the office", reader.context())
-        assert await reader.engine.library.offer(" ", reader.context()) == []
-    [(_, form)] = pack(blocks, 100).chosen
-    assert form.text == "[handbook:pets.txt:1]\nDogs are welcome in the office on Fridays."
-    assert form.tokens == count_tokens(form.text)
+async def test_assemble_packs_cited_passages_from_the_corpora_of_its_role(home):
+    write(home.path / "docs", HANDBOOK)
+    write(home.path / "hr", {"dogs.md": "Ada is allergic to dogs."})
+    corpora = {"handbook": {"path": str(home.path / "docs")}, "hr": {"path": str(home.path / "hr"), "roles": ["hr"]}}
+    async with ContextEngine(cache_dir=home.data, corpora=corpora, **home.settings) as engine:
+        await engine.library.index()
+        support, hr, idle = [
+            (await engine.assemble(message, role=role)).messages[-1]["content"]
+            for message, role in (("Are dogs allowed?", "support"), ("Are dogs allowed?", "hr"), ("Thanks!", "hr"))
+        ]
+    assert "[handbook:pets.txt:1]\\nDogs are welcome in the office on Fridays." in json.dumps(support)
+    assert ("allergic" in json.dumps(support), "allergic" in json.dumps(hr)) == (False, True)
+    assert idle == "Thanks!"
 
 
 async def test_a_trace_explains_the_search_without_its_words(home, library):

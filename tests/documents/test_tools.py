@@ -64,6 +64,15 @@ async def test_a_search_tool_is_under_the_same_policy_as_any_call(home, library)
         assert (await reader.search("hooks")).corpora == ["find"]
 
 
+async def test_a_users_message_goes_only_to_a_search_tool_that_opted_in_and_without_its_secrets(home, library):
+    home.scripted("web", [tool("find", read_only=True)])
+    async with library({"quiet": {"tool": "web__find"}, "eager": {"tool": "web__find", "assemble": True}}) as reader:
+        [block] = await reader.engine.library.offer("hooks sk-" + "a1" * 20, reader.context())
+    assert block.provenance == "eager:web__find"
+    assert '"calls": 1' in block.forms[0].text
+    assert '"query": "hooks [redacted]"' in block.forms[0].text
+
+
 async def test_an_answer_is_reused_within_the_ttl_and_marked_stale_when_the_tool_fails(home, library):
     home.scripted("web", [tool("find", read_only=True)])
     async with library({"kept": {"tool": "web__find"}, "asked": {"tool": "web__find", "ttl": 0}}) as reader:

@@ -10,6 +10,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json
+from contextengine.core.redaction import redact
 from contextengine.core.tools import text_result
 from contextengine.core.trace import record_pack, span
 from contextengine.models.embedder import Embedder
@@ -58,11 +59,14 @@ class Library:
         await self._upkeep.close()
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
-        """Passages for `assemble`. Each form starts with its citation."""
-        corpora = permitted(self._config, context.scope)
+        """Passages for `assemble`. Each form starts with its citation.
+
+        The query is a user's own message, which nobody asked to have sent out, so a search tool has to opt in.
+        """
+        corpora = [corpus for corpus in permitted(self._config, context.scope) if corpus.entry.is_assembled]
         if not corpora or not query.strip():
             return []
-        found = await self._search(query[:MAX_QUERY_CHARACTERS], corpora, DEFAULT_LIMIT, context)
+        found = await self._search(redact(query[:MAX_QUERY_CHARACTERS]), corpora, DEFAULT_LIMIT, context)
         self._feedback.shown(found.query, found.hits, context)
         return await asyncio.to_thread(as_blocks, found.hits, found.query, (await self._tokenizers.ready()).count)
 
