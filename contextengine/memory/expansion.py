@@ -22,9 +22,11 @@ _IRREGULAR_VERBS = """
 """
 _FORMS = {form: forms for forms in map(terms, _IRREGULAR_VERBS.split()) for form in forms}
 _ASKS_WHEN = re.compile(r"\s*(when|how long)\b", re.I)
-_TIME_WORDS = terms(
-    "yesterday today tomorrow tonight ago last next week weekend month year since recently "
-    "monday tuesday wednesday thursday friday saturday sunday"
+TIME_WORDS = frozenset(
+    terms(
+        "yesterday today tomorrow tonight ago last next week weekend month year since recently "
+        "monday tuesday wednesday thursday friday saturday sunday"
+    )
 )
 _TIME_WORD_WEIGHT = 0.25
 
@@ -32,5 +34,5 @@ _TIME_WORD_WEIGHT = 0.25
 def expand(query: str, own: Collection[str]) -> Expansion:
     more: Expansion = {(form,): 1.0 for term in own for form in _FORMS.get(term, ())}
     if _ASKS_WHEN.match(query):
-        more |= {(word,): _TIME_WORD_WEIGHT for word in _TIME_WORDS}
+        more |= {(word,): _TIME_WORD_WEIGHT for word in sorted(TIME_WORDS)}
     return {name: weight for name, weight in more.items() if name[0] not in own}

@@ -1,5 +1,6 @@
 """Scores an entity's records against a query. No I/O, and no record here that the caller may not read."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextengine.memory.dates import periods
-from contextengine.memory.expansion import Expansion
+from contextengine.memory.expansion import TIME_WORDS, Expansion
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
@@ -21,14 +22,19 @@ _RELATED = 0.2
 """The cosine below which MiniLM finds two texts unrelated."""
 
 # In standard deviations of a row's own score, or as a share of it.
-_GRAPH = 0.5
-_SPEAKER = 2.0
-_DATE = 3.0
-_LENGTH = 0.5
-_SITTING = 0.5
-_QUESTION = -0.5
-_TO_NEIGHBOURS = {-2: 0.2, -1: 0.3, 1: 0.3, 2: 0.2}
-_TO_ANSWER = 0.3
+_MEANING = 0.65
+_SPEAKER = 2.5
+_DATE = 4.0
+_SITTING = 0.7
+_TO_NEIGHBOURS = {-2: 0.15, -1: 0.15, 1: 0.15, 2: 0.25}
+_TO_ANSWER = 0.35
+_NEW_WORDS = 0.3
+_OPENING = 0.8
+_TIME_WORD = 0.8
+_QUESTION = -0.4
+
+_OPENING_TURNS = 3
+_WORD = re.compile(r"(\w+)(?:['’]s)?")
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,16 @@ class Query:
     """The names that the graph leads to."""
 
 
-def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Query) -> list[tuple[Outline, float]]:
+def without_speakers(query: str, speakers: Sequence[str]) -> str:
+    """What the query is about. With a speaker's name in it, its vector is near all that they ever said."""
+    names = {term for speaker in speakers for term in terms(speaker)}
+    rest = _WORD.sub(lambda word: "" if (found := terms(word[1])) and names.issuperset(found) else word[0], query)
+    return rest if terms(rest) else query
+
+
+def rank(
+    rows: Sequence[Outline], occurrences: Mapping[int, list[str]], new_terms: Mapping[int, int], query: Query
+) -> list[tuple[Outline, float]]:
     """The rows that have anything to do with the query, best first. They come in the order that they happened."""
     speakers = {speaker: set(terms(speaker)) for speaker in {row.speaker for row in rows} if speaker}
     named = {speaker for speaker, name in speakers.items() if name.intersection(query.terms)}
@@ -50,12 +65,12 @@ def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Q
     found = [occurrences.get(row.seq, []) for row in rows]
     # BM25 needs only the terms that were asked for, and how many others there are.
     index = Bm25([some + [""] * (row.length - len(some)) for row, some in zip(rows, found, strict=True)], b=0.5)
-    lexical = index.scores(topic) + _expanded(index, query.variants) + _GRAPH * _expanded(index, query.linked)
+    lexical = index.scores(topic) + _expanded(index, query.variants) + _expanded(index, query.linked)
     matched = (lexical > 0) | (index.scores(query.terms) > 0)
     own = fuse((1.0, lexical))
     if any(row.cosine is not None for row in rows):
         closeness, related = _similarity(rows, own)
-        own = fuse((0.5, lexical), (0.5, closeness))
+        own = fuse((1 - _MEANING, lexical), (_MEANING, closeness))
         matched |= related
 
     sittings = _sittings(rows)
@@ -64,7 +79,7 @@ def rank(rows: Sequence[Outline], occurrences: Mapping[int, list[str]], query: Q
     spoken = np.array([row.speaker in named for row in rows])
     dated = _dated(rows, query.text)
     scores = own + passed + _SPEAKER * spoken + _DATE * dated + _QUESTION * asks
-    scores += _LENGTH * _substance(rows) + _SITTING * _whole_sittings(found, sittings, topic)
+    scores += _news(rows, found, new_terms, sittings) + _SITTING * _whole_sittings(found, sittings, topic)
     wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
     return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
 
@@ -85,11 +100,21 @@ def _similarity(rows: Sequence[Outline], lexical: Scores) -> tuple[Scores, NDArr
     return closeness, cosines >= _RELATED
 
 
-def _substance(rows: Sequence[Outline]) -> Scores:
-    """Among turns of talk, a longer one says more. A fact is no worse for being short."""
+def _news(
+    rows: Sequence[Outline], found: Sequence[list[str]], new_terms: Mapping[int, int], sittings: NDArray[np.int64]
+) -> Scores:
+    """Among turns of talk, which tell something: they bring new words, come early in a sitting, or say when.
+
+    What nobody said stands at their average, since a fact is no worse for being short.
+    """
     said = np.array([row.speaker is not None for row in rows])
     scores = np.zeros(len(rows), dtype=np.float32)
-    scores[said] = fuse((1.0, np.log1p([row.length for row in rows], dtype=np.float32)[said]))
+    if said.any():
+        turn = np.arange(len(rows)) - np.searchsorted(sittings, sittings)
+        signs = _OPENING * np.exp(-turn / _OPENING_TURNS)
+        signs += _TIME_WORD * np.array([not TIME_WORDS.isdisjoint(some) for some in found])
+        new = np.log1p([new_terms.get(row.seq, 0) for row in rows], dtype=np.float32)
+        scores[said] = signs[said] - signs[said].mean() + fuse((_NEW_WORDS, new[said]))
     return scores
 
 

@@ -9,9 +9,9 @@ from contextengine.core.blocks import Block, Pack
 from contextengine.core.records import TRANSCRIPT_KINDS, USER, Record
 from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
-from contextengine.memory.expansion import expand
+from contextengine.memory.expansion import TIME_WORDS, expand
 from contextengine.memory.graph import HOPS, follow, names_reached
-from contextengine.memory.ranking import Query, rank
+from contextengine.memory.ranking import Query, rank, without_speakers
 from contextengine.memory.rendering import Hit, block
 from contextengine.memory.versions import Versions
 from contextengine.models.embedder import Embedder
@@ -50,8 +50,7 @@ class Finder:
     ) -> list[Hit]:
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
-        embedder = self._embedder
-        probe = Probe(embedder.name, (await embedder.embed_queries([text]))[0]) if embedder.ready else None
+        probe = await self._probe(scope, entities, text)
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep, probe=probe)
@@ -63,9 +62,10 @@ class Finder:
             present = {row.id for row in rows}
             links = [link for id, link in await records.graph.links(entities) if id in present]
             query = Query(text, wanted, expand(text, wanted), follow(links, set(wanted)))
-            found = await records.index.occurrences(entities, set(wanted).union(*query.variants, *query.linked))
+            found = await records.index.occurrences(entities, TIME_WORDS.union(wanted, *query.variants, *query.linked))
+            new_terms = await records.index.new_terms(entities) if any(row.speaker for row in rows) else {}
             scores: dict[str, float] = {}
-            for row, score in await asyncio.to_thread(rank, rows, found, query):
+            for row, score in await asyncio.to_thread(rank, rows, found, new_terms, query):
                 if len(scores) == limit:
                     break
                 # A disputed value leads to the current one, which shows the dispute.
@@ -110,6 +110,14 @@ class Finder:
                     break
                 entities |= found
         return sorted(entities)
+
+    async def _probe(self, scope: Scope, entities: Sequence[str], text: str) -> Probe | None:
+        if not self._embedder.ready:
+            return None
+        async with self._store.reading(scope) as records:
+            speakers = await records.index.speakers(entities)
+        [vector] = await self._embedder.embed_queries([without_speakers(text, speakers)])
+        return Probe(self._embedder.name, vector)
 
 
 async def hits(records: Records, scores: dict[str, float], versions: Versions) -> list[Hit]:

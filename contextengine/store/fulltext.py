@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from sqlalchemy import Text, bindparam, insert, select, text
+from sqlalchemy import BigInteger, FromClause, Select, Text, bindparam, column, func, insert, select, table, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
@@ -23,6 +23,7 @@ _FIND = text(
     "SELECT seq, lexeme, cardinality(positions) FROM record_lexemes, unnest(lexemes) "
     "WHERE shelf = ANY(:shelves) AND lexemes @@ CAST(:query AS tsquery) AND lexeme = ANY(:terms)"
 ).bindparams(bindparam("query", type_=Text))
+_lexemes = table("record_lexemes", column("seq", BigInteger), column("shelf", BigInteger), column("lexemes"))
 
 
 async def add_postings(connection: AsyncConnection, postings: Sequence[Json]) -> None:
@@ -54,6 +55,19 @@ async def find_postings(connection: AsyncConnection, shelves: list[int], terms: 
             rows = await connection.execute(_FIND, {"shelves": shelves, "query": query, "terms": some})
         found += rows.all()
     return found
+
+
+async def count_first_uses(connection: AsyncConnection, shelves: list[int], among: Select[Any]) -> dict[int, int]:
+    """For each `seq` that `among` selects, how many terms none before it on its shelf has."""
+    postings: FromClause = record_terms
+    if connection.dialect.name != "sqlite":
+        term = func.unnest(func.tsvector_to_array(_lexemes.c.lexemes)).label("term")
+        postings = select(_lexemes.c.seq, _lexemes.c.shelf, term).subquery()
+    shelf, seq = postings.c.shelf, postings.c.seq
+    # With the bare column, SQLite would look each record up rather than read the shelf through.
+    firsts = select(func.min(seq).label("seq")).where(shelf.in_(shelves), (seq + 0).in_(among))
+    first = firsts.group_by(shelf, postings.c.term).subquery().c.seq
+    return dict((await connection.execute(select(first, func.count()).group_by(first))).all())
 
 
 def _quoted(term: str) -> str:

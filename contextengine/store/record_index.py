@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.fulltext import find_postings
+from contextengine.store.fulltext import count_first_uses, find_postings
 from contextengine.store.halfvec import Probe, compared, cosines
 from contextengine.store.record_tables import lane, readable, records, shelf
 
@@ -61,6 +61,16 @@ class RecordIndex:
         for seq, term, times in await find_postings(self._connection, shelves, terms):
             found.setdefault(seq, []).extend([term] * times)
         return found
+
+    async def new_terms(self, entities: Collection[str]) -> dict[int, int]:
+        """For each record, how many terms it was the first to use among those of its entity that the caller may see."""
+        shelves = [shelf(self._scope.workspace, entity) for entity in entities]
+        visible = select(records.c.seq).where(readable(self._scope), records.c.entity.in_(entities))
+        return await count_first_uses(self._connection, shelves, visible)
+
+    async def speakers(self, entities: Collection[str]) -> list[str]:
+        query = select(records.c.speaker).distinct().where(readable(self._scope), records.c.entity.in_(entities))
+        return list(filter(None, await self._connection.scalars(query)))
 
 
 class Unembedded(NamedTuple):

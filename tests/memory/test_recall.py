@@ -136,3 +136,12 @@ async def test_ask_cites_only_records_that_it_was_shown(with_model, provider):
     answer = await memory.ask("When is the renewal?", role="support")
     assert (answer.text, answer.records) == (f"In June [{record.id}], they say.", [record])
     assert "secret" not in provider.requests[-1].user
+
+
+async def test_the_turn_that_first_tells_something_beats_its_echo_whatever_is_hidden(memory):
+    told = "We adopted a puppy from the shelter"
+    await memory.remember(told, speaker="Ann", time="2024-04-01", visibility=["sales"])
+    for time in ("2024-05-01", "2024-06-01"):
+        await memory.remember(told, speaker="Ann", time=time)
+    assert [record.time.month for record in (await memory.recall("puppy")).records] == [4, 6, 5]
+    assert [record.time.month for record in (await memory.recall("puppy", role="support")).records] == [5, 6]
