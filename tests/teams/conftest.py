@@ -1,8 +1,11 @@
+import os
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.home import Home
+from tests.support.postgres import new_database
 from tests.teams.issuer import IdentityProvider
 from tests.teams.support import Client, account_server, add_tokens, serving
 
@@ -27,8 +30,10 @@ def team(tmp_path_factory):
         "vault": account_server(),
         "orchid": account_server(disabled=True, workspaces={"acme": {"disabled": False}}),
     }
-    with IdentityProvider() as issuer:
+    on_postgres = os.environ.get("TEST_STORE") == "postgresql"
+    with IdentityProvider() as issuer, new_database() if on_postgres else nullcontext() as database:
         home.settings |= {
+            "database": database,
             "exposure": "stable",
             "result_budget": 1500,
             "repo_roots": [str(home.path / "code")],

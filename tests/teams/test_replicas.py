@@ -1,8 +1,6 @@
 import asyncio
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import httpx2
 import pytest
@@ -18,8 +16,9 @@ from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.callers import Refused
 from contextengine.store.database import Database
 from contextengine.store.tokens import TokenStore
+from tests.support.postgres import cable_to
 from tests.support.provider import Provider, Reply
-from tests.teams.support import HTTP, Client, account_server, serving, until
+from tests.teams.support import HTTP, Client, account_server, add_tokens, serving, until
 
 
 @pytest.mark.parametrize("shakes_hands", [False, True])
@@ -63,10 +62,10 @@ def engine_of(home):
 
 def rename_table(home, old, new):
     """Makes every query of it fail, as when the database is away."""
-    with closing(sqlite3.connect(home.data / "contextengine.db", timeout=30)) as connection:
-        connection.execute(f"ALTER TABLE {old} RENAME TO {new}")
+    home.sql(f"ALTER TABLE {old} RENAME TO {new}")
 
 
+@pytest.mark.both_stores
 @pytest.mark.parametrize("away", [False, True])
 async def test_the_rate_limit_ends_with_its_minute_and_holds_without_the_store(home, monkeypatch, away):
     home.settings["limits"] = {"*": {"calls_per_minute": 2}}
@@ -103,9 +102,10 @@ async def test_the_spend_cap_holds_across_replicas_and_only_for_its_workspace(ho
                 assert "route" not in [row["purpose"] for row in await second.recorder.ledger.totals(acme.scope)]
 
 
+@pytest.mark.both_stores
 async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_gets_in(home, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.001)
-    database = Database(home.data)
+    database = Database(home.data, home.settings.get("database"))
     await database.open()
     store = TokenStore(database)
     authority = Authority(Settings(), store)
@@ -128,6 +128,30 @@ async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_get
     rename_table(home, "away", "tokens")
     assert [await status(token) for token in ("seen", "unseen")] == ["acme", "acme"]
     await database.close()
+
+
+async def test_calls_go_on_through_an_outage_of_postgresql(home, postgres):
+    home.servers["crm"] = account_server()
+    home.settings |= {"database": postgres, "exposure": "stable", "limits": {"*": {"calls_per_minute": 1000}}}
+    tokens = await asyncio.to_thread(add_tokens, home, "acme/staff", "acme/staff")
+
+    def use(cable, loop):
+        home.settings["database"] = cable.url
+        with serving(home, "serve", "serve") as (first, second):
+            seen, unseen = Client(first.url, tokens[0]).shake_hands(), Client(second.url, tokens[1])
+            seen.url = second.url
+            assert "whoami ran" in seen.says("crm__whoami")
+            loop.call_soon_threadsafe(cable.cut)
+            until(lambda: Client(second.url, "unknown").status() == 503)
+            time.sleep(leases.LEASE_SECONDS)
+            assert "whoami ran" in seen.says("crm__whoami")
+            assert seen.call("ce_remember", text="Lost?")["isError"]
+            assert (unseen.status(), unseen.post("tools/list").headers["retry-after"]) == (503, "5")
+            asyncio.run_coroutine_threadsafe(cable.mend(), loop).result()
+            until(lambda: unseen.status() == 200)
+
+    async with cable_to(postgres) as cable:
+        await asyncio.to_thread(use, cable, asyncio.get_running_loop())
 
 
 def refuses_connections(url):

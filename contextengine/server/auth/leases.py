@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Generic, TypeVar
 
 from contextengine.core.background import Background
@@ -33,15 +32,20 @@ class Leases(Generic[T]):
             if key not in self._reading:
                 self._reading[key] = time.monotonic(), self._background.spawn(self._renew(key, time.monotonic()))
             began, reading = self._reading[key]
-            answer: T | StoreError | None = StoreError("The database does not answer.")
-            with suppress(TimeoutError):
-                answer = await asyncio.wait_for(asyncio.shield(reading), began + _STORE_PATIENCE - time.monotonic())
+            await asyncio.wait([reading], timeout=began + _STORE_PATIENCE - time.monotonic())
+            if not reading.done() and (recent := self._recent(key)) is not None:
+                return recent
+            answer = await asyncio.shield(reading)
             if isinstance(answer, StoreError):
-                if key in self._known and time.monotonic() - self._known[key][0] < GRACE_SECONDS:
-                    return self._known[key][1]
-                raise answer
+                if (recent := self._recent(key)) is None:
+                    raise answer
+                return recent
             if asked - began < LEASE_SECONDS:  # a read that began earlier may have missed a revocation
                 return answer
+
+    def _recent(self, key: str) -> T | None:
+        known = self._known.get(key)
+        return known[1] if known and time.monotonic() - known[0] < GRACE_SECONDS else None
 
     async def _renew(self, key: str, began: float) -> T | StoreError | None:
         try:

@@ -26,12 +26,8 @@ _USABLE_SECRET = re.compile(r"[!-~]{16,1000}")
 
 @asynccontextmanager
 async def open_tokens(config: Config) -> AsyncIterator[TokenStore]:
-    database = Database(config.data_dir, config.settings.database)
-    try:
-        await database.open()
+    async with Database(config.data_dir, config.settings.database) as database:
         yield TokenStore(database)
-    finally:
-        await database.close()
 
 
 async def create_token(store: TokenStore, workspace: str, role: str, name: str) -> tuple[Token, str]:
