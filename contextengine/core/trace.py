@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
-from contextengine.core.blocks import Pack
+from contextengine.core.blocks import Decision, Pack
 from contextengine.core.context import CallContext
 from contextengine.core.errors import RpcError
 from contextengine.core.events import Event, Events
@@ -173,18 +173,19 @@ def with_trace_context(context: CallContext, events: Events) -> CallContext:
 def record_pack(pack: Pack) -> None:
     """Notes in the open trace what was kept, shortened or dropped, and why."""
     if current := _current.get():
-        current[0].decisions.extend(
-            {
-                "block": decision.block.id,
-                "kind": decision.block.kind,
-                "action": decision.action,
-                "form": decision.form.name if decision.form else None,
-                "tokens": decision.tokens,
-                "score": round(decision.block.score, 4),
-                "reason": decision.reason,
-            }
-            for decision in pack.decisions
-        )
+        current[0].decisions.extend(map(decision_json, pack.decisions))
+
+
+def decision_json(decision: Decision) -> Json:
+    return {
+        "block": decision.block.id,
+        "kind": decision.block.kind,
+        "action": decision.action,
+        "form": decision.form.name if decision.form else None,
+        "tokens": decision.tokens,
+        "score": round(decision.block.score, 4),
+        "reason": decision.reason,
+    }
 
 
 def record_tokens(kind: str, tokens: int) -> None:

@@ -1,6 +1,6 @@
 """Checks each posted message against the limits, and keeps what the `mcp` package's transports would refuse."""
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -26,19 +26,14 @@ class CheckedBodies:
             return await self._app(scope, receive, _Response(send, streaming=True))
         body = bytearray()
         try:
-            announced = int(Headers(scope=scope).get("content-length", 0))
-            async for chunk in Request(scope, receive).stream():
-                body += chunk
-                if max(announced, len(body)) > MAX_MESSAGE_BYTES:
-                    raise Unreadable(INVALID_REQUEST, TOO_LARGE)
+            await read_body(Request(scope, receive), body)
             scope[CLIENT_NAME] = _client_name(parse(body))
         except ClientDisconnect:
             return None
         except Unreadable as problem:
             error = {"code": problem.code, "message": f"Refused {problem}."}
             refusal = encode({"jsonrpc": "2.0", "id": request_id_in(body), "error": error})
-            status = 413 if str(problem) == TOO_LARGE else 400
-            return await Response(refusal, status, media_type="application/json")(scope, receive, send)
+            return await Response(refusal, status_of(problem), media_type="application/json")(scope, receive, send)
         unread = [{"type": "http.request", "body": mask(bytes(body))}]
         del body
 
@@ -46,6 +41,19 @@ class CheckedBodies:
             return unread.pop() if unread else await receive()
 
         return await self._app(scope, replay, _Response(send))
+
+
+async def read_body(request: Request, body: bytearray) -> None:
+    """Into the caller's buffer, which then still holds the start of a body that is refused."""
+    announced = int(request.headers.get("content-length", 0))
+    async for chunk in request.stream():
+        body += chunk
+        if max(announced, len(body)) > MAX_MESSAGE_BYTES:
+            raise Unreadable(INVALID_REQUEST, TOO_LARGE)
+
+
+def status_of(problem: Unreadable) -> int:
+    return 413 if str(problem) == TOO_LARGE else 400
 
 
 def _client_name(message: object) -> str:

@@ -1,4 +1,4 @@
-"""Serves many clients: streamable HTTP at `/mcp`, legacy SSE at `/sse`, and `/health`."""
+"""Serves many clients: streamable HTTP at `/mcp`, legacy SSE at `/sse`, the SDK under `/v1`, and `/health`."""
 
 import asyncio
 import logging
@@ -23,6 +23,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.core.version import VERSION
 from contextengine.server.address import Address
+from contextengine.server.api.routes import api_routes
 from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.gate import Gate
 from contextengine.server.auth.metadata import METADATA_PATHS, metadata_routes
@@ -91,6 +92,7 @@ def build_app(front: Front, authority: Authority) -> Starlette:
         Route("/sse", CheckedBodies(legacy_stream), methods=["GET"]),
         Mount("/messages", CheckedBodies(legacy.handle_post_message)),
         Route("/health", health),
+        *api_routes(front),
         *metadata_routes(authority, settings),
     ]
     return Starlette(routes=routes, lifespan=lifespan)

@@ -43,7 +43,11 @@ def team(tmp_path_factory):
                 "pay": {"tool": "crm__payroll"},
             },
             "roles": {"support": SUPPORT, "staff": {}, "*": {"tools": {"allow": []}}},
-            "limits": {"*": {"calls_per_minute": 10_000}, "thrifty": {"calls_per_minute": 5}},
+            "limits": {
+                "*": {"calls_per_minute": 10_000},
+                "thrifty": {"calls_per_minute": 5},
+                "frugal": {"calls_per_minute": 1},
+            },
             "jwt": {"issuer": issuer.url, "audience": "contextengine"},
         }
         scopes = ("acme/staff", "globex/staff", "globex/staff", "globex/support", "initech/staff", "thrifty/staff")

@@ -82,7 +82,7 @@ TOOLS = {
     "ce_pack_repo": lambda c, _: [c.call("ce_pack_repo", task="merger", repo=repo) for repo in ("", "../docs")],
 }
 # They hold nothing of any workspace, so acme sees no secret in them either.
-IMPERSONAL = {"ce_pack_repo", "resources/unsubscribe", "logging/setLevel"}
+IMPERSONAL = {"/openapi.json", "ce_pack_repo", "resources/unsubscribe", "logging/setLevel"}
 
 
 def first_update(stream, client, acme):
@@ -179,7 +179,31 @@ def dashboard_login(client, _, team):
     return HTTP.get(f"{team.dashboard}/summary", headers={"Cookie": cookie}).raise_for_status().text
 
 
+def sdk(client, operation, **body):
+    return HTTP.post(f"{client.url}/v1/{operation}", json=body, headers=bearer(client.token))
+
+
+def assemble(client, acme, _):
+    evidence = sdk(acme.client, "execute", call=WHO).json()["evidence"]
+    turn = {"message": "Who is logged in, and what is the merger called?", "entity_id": "deal", "budget": 20_000}
+    return [
+        sdk(client, "assemble", **turn).raise_for_status().text,
+        sdk(client, "assemble", **turn, evidence=[evidence]).text,
+    ]
+
+
+def turns(client, acme, _):
+    for each, word in ((acme.client, SECRET), (client, "open")):
+        said = {"user_message": f"Our code word is {word}", "assistant_response": "Noted."}
+        sdk(each, "turns", entity_id="codes", **said).raise_for_status()
+    return client.call("ce_recall", query="code word", entity="codes")
+
+
 ROUTES = {
+    "/v1/assemble": assemble,
+    "/v1/execute": lambda client, *_: sdk(client, "execute", call=WHO).raise_for_status().text,
+    "/v1/turns": turns,
+    "/openapi.json": lambda client, *_: HTTP.get(f"{client.url}/openapi.json", headers=bearer(client.token)).text,
     "/mcp": mcp_session,
     "/sse": legacy_session,
     "/messages": legacy_session,

@@ -41,7 +41,7 @@ def test_a_token_closes_an_open_server_at_once_and_revoking_it_opens_nothing(hom
     [
         (["token", "create", "--role", " "], "--role takes 1 to 200"),
         (["token", "revoke", "unknown"], "contextengine token list"),
-        (["serve", "--http", "192.0.2.1:0"], "contextengine token create"),
+        (["serve", "--http", "0.0.0.0:0"], "contextengine token create"),
     ],
 )
 def test_a_refused_command_names_the_remedy(home, words, remedy):

@@ -1,0 +1,145 @@
+"""What each route takes, does and gives."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
+from contextengine.core.trace import decision_json
+from contextengine.engine.engine import ContextEngine
+
+Said = str | list[Json] | Json | None
+
+_ENTITY = "Whom or what the turn is about: a customer, a ticket, a project."
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    entity_id: str | None = Field(None, description=_ENTITY)
+
+
+class AssembleRequest(Body):
+    message: Said = Field(None, description="The user's message. After tool calls, leave it out.")
+    history: list[Json] | None = Field(None, description="Earlier messages, in Anthropic's or OpenAI's shape.")
+    system_prompt: str | None = None
+    budget: int | None = Field(None, gt=0, description="Tokens, including `reserved_output`.")
+    memory: str | list[str] | None = Field(None, description="Text to offer beside what is remembered.")
+    required_tools: list[str] | None = None
+    evidence: list[str] | None = Field(None, description="Ids from `/v1/execute`, each with an optional `#selector`.")
+    format: Literal["anthropic", "chat", "responses"] | None = Field(None, description="The API to give `request` for.")
+
+
+class Decision(BaseModel):
+    block: str
+    kind: str
+    action: str
+    form: str | None
+    tokens: int
+    score: float
+    reason: str
+
+
+class AssembleResponse(BaseModel):
+    id: str
+    system: str
+    messages: list[Json] = Field(description="In Anthropic's shape, like `tools`.")
+    tools: list[Json]
+    request: Json | None = Field(description="With `format`: the body for that API, less its limit on output.")
+    budget: int
+    total_tokens: int
+    tokens: dict[str, int] = Field(description="By kind of block.")
+    decisions: list[Decision]
+    unavailable: dict[str, str] = Field(description="The servers whose tools could not be offered, and why.")
+
+
+class ExecuteRequest(Body):
+    """The call may also be the whole body."""
+
+    call: Json = Field(description="A `tool_use` block, one of a message's `tool_calls`, or a `function_call` item.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_call_alone(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not given.keys() & {"name", "function"}:
+            return given
+        return {"call": given, "entity_id": given.get("entity_id")}
+
+
+class ExecuteResponse(BaseModel):
+    is_error: bool = Field(description="The tool failed or was refused. The model can act on that too.")
+    text: str
+    message: Json = Field(description="For the history: a `tool_result` block, or OpenAI's shape if the call had it.")
+    result: Json = Field(description="The MCP result.")
+    evidence: str | None = Field(description="The id under which the result is kept.")
+
+
+class TurnRequest(Body):
+    user_message: Said = None
+    assistant_response: Said = None
+    tool_results: list[str | Json] | None = Field(None, description="Texts, or objects with `name` and `content`.")
+    visibility: list[str] | None = Field(None, description="The roles that may read what is remembered.")
+
+
+class TurnResponse(BaseModel):
+    records: list[str] = Field(description="The ids of what was remembered.")
+    unchanged: int = Field(description="How many items memory held already.")
+    rejected: list[str] = Field(description="Why each other item was not kept.")
+
+
+async def _assemble(engine: ContextEngine, given: AssembleRequest, scope: Scope) -> Json:
+    options = {name: value for name, value in given if name != "format"}
+    turn = await engine.assemble(**options, scope=scope)
+    request = given.format and (turn.to_anthropic() if given.format == "anthropic" else turn.to_openai(given.format))
+    built = {"request": request, "decisions": list(map(decision_json, turn.decisions))}
+    return {name: built[name] if name in built else getattr(turn, name) for name in AssembleResponse.model_fields}
+
+
+async def _execute(engine: ContextEngine, given: ExecuteRequest, scope: Scope) -> Json:
+    done = await engine.execute(given.call, entity_id=given.entity_id, scope=scope)
+    return {
+        "is_error": done.is_error,
+        "text": done.text,
+        "message": done.to_openai() if done.call.shape in ("chat", "responses") else done.to_anthropic(),
+        "result": done.raw,
+        "evidence": done.evidence and done.evidence.id,
+    }
+
+
+async def _process_turn(engine: ContextEngine, given: TurnRequest, scope: Scope) -> Json:
+    kept = await engine.process_turn(**dict(given), scope=scope)
+    return {"records": [record.id for record in kept.records], "unchanged": kept.unchanged, "rejected": kept.reasons}
+
+
+@dataclass(frozen=True)
+class Operation:
+    path: str
+    name: str
+    summary: str
+    takes: type[Body]
+    gives: type[BaseModel]
+    run: Callable[[ContextEngine, Any, Scope], Awaitable[Json]]
+
+
+OPERATIONS = (
+    Operation(
+        "/v1/assemble",
+        "assemble",
+        "Build a turn's prompt from tools, memory and history, within the budget",
+        AssembleRequest,
+        AssembleResponse,
+        _assemble,
+    ),
+    Operation("/v1/execute", "execute", "Run a tool call of the model's", ExecuteRequest, ExecuteResponse, _execute),
+    Operation(
+        "/v1/turns",
+        "processTurn",
+        "Remember what is worth it of a finished turn",
+        TurnRequest,
+        TurnResponse,
+        _process_turn,
+    ),
+)

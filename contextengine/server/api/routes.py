@@ -1,0 +1,66 @@
+"""Carries the operations over HTTP, in the caller's scope."""
+
+from functools import partial
+
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from contextengine.config.problems import describe
+from contextengine.core.errors import ContextEngineError, LimitReached, ModelError, ServerUnavailable, StoreError
+from contextengine.core.payloads import encode
+from contextengine.core.redaction import redact
+from contextengine.core.turns import InputError
+from contextengine.downstream.lines import Unreadable, parse
+from contextengine.server.api.description import openapi
+from contextengine.server.api.operations import OPERATIONS, Body, Operation
+from contextengine.server.auth.gate import caller_of
+from contextengine.server.bodies import read_body, status_of
+from contextengine.server.front import Front
+
+_SCOPE_KEYS = {"role", "workspace", "scope"}
+
+
+def api_routes(front: Front) -> list[Route]:
+    async def describe_api(_request: Request) -> Response:
+        return JSONResponse(openapi())
+
+    operations = [Route(each.path, partial(_answer, front, each), methods=["POST"]) for each in OPERATIONS]
+    return [*operations, Route("/openapi.json", describe_api)]
+
+
+async def _answer(front: Front, operation: Operation, request: Request) -> Response:
+    assert front.methods
+    engine, scope, body = front.methods.engine, caller_of(request).scope, bytearray()
+    try:
+        await read_body(request, body)
+        given = _checked(parse(body), operation.takes)
+        await engine.quotas.count_call(scope)
+        return Response(encode(await operation.run(engine, given, scope)), media_type="application/json")
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Unreadable as problem:
+        return _problem(status_of(problem), "invalid_request", f"Refused {problem}.")
+    except LimitReached as limit:
+        return _problem(429, "limit_reached", str(limit), {"Retry-After": str(limit.retry_after)})
+    except (StoreError, ServerUnavailable, ModelError) as error:
+        return _problem(503, "temporarily_unavailable", str(error))
+    except ContextEngineError as error:
+        return _problem(400, "invalid_request", str(error))
+
+
+def _checked(given: object, model: type[Body]) -> Body:
+    if not isinstance(given, dict):
+        raise InputError("The body must be a JSON object. /openapi.json describes it.")
+    if named := sorted(given.keys() & _SCOPE_KEYS):
+        raise InputError(f'The workspace and the role come from the token. Remove "{named[0]}" from the body.')
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise InputError(describe(error, model)[:2000]) from None
+
+
+def _problem(status: int, code: str, description: str, headers: dict[str, str] | None = None) -> Response:
+    problem = {"error": code, "error_description": redact(description)}
+    return Response(encode(problem), status, headers, "application/json")
