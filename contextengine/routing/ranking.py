@@ -12,7 +12,7 @@ from contextengine.models.embedder import Embedder, Reading
 from contextengine.routing.index import Meanings, ToolIndex
 from contextengine.routing.lessons import Lessons
 from contextengine.routing.scoring import Evidence
-from contextengine.routing.wording import steps
+from contextengine.routing.wording import ends, steps
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
 
@@ -54,7 +54,7 @@ async def rank(
     index: ToolIndex, embedder: Embedder, learned: Awaitable[Lessons], query: str, limit: int, server: str | None
 ) -> Ranking:
     """The best `limit` tools, and then the near misses."""
-    request = query[:_REQUEST_CHARACTERS]
+    request = ends(query, _REQUEST_CHARACTERS)
     mended = index.spelling.mended(request)
     texts = [mended, *steps(mended)]
     meanings = index.meanings if embedder.ready else None

@@ -5,6 +5,7 @@ import re
 from contextengine.search.analyser import terms
 
 _MAX_STEPS = 8
+_LAST_STEPS = 2
 _STEP_BREAK = re.compile(r"[.;?!] |[。；？！\n]|,? (?:and then|then|and also|also|after that|and) ")
 
 # The everyday and the technical words for what software commonly does and holds.
@@ -21,8 +22,15 @@ SYNONYMS = {
 }
 
 
+def ends(request: str, characters: int) -> str:
+    """What is wanted stands before or after pasted material."""
+    half = characters // 2
+    return request if len(request) <= characters else f"{request[:half]} …\n{request[-half:]}"
+
+
 def steps(request: str) -> list[str]:
     """The request's sentences and clauses, if it has several."""
     lines = "\n".join(" ".join(line.split()) for line in request.splitlines())
     clauses = [clause for clause in _STEP_BREAK.split(lines) if len(terms(clause)) > 1]
-    return clauses[:_MAX_STEPS] if len(clauses) > 1 else []
+    del clauses[_MAX_STEPS - _LAST_STEPS : -_LAST_STEPS]
+    return clauses if len(clauses) > 1 else []

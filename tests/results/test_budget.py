@@ -82,7 +82,7 @@ async def test_a_question_or_a_task_is_not_a_result_to_shorten(proxy):
     task = {"task": {"taskId": "t1", "status": "working"}, "structuredContent": orders(200)}
     async with proxy() as p:
         assert await p.relay(question, CallContext(retries_for_input=True)) == question
-        assert await p.relay(task) == task
+        assert await p.relay(task) == {**task, "task": {"taskId": "big:t1", "status": "working"}}
 
 
 @pytest.mark.parametrize("budget", [0, 500])
@@ -102,7 +102,7 @@ async def test_a_result_through_a_door_is_stored_once_and_traced_with_both_sizes
         )
         await p.relay("twelve bytes")
         answer = await p.read(stored_ids(home)[0], select="lines:1-2")
-    shortened, small, read = traces
+    shortened, small, read = [trace for trace in traces if trace.kind == "call"]
     sizes = next(span.attributes for span in shortened.spans if "original_tokens" in span.attributes)
     assert len(stored_ids(home)) == 1
     assert (sizes["original_tokens"], sizes["result_tokens"]) == (count_tokens(log(300)), count_tokens(text(result)))

@@ -98,3 +98,9 @@ async def test_a_proxy_with_no_servers_still_routes(start, ranking):
     async with start() as routes:
         assert await routes.names("knit woollen socks") == []
         assert (await routes.names("which servers are down"))[0] == "ce_status"
+
+
+async def test_a_request_after_a_long_paste_is_heard(desk, start, ranking):
+    paste = "".join(f"12:{minute:02} worker {minute} heartbeat acknowledged\n" for minute in range(600))
+    async with start() as routes:
+        assert "weather__get_forecast" in await routes.names(f"{paste}Now get me the weather forecast.", limit=3)

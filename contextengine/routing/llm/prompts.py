@@ -10,6 +10,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.tools import Tool
 from contextengine.packing.forms import clip
 from contextengine.routing.categories import MAX_CATEGORIES, Hierarchy
+from contextengine.routing.wording import ends
 
 MAX_SERVERS = 8
 MAX_STEPS = 6
@@ -101,10 +102,7 @@ def server_to_outline(name: str, description: str, tools: Sequence[Tool]) -> str
 
 def request(query: str, *before: Listing, steps: Iterable[str] = (), limit: int | None = None) -> str:
     """The request comes last, after all that other requests may share."""
-    query, half = redact(query).strip(), _REQUEST_CHARACTERS // 2
-    if len(query) > _REQUEST_CHARACTERS:  # what is wanted stands before or after pasted material
-        query = f"{query[:half]} … {query[-half:]}"
-    asked = {"request": query, "steps": list(steps), "limit": limit}
+    asked = {"request": ends(redact(query).strip(), _REQUEST_CHARACTERS), "steps": list(steps), "limit": limit}
     return "\n\n".join([*(listing.text for listing in before), compact({k: v for k, v in asked.items() if v})])
 
 
