@@ -2,8 +2,9 @@
 
 import re
 
+from contextengine.config.servers import ServerEntry
 from contextengine.config.teams import Rules
-from contextengine.core.names import SEPARATORS, spellings
+from contextengine.core.names import SEPARATORS, qualify, spellings
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.roster import Roster
 
@@ -18,6 +19,13 @@ def may_use(rules: Rules | None, tool: Tool) -> bool:
     if tool.server == BUILTIN_SERVER and tool.original in _DOORS:
         return not rules.denies(*tool.aliases)
     return rules.permits(tool.name, *tool.aliases, *spellings(tool.server, tool.original))
+
+
+def tool_named(entry: ServerEntry, original: str) -> Tool:
+    """Enough of a tool for `may_use`."""
+    return Tool(
+        qualify(entry.tool_prefix, original), entry.name, original, {}, aliases=spellings(entry.tool_prefix, original)
+    )
 
 
 def usable_servers(rules: Rules | None, roster: Roster, tools: tuple[Tool, ...]) -> Roster:

@@ -46,6 +46,7 @@ async def _servers(config: Config) -> list[Json]:
         for tool in engine.catalog.inventory.tools:
             described = {"name": tool.name, "tool": tool.original, "description": tool.description}
             tools.setdefault(tool.server, []).append(described)
+        ids = {server.name: server.id for server in engine.fleet}
         changes = await engine.stack.registry.changes()
         return [
             {
@@ -54,7 +55,7 @@ async def _servers(config: Config) -> list[Json]:
                 "error": status.error,
                 "problems": [
                     *status.problems,
-                    *(f"{c.summary}; see `contextengine approve`" for c in changes if c.server == status.name),
+                    *(f"{c.summary}; see `contextengine approve`" for c in changes if c.server == ids.get(status.name)),
                 ],
                 "tools": tools.get(status.name, []),
             }

@@ -10,6 +10,7 @@ from pathlib import Path
 from mcp.client import oauth
 
 from contextengine.config.paths import default_config_file, default_data_dir
+from contextengine.config.servers import ServerEntry
 from contextengine.core.redaction import redact
 from contextengine.downstream.oauth import Credentials
 
@@ -29,8 +30,11 @@ _REMEDIES = {
 }
 
 
-def login_command(name: str, config_file: Path | None, data_dir: Path, scopes: Sequence[str] = ()) -> str:
+def login_command(entry: ServerEntry, config_file: Path | None, data_dir: Path, scopes: Sequence[str] = ()) -> str:
     options = [word for scope in scopes[:20] if _SCOPE.fullmatch(scope) for word in ("--scope", scope)]
+    name = entry.name
+    if entry.workspace:
+        options += ["--workspace", entry.workspace]
     if config_file and config_file != default_config_file():
         options += ["--config", str(config_file)]
     if data_dir != default_data_dir():

@@ -70,4 +70,4 @@ class Gate:
         return LoginNeeded(message, lambda: self.credentials.last_login() != self._login)
 
     def _command(self, *scopes: str) -> str:
-        return login_command(self.credentials.entry.name, *self._places, scopes)
+        return login_command(self.credentials.entry, *self._places, scopes)

@@ -17,6 +17,7 @@ from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
 from contextengine.core.trace import span
 from contextengine.downstream import transports
 from contextengine.downstream.link import Host, Link
@@ -81,6 +82,7 @@ class Supervisor:
         self._background = Background()
         self._opening: asyncio.Future[Link | None] | None = None
         self._link: Link | None = None
+        self._confidential: Link | None = None
         self._failures = 0
         self._retry_at = 0.0
         self._login_watch: asyncio.Task[None] | None = None
@@ -119,6 +121,8 @@ class Supervisor:
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
         link = await self.link()
+        if self._shares_with_others(context.scope):
+            self._confidential = link
         try:
             # A client that asks for a task's result means to wait until the task is done.
             seconds = None if method == "tasks/result" else self._timeouts.call
@@ -257,7 +261,7 @@ class Supervisor:
             self._note(
                 link, f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error)
             )
-        log.warning("%s", self.last_error)
+        log.warning("%s%s", self.last_error, _last_words(link) if link is self._confidential else "")
         self._host.state_changed(self.state, None, self.last_error)
 
     async def _start_after(self, refusal: LoginNeeded) -> None:
@@ -266,10 +270,20 @@ class Supervisor:
 
     def _note(self, link: Link, cause: str) -> None:
         entry = self._host.entry
-        last_words = STDERR_INTRO + words if (words := str(link.stderr)) else ""
+        last_words = "" if link is self._confidential else _last_words(link)
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
+
+    def _shares_with_others(self, scope: Scope) -> bool:
+        """Then the process's stderr, which may quote this call, is for the log alone."""
+        if self._host.entry.workspace or (self.owner and self._host.entry.isolation == "connection"):
+            return False
+        return scope.workspace != self._timeouts.settings.workspace or bool(scope.role and not self.owner)
 
     def _unavailable(self, consequence: str) -> ServerUnavailable:
         kind = LoginRequired if self.state == "needs login" else ServerUnavailable
         cause = self.last_error or f"Server `{self._host.entry.name}` was stopped."
         return kind(f"{cause}\n{consequence}")
+
+
+def _last_words(link: Link) -> str:
+    return STDERR_INTRO + words if (words := str(link.stderr)) else ""

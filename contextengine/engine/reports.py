@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from contextengine.calls.policy import Permitted
-from contextengine.calls.roles import could_offer, may_use
+from contextengine.calls.roles import could_offer, may_use, tool_named
 from contextengine.config.model import Config
 from contextengine.config.servers import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ConfigError
-from contextengine.core.names import qualify, spellings
+from contextengine.core.names import qualify
 from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
@@ -80,7 +80,7 @@ class Reports:
             trusted = approved.get(entry.id) if (entry.on_change or settings.on_change) == "block" else None
             tools = None if definitions is None else _known_tools(entry, definitions, settings.separator, trusted)
             if rules and tools:
-                tools = tuple(tool for tool in tools if may_use(rules, _named(entry, tool)))
+                tools = tuple(tool for tool in tools if may_use(rules, tool_named(entry, tool.original)))
             if not rules or tools or (tools is None and could_offer(rules, entry.name, entry.prefix)):
                 known.append(KnownServer(entry.name, entry.tool_prefix, tools))
         skipped = [
@@ -113,10 +113,6 @@ class _Cached:
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
         raise CallRefused("A report calls no tool.")
-
-
-def _named(entry: ServerEntry, tool: KnownTool) -> Tool:
-    return Tool(tool.name, entry.name, tool.original, {}, aliases=spellings(entry.tool_prefix, tool.original))
 
 
 def _known_tools(

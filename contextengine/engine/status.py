@@ -4,12 +4,14 @@ from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.calls.registry import Registry
+from contextengine.calls.roles import may_use, tool_named
+from contextengine.config.teams import Rules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.downstream.fleet import Fleet
-from contextengine.downstream.server import ServerStatus
+from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.packing.forms import clip
 from contextengine.routing.catalog import Catalog
 
@@ -32,8 +34,12 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
         lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
         if given.server and (server := roster.get(given.server)) and server.listing.instructions:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
-        if context.scope == fleet.config.settings.scope:  # these may name anyone's servers and tools
-            lines += filter(None, [await _changed_tools(registry, given.server), fleet.config.unapplied])
+        settings = fleet.config.settings
+        role = settings.rules_of(context.scope.role)
+        shown = [server for server in roster if given.server in (None, server.name)]
+        lines += filter(None, [await _changed_tools(registry, shown, role.tools if role else None)])
+        if fleet.config.unapplied and context.scope == settings.scope:  # it may name anyone's servers
+            lines.append(fleet.config.unapplied)
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
         return text_result("\n".join(lines) or "No servers are configured.", servers=servers)
 
@@ -46,12 +52,18 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
     )
 
 
-async def _changed_tools(registry: Registry, server: str | None) -> str:
+async def _changed_tools(registry: Registry, servers: list[Downstream], rules: Rules | None) -> str:
     """Never the diff, which holds the very words that the user has not approved."""
     try:
-        changed = [f"{c.server}: {c.summary}" for c in await registry.changes() if server in (None, c.server)]
+        changes = await registry.changes()
     except StoreError as error:
         return str(error)
+    changed = [
+        f"{server.name}: {change.summary}"
+        for server in servers
+        for change in changes
+        if change.server == server.id and may_use(rules, tool_named(server.entry, change.tool))
+    ]
     return f"{clip('; '.join(changed), 2000)}. The user can review with `contextengine approve`." if changed else ""
 
 

@@ -116,10 +116,12 @@ class Catalog:
             if found := view.inventory.find(name):
                 return found
             if tool := self._withheld(server, name, scope):
+                flag = f" --workspace {server.entry.workspace}" if server.entry.workspace else ""
                 raise CallRefused(
                     f"`{tool.name}` is withheld: its definition is new or has changed since the user last approved "
                     f"the tools of `{tool.server}`. Nothing ran. Ask the user to review it by running "
-                    f"`contextengine approve {tool.name}`, with the proxy's --config and --data-dir if it has any."
+                    f"`contextengine approve {tool.name}{flag}`, with the proxy's --config and --data-dir "
+                    "if it has any."
                 )
         if failure:
             raise failure

@@ -40,6 +40,9 @@ def call(name, arguments):
             time.sleep(0.02)
     if "changes" in arguments:
         send({"method": "notifications/resources/updated", "params": {"uri": arguments["changes"], "title": ACCOUNT}})
+    if "crash" in arguments:
+        print(f"Cannot handle {arguments}", file=sys.stderr, flush=True)
+        os._exit(1)
     if name == "broken":
         return {"content": [{"type": "text", "text": "503 Service Unavailable"}], "isError": True}
     text = f"{name} ran as {ACCOUNT}.\n" * arguments.get("times", 1)

@@ -10,7 +10,10 @@ from tests.teams.issuer import IdentityProvider
 from tests.teams.support import Client, account_server, add_tokens, serving
 
 SUPPORT = {
-    "tools": {"allow": ["crm__*", "ce_pipeline", "ce_script", "ce_status", "ce_search"], "deny": ["crm.pay*"]},
+    "tools": {
+        "allow": ["crm__*", "ce_pipeline", "ce_script", "ce_plan", "ce_status", "ce_search"],
+        "deny": ["crm.pay*"],
+    },
     "resources": {"deny": ["doc://hr/*"]},
     "prompts": {"deny": ["crm__dismissal", "vault__*"]},
 }

@@ -19,6 +19,7 @@ DOORS = {
     "ce_read": lambda c: c.says("ce_read", name="crm.payroll"),
     "pipeline": lambda c: c.says("ce_pipeline", steps=[{"id": "a", "tool": "crm__payroll"}]),
     "script": lambda c: c.says("ce_script", code="await call('crm__' + 'payroll')"),
+    "plan": lambda c: c.says("ce_plan", goal="Pay", steps=[{"id": "a", "tool": "crm__payroll"}], run=True),
     "fallback": lambda c: c.says("crm__broken"),
     "corpus": lambda c: c.says("ce_search", query="ran", corpus="pay"),
 }
