@@ -59,15 +59,20 @@ async def through_the_tools(items, queries, **settings):
 
 
 def plain_fts5(items, queries):
+    """With a table for each entity, so that no other's words count in its BM25."""
+    table_of = {entity: f"items_{number}" for number, entity in enumerate({row["entity"] for row in items + queries})}
     with closing(sqlite3.connect(":memory:")) as database:
-        database.execute("CREATE VIRTUAL TABLE items USING fts5(id UNINDEXED, entity UNINDEXED, text, tokenize=porter)")
-        database.executemany("INSERT INTO items VALUES (:id, :entity, :text)", items)
-        search = f"SELECT id FROM items WHERE items MATCH ? AND entity = ? ORDER BY rank LIMIT {LIMIT}"
-        words = (" OR ".join(f'"{word}"' for word in re.findall(r"\w+", query["query"])) for query in queries)
-        return [
-            [id for (id,) in database.execute(search, (match, query["entity"]))]
-            for match, query in zip(words, queries, strict=True)
-        ]
+        for table in table_of.values():
+            database.execute(f"CREATE VIRTUAL TABLE {table} USING fts5(id UNINDEXED, text, tokenize=porter)")
+        for item in items:
+            database.execute(f"INSERT INTO {table_of[item['entity']]} VALUES (:id, :text)", item)
+
+        def search(query):
+            words = " OR ".join(f'"{word}"' for word in re.findall(r"\w+", query["query"]))
+            best = f"SELECT id FROM {table_of[query['entity']]}(?) ORDER BY rank LIMIT {LIMIT}"
+            return [id for (id,) in database.execute(best, (words,))]
+
+        return [search(query) for query in queries]
 
 
 def report(name, queries, answers):
