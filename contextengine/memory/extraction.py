@@ -8,7 +8,7 @@ from typing import Any
 
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.core.records import Record, Visibility, shared_by
+from contextengine.core.records import ID_PATTERN, Record, Visibility, shared_by
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
@@ -69,11 +69,18 @@ class Extractor:
         self._writer = writer
         self._model = model
 
-    async def discreet(self, scope: Scope, entity: str) -> Visibility:
-        """Who may read a turn whose sources are not known: it may repeat anything that its role could recall."""
+    async def discreet(self, scope: Scope, entities: Sequence[str], turn: Turn) -> Visibility:
+        """Who may read a turn whose sources are not known.
+
+        It may repeat anything that its role could recall of these entities, and any record whose id it shows.
+        """
+        shown = ID_PATTERN.findall(" ".join([turn.user, turn.assistant, *(text for _, text in turn.results)]))
         async with self._store.reading(scope) as records:
-            restricted = await records.restricted(entity)
-        return shared_by(record.visibility for record in restricted if record.kind != "handoff")
+            sources = await records.get(set(shown))
+            for entity in entities:
+                restricted = await records.restricted(entity)
+                sources += [record for record in restricted if record.kind != "handoff"]
+        return shared_by(record.visibility for record in sources)
 
     async def write_back(
         self, scope: Scope, entity: str, turn: Turn, visibility: Sequence[str] | None, sources: Sequence[str] = ()

@@ -109,13 +109,15 @@ class Memory(MemoryReader):
         """Has `memory_model` extract facts and events; with no model, keeps the turn as an event.
 
         `sources` are the records that the turn drew on. With neither they nor a `visibility`, what is written can be
-        read by the roles that can read all that the caller can about the entity.
+        read by the roles that can read all that the caller can about the entities that a recall would search.
         """
-        scope, entity = self._about(entity, caller)
+        scope, home = self._resolve(**caller)
+        entity = one_line(entity or "")
         turn = Turn(now(), user_message, assistant_response, [named_result(result) for result in tool_results])
         if visibility is None and sources is None:
-            visibility = await self._extractor.discreet(scope, entity)
-        return await self._extractor.write_back(scope, entity, turn, visibility, sources or ())
+            searched = await self._finder.meant(scope, entity, home, user_message)
+            visibility = await self._extractor.discreet(scope, searched, turn)
+        return await self._extractor.write_back(scope, entity or home, turn, visibility, sources or ())
 
     async def handoff(
         self,

@@ -84,6 +84,8 @@ class MemoryReader:
         if not entity and not (query and found):
             others = [name for name in await self.entities(**caller) if name not in entities]
             closing += [f"Other entities: {some_of(others, _ENTITIES_NAMED)}."] if others else []
+        if entity and not found and (alike := await self._finder.namesakes(scope, entity)):
+            closing.append(f"Names are exact; there is {some_of(alike, _ENTITIES_NAMED)}.")
         recalled = await self._present(found, query, more, " ".join(closing))
         if query:
             await self._upkeep.used(scope, recalled.records)

@@ -105,11 +105,22 @@ class Finder:
             for hop in range(HOPS + 1 if words else 0):
                 if hop:
                     names = names_reached([link for _, link in await records.graph.links(entities)], wanted)
-                found = set(await records.known(names | {name.lower() for name in names}))
+                found = set(await records.known({case(name) for name in names for case in (str, str.lower, str.title)}))
                 if hop and found <= entities:
                     break
                 entities |= found
         return sorted(entities)
+
+    async def namesakes(self, scope: Scope, entity: str) -> list[str]:
+        """For a name that has no records: those that differ from it only in case, spaces or punctuation."""
+
+        def letters(name: str) -> str:
+            return "".join(filter(str.isalnum, name.casefold()))
+
+        async with self._store.reading(scope) as records:
+            if await records.known([entity]):
+                return []
+            return [name for name in await records.entities() if letters(name) == letters(entity)]
 
     async def _probe(self, scope: Scope, entities: Sequence[str], text: str) -> Probe | None:
         if not self._embedder.ready:

@@ -145,3 +145,10 @@ async def test_the_turn_that_first_tells_something_beats_its_echo_whatever_is_hi
         await memory.remember(told, speaker="Ann", time=time)
     assert [record.time.month for record in (await memory.recall("puppy")).records] == [4, 6, 5]
     assert [record.time.month for record in (await memory.recall("puppy", role="support")).records] == [5, 6]
+
+
+async def test_an_entity_in_another_spelling_is_pointed_out_if_the_caller_may_see_it(memory):
+    await memory.remember("gold", key="tier", entity="Acme Corp", visibility=["sales"])
+    assert texts(await memory.recall("what tier is acme corp?")) == ["gold"]
+    assert (await memory.recall(entity="acme_corp")).text.endswith("Names are exact; there is Acme Corp.")
+    assert (await memory.recall(entity="acme_corp", role="support")).text == "Nothing is remembered here."

@@ -51,6 +51,12 @@ async def test_a_turn_that_may_repeat_a_restricted_record_is_restricted_too(memo
     assert texts(await memory.events(entity="acme", role="support")) == ["User: Hello"]
     assert len(await memory.events(entity="acme", role="finance")) == 2
 
+    recalled = (await memory.recall(entity="acme", role="sales")).text
+    await memory.process_turn("And the margin of acme?", "40%", role="sales")
+    await memory.process_turn("Compare them", "40%", [("ce_recall", recalled)], entity="hooli", role="sales")
+    assert await memory.entities(role="support") == {"acme": 1}
+    assert await memory.entities(role="finance") == {"acme": 3, "user": 1, "hooli": 1}
+
 
 async def test_chosen_tools_are_written_back_without_holding_up_the_call(home, start, provider):
     home.scripted("crm", [tool("get_customer"), tool("ping")])
