@@ -23,7 +23,7 @@ from contextengine.core.tools import error_result
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.prompts import Prompts
 from contextengine.downstream.resources import Resources
-from contextengine.engine.conversation_methods import ConversationMethods
+from contextengine.engine.planning_methods import PlanningMethods
 from contextengine.engine.status import status_tool
 from contextengine.engine.turns.assembler import Scorer
 from contextengine.engine.turns.counting import Counter, TokenizerChoice
@@ -45,7 +45,7 @@ from contextengine.telemetry.recorder import Recorder
 from contextengine.telemetry.sinks import Sink
 
 
-class ContextEngine(ConversationMethods):
+class ContextEngine(PlanningMethods):
     """Use it with `async with`, or call `start` and `close`. It never calls the agent's own model.
 
     Any other keyword is a setting of the config file. What is given here wins over `config`.
@@ -96,7 +96,7 @@ class ContextEngine(ConversationMethods):
         )
         self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
-        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, self.library, models)
+        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, models)
 
         def builtins() -> list[Builtin]:
             return [

@@ -35,10 +35,14 @@ class MemoryModel:
             self._note(purpose, error)
             return None
 
-    async def json(self, purpose: str, scope: Scope, task: str, material: str, max_tokens: int) -> Json | None:
+    async def json(
+        self, purpose: str, scope: Scope, task: str, material: str, max_tokens: int, *, asked_for: bool = False
+    ) -> Json | None:
         try:
             return json_object(await self._complete(purpose, scope, task, material, max_tokens, json_mode=True))
         except ModelError as error:
+            if asked_for and isinstance(error, SpendCapReached):
+                raise
             self._note(purpose, error)
             return None
 

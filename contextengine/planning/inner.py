@@ -1,6 +1,8 @@
 """The calls that a pipeline, script or plan makes for its caller: limited, counted and reported as progress."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +14,12 @@ from contextengine.calls.results.document import joined_text
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext, Channel
 from contextengine.core.errors import CallRefused, ContextEngineError
+from contextengine.core.events import Events
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.core.tools import Tool
+from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.core.trace import open_trace, trace
 from contextengine.memory.reading import Caller
 from contextengine.routing.catalog import Catalog
 
@@ -95,6 +99,14 @@ class InnerCalls:
 
     def notes(self) -> list[str]:
         return [f"The fallback {other} answered for {tool}." for tool, other in self.fallbacks.items()]
+
+
+@contextmanager
+def traced(events: Events, tool: str, context: CallContext) -> Iterator[CallContext]:
+    """For what the SDK's caller runs. A call by the tool's name has its trace already."""
+    named = (opened := open_trace()) and opened.kind == "call"
+    with nullcontext() if named else trace(events, "call", tool, context, server=BUILTIN_SERVER, tool=tool):
+        yield context
 
 
 def as_caller(scope: Scope, project: str | None = None) -> Caller:

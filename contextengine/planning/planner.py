@@ -1,8 +1,8 @@
-"""Pipelines, scripts and plans, as the engine offers them: `engine.planner`."""
+"""Pipelines, scripts and plans, as tools and for the SDK."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+import logging
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from contextengine.calls.builtin import Builtin
@@ -10,16 +10,15 @@ from contextengine.calls.composite import Composite
 from contextengine.calls.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.core.background import Background
-from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import CallRefused
+from contextengine.core.context import CallContext
+from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
-from contextengine.core.tools import BUILTIN_SERVER, error_result
-from contextengine.core.trace import open_trace, trace
+from contextengine.core.tools import error_result
 from contextengine.memory.memory import Memory
 from contextengine.models.llm import LanguageModels
 from contextengine.planning import pipelines, scripts, sparring
-from contextengine.planning.inner import InnerCalls
+from contextengine.planning.inner import InnerCalls, traced
 from contextengine.planning.pipelines import PipelineArguments, PipelineRun
 from contextengine.planning.plans import tool as plan_tool
 from contextengine.planning.plans.drafting import Drafter, PlanModel
@@ -28,18 +27,21 @@ from contextengine.planning.plans.tool import PlanArguments, PlanTool
 from contextengine.planning.scripts import Script, ScriptArguments, ScriptRun
 from contextengine.planning.sparring import Spar, SparArguments, Sparring
 from contextengine.planning.steps import parsed
-from contextengine.retrieval.documents.library import Library
 from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import Router
 from contextengine.store.database import Database
 from contextengine.store.plans import PlanStore
 from contextengine.store.records import RecordStore
 
+log = logging.getLogger(__name__)
+
+_EXPIRY_SECONDS = 3600
+
 Run = Callable[[Any, CallContext], Awaitable[Json]]
 
 
 class Planner:
-    """With no `context`, a method runs in the configured scope. What the caller has to change raises CallRefused."""
+    """What the caller has to change raises CallRefused."""
 
     def __init__(
         self,
@@ -50,21 +52,20 @@ class Planner:
         catalog: Catalog,
         router: Router,
         memory: Memory,
-        library: Library,
         models: LanguageModels,
     ) -> None:
         self._settings = settings = config.settings
         self._events = events
         self._catalog = catalog
         self._results = stack.results
-        self._connection = Connection()
         self._sandboxes = asyncio.Semaphore(scripts.MAX_SANDBOXES)
         self._background = Background()
+        self._memory = memory
+        self._store = PlanStore(database)
         model = PlanModel(settings, models)
-        drafter = Drafter(settings, router, memory, model)
-        self.plans = plans = Plans(settings, PlanStore(database), catalog, memory, drafter, self._traced)
-        self._plan_tool = PlanTool(plans, drafter, stack.results)
-        self._sparring = Sparring(settings, catalog, memory, RecordStore(database), stack.results, plans, model)
+        self._drafter = Drafter(settings, router, memory, model)
+        self._plan_tool = PlanTool(self.plans, self._drafter, stack.results)
+        self._sparring = Sparring(settings, catalog, memory, RecordStore(database), stack.results, self.plans, model)
         stack.reach_fallbacks_by(catalog.call)
 
     def tools(self) -> list[Builtin]:
@@ -76,44 +77,49 @@ class Planner:
         ]
 
     def start(self) -> None:
-        self._background.spawn(self.plans.keep_expiring())
+        self._background.spawn(self._keep_expiring())
 
     async def close(self) -> None:
         await self._background.close()
 
+    @property
+    def has_model(self) -> bool:
+        return self._drafter.model.name is not None
+
+    def plans(self, context: CallContext) -> Plans:
+        return Plans(context, self._settings, self._events, self._store, self._catalog, self._memory, self._drafter)
+
     async def pipeline(
         self,
-        steps: Sequence[Json] | Mapping[str, Json],
-        context: CallContext | None = None,
+        steps: Sequence[Json | str] | Mapping[str, Json],
+        context: CallContext,
         *,
         outputs: Sequence[str] | Mapping[str, str] | None = None,
         parallel: int | None = None,
     ) -> PipelineRun:
-        """Runs the steps. A step's failure is in the run's `outcomes`, and its `outputs` are never shortened."""
         given = parsed(PipelineArguments, {"steps": steps, "outputs": outputs, "parallel": parallel})
-        with self._traced("ce_pipeline", context) as context:
+        with traced(self._events, "ce_pipeline", context):
             return await pipelines.run_pipeline(given, self._calls(context, given.parallel))
 
-    async def script(self, code: str, context: CallContext | None = None, *, timeout: float | None = None) -> ScriptRun:
-        """Runs Python in the sandbox. Its failure is the run's `error`."""
+    async def script(self, code: str, context: CallContext, *, timeout: float | None = None) -> ScriptRun:
         given = parsed(ScriptArguments, {"code": code, "timeout": timeout})
-        with self._traced("ce_script", context) as context:
+        with traced(self._events, "ce_script", context):
             return await self._run_script(given, self._calls(context))
 
     async def spar(
         self,
         question: str,
-        context: CallContext | None = None,
+        context: CallContext,
         *,
         draft: str = "",
         evidence: Sequence[Any] = (),
         plan: str | None = None,
-        entity: str | None = None,
+        background: Sequence[str] = (),
     ) -> Spar:
-        """Whether to answer now. `evidence` is what tools have said: texts, results, or the ids of stored ones."""
-        given = {"question": question, "draft": draft, "evidence": evidence, "plan": plan, "entity": entity}
-        with self._traced("ce_spar", context) as context:
-            return await self._sparring.spar(parsed(SparArguments, given), context)
+        """`evidence` is what tools said on the question, and `background` whatever else the model has before it."""
+        given = {"question": question, "draft": draft, "evidence": evidence, "plan": plan}
+        with traced(self._events, "ce_spar", context):
+            return await self._sparring.spar(parsed(SparArguments, given), context, background)
 
     async def _plan(self, given: PlanArguments, context: CallContext) -> Json:
         return await self._plan_tool.call(given, self._calls(context))
@@ -136,13 +142,13 @@ class Planner:
     def _calls(self, context: CallContext, parallel: int | None = None) -> InnerCalls:
         return InnerCalls(self._settings, self._catalog, context, parallel)
 
-    @contextmanager
-    def _traced(self, tool: str, context: CallContext | None) -> Iterator[CallContext]:
-        context = context or CallContext(self._settings.scope, self._connection)
-        # Within a trace, the caller's own span says what this is.
-        about = {"server": BUILTIN_SERVER, "tool": tool}
-        with nullcontext() if open_trace() else trace(self._events, "call", tool, context, **about):
-            yield context
+    async def _keep_expiring(self) -> None:
+        while True:
+            try:
+                await self._store.expire(self._settings.plan_ttl)
+            except StoreError as error:
+                log.warning("Old plans could not be removed: %s", error)
+            await asyncio.sleep(min(self._settings.plan_ttl, _EXPIRY_SECONDS))
 
 
 def _answering(run: Run) -> Run:

@@ -1,6 +1,8 @@
 """`ce_spar`: answer now, or learn more first?"""
 
 import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ from pydantic import BeforeValidator, Field
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
 from contextengine.config.settings import Settings
+from contextengine.core.blocks import Ref
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.payloads import Json, as_object, compact
@@ -46,7 +49,8 @@ _MATERIAL_CHARACTERS = 24_000
 
 
 def _texts(given: Any) -> list[str]:
-    return [as_text(part) for part in (given if isinstance(given, list | tuple) else [given])]
+    parts = given if isinstance(given, list | tuple) else [given]
+    return [p.id if isinstance(p, Ref) else compact(p) if isinstance(p, dict | list) else str(p) for p in parts]
 
 
 class SparArguments(Arguments):
@@ -98,7 +102,7 @@ class Sparring:
         memory: Memory,
         records: RecordStore,
         results: Results,
-        plans: Plans,
+        plans: Callable[[CallContext], Plans],
         model: PlanModel,
     ) -> None:
         self._settings = settings
@@ -109,7 +113,7 @@ class Sparring:
         self._plans = plans
         self._model = model
 
-    async def spar(self, given: SparArguments, context: CallContext) -> Spar:
+    async def spar(self, given: SparArguments, context: CallContext, background: Sequence[str] = ()) -> Spar:
         question, draft = given.question, given.draft
         records, findings = await self._in_memory(given, context)
         evidence, lost = await self._evidence(given, context)
@@ -117,7 +121,7 @@ class Sparring:
         plans = await self._plans_for(given, context)
         findings += [*lost, *outdated, *(finding for plan in plans for finding in doubts.in_plan(plan))]
         evidence += [as_text(output) for plan in plans for output in plan.outputs.values()]
-        known = [*(line(Hit(record)) for record in records), *passages]
+        known = [*(line(Hit(record)) for record in records), *passages, *background]
         if not evidence and not plans:
             findings += await asyncio.to_thread(doubts.unknown, question, known)
         stated = [question, *known, *evidence, *(compact(plan.spec.constraints) for plan in plans)]
@@ -182,14 +186,12 @@ class Sparring:
 
     async def _plans_for(self, given: SparArguments, context: CallContext) -> list[Plan]:
         if given.plan:
-            return [await self._plans.get(given.plan, context)]
-        open_ones = [plan for plan in await self._plans.recent(context) if plan["status"] != "done"]
+            return [await self._plans(context).get(given.plan)]
+        open_ones = [plan for plan in await self._plans(context).recent() if plan["status"] != "done"]
         plans = []
         for plan in [plan for plan in open_ones if doubts.alike(plan["goal"], given.question)][:_MOST_PLANS]:
-            try:
-                plans.append(await self._plans.get(plan["id"], context))
-            except CallRefused:  # discarded a moment ago
-                continue
+            with suppress(CallRefused):  # discarded a moment ago
+                plans.append(await self._plans(context).get(plan["id"]))
         return plans
 
     async def _challenge(self, given: SparArguments, material: list[str], context: CallContext) -> list[Finding] | None:

@@ -58,7 +58,7 @@ async def test_what_cannot_run_is_refused_before_anything_does(shops):
             result = await engine.call("ce_pipeline", {"steps": [step("first", "a__put"), *steps]})
             assert result["isError"] and cause in text(result)
         with pytest.raises(CallRefused, match="`outputs` refers to the unknown step `y`"):
-            await engine.planner.pipeline([step("x", "a__put")], outputs=["y"])
+            await engine.pipeline([step("x", "a__put")], outputs=["y"])
     assert shops.called == []
 
 
@@ -120,7 +120,7 @@ async def test_references_keep_types_read_json_text_and_leave_data_alone(shops):
         step("use", "a__put", given=[*forms, {"$ref": "source.rows[0].n"}, {"$ref": "#/defs/a"}]),
     ]
     async with shops.engine() as engine:
-        assert (await engine.planner.pipeline(steps)).ok
+        assert (await engine.pipeline(steps)).ok
     assert shops.arguments("put") == [{"given": [*forms.values(), 1, {"$ref": "#/defs/a"}]}]
     assert sorted(given["sku"] for given in shops.arguments("set")) == ["1 x y", "5 z"]
 
@@ -141,9 +141,9 @@ async def test_steps_are_taken_in_the_shapes_that_models_send(shops):
 async def test_independent_steps_run_side_by_side_up_to_the_limits(shops):
     steps = [step("one", meet=3), step("many", _for_each=list(range(9)), meet=3)]
     async with shops.engine(max_parallel_calls=3, max_inner_calls=10) as engine:
-        assert (await engine.planner.pipeline(steps, parallel=50)).ok
+        assert (await engine.pipeline(steps, parallel=50)).ok
         assert max(entry["running"] for entry in shops.journal) == 3
-        over = await engine.planner.pipeline([step("many", "a__put", _for_each=list(range(11)))])
+        over = await engine.pipeline([step("many", "a__put", _for_each=list(range(11)))])
     assert "limit of 10" in over.outcomes["many"].error and "a__put" not in shops.called
 
 

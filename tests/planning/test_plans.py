@@ -75,7 +75,7 @@ async def test_without_a_model_steps_are_validated_and_tools_suggested(shops):
         for cause, given in refused.items():
             result = await engine.call("ce_plan", {"goal": "Buy", **given})
             assert result["isError"] and cause in text(result) and "No plan was made" in text(result)
-        assert await engine.planner.plans.recent() == []
+        assert await engine.plans().recent() == []
         assert "Tools for the goal:\na__put" in text(await engine.call("ce_plan", {"goal": "Place an order"}))
 
         draft = await engine.call("ce_plan", {"goal": "Buy", "steps": ["look up the price"], "run": True})
@@ -96,7 +96,7 @@ async def test_a_changed_constraint_makes_its_steps_stale_and_theirs_in_turn(sho
         step("apart"),
     ]
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans = engine.plans()
         id = (await plans.create("Buy", steps=steps, constraints={"size": 1, "colour": "red"})).id
         await plans.run(id)
         plan = await plans.revise(id, constraints={"size": 2})
@@ -151,7 +151,7 @@ async def test_criteria_are_checked_one_by_one(shops):
         step("bad", fail="a"),
     ]
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans = engine.plans()
         made = await plans.create("Count", steps=steps, constraints={"most": 2}, criteria=[c for c, _ in expected])
         plan = await plans.run(made.id)
         assert [verdict.status for verdict in plan.verdicts] == [status for _, status in expected]
@@ -163,24 +163,24 @@ async def test_criteria_are_checked_one_by_one(shops):
 async def test_a_plan_is_its_roles_alone_until_it_is_handed_over(shops):
     sales, support = as_role("sales"), as_role("support")
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans, by_sales, by_support = engine.plans(), engine.plans(role="sales"), engine.plans(role="support")
         await engine.memory.remember("The margin is thin", visibility=["sales"])
         steps = [step("ask", "ce_recall", query="margin"), step("order", "a__put"), step("check", flaky=1)]
-        id = (await plans.create("Reorder", sales, steps=steps)).id
-        assert "thin" in (await plans.run(id, sales)).outputs["ask"]
+        id = (await by_sales.create("Reorder", steps=steps)).id
+        assert "thin" in (await by_sales.run(id)).outputs["ask"]
         assert "There is no plan" in text(await engine.call("ce_plan", {"id": id}, support))
-        assert await plans.recent(support) == []
+        assert await by_support.recent() == []
 
         assert "now holds it" in text(await engine.call("ce_plan", {"id": id, "to": "support"}, sales))
-        assert id in (await engine.memory.recall(role="support")).text and await plans.recent(sales) == []
+        assert id in (await engine.memory.recall(role="support")).text and await by_sales.recent() == []
         plan = await plans.run(id)  # by the owner, yet in the holder's role
-        assert plan.status == "done" and "margin" not in str((await plans.get(id, support)).outputs)
+        assert plan.status == "done" and "margin" not in str((await by_support.get(id)).outputs)
         assert shops.called.count("a__put") == 1
 
-        quoting = await plans.create("Quote", sales, steps=[steps[0], step("copy", text="${ask}")])
-        await plans.run(quoting.id, sales)
+        quoting = await by_sales.create("Quote", steps=[steps[0], step("copy", text="${ask}")])
+        await by_sales.run(quoting.id)
         with pytest.raises(CallRefused, match="which `support` may not read"):
-            await plans.hand_over(quoting.id, "support", sales)
+            await by_sales.hand_over(quoting.id, "support")
 
 
 async def test_under_ce_read_a_plan_only_reads(shops):
@@ -201,7 +201,7 @@ async def test_under_ce_read_a_plan_only_reads(shops):
 @pytest.mark.both_stores
 async def test_plans_are_erased_discarded_and_expire(shops, home):
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans = engine.plans()
         await plans.create("Its own", entity="Zoë Quist")
         told = await plans.create(
             "Told of her", steps=[step("x", sku="${constraints.a} Quist")], constraints={"a": "Zoë"}
@@ -219,7 +219,7 @@ async def test_plans_are_erased_discarded_and_expire(shops, home):
         assert [plan["id"] for plan in await plans.recent()] == [other.id] and "a__put" not in shops.called
     assert not any(b"Quist" in file.read_bytes() for file in home.data.glob("*.db*"))
     async with shops.engine(plan_ttl=1) as engine, asyncio.timeout(60):
-        while await engine.planner.plans.recent():
+        while await engine.plans().recent():
             await asyncio.sleep(0.1)
 
 
@@ -232,7 +232,7 @@ async def test_a_model_drafts_from_routed_tools_and_memory_revises_the_rest_and_
         {"verdicts": [{"criterion": 1, "met": False, "reason": "9 is much"}, {"criterion": 2, "met": None}]},
     )
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans = engine.plans()
         liked = (await engine.memory.remember("Every product we order has to be red")).record
         plan = await plans.create("Place an order for a product", constraints={"size": "S"})
         asked, corrected = model.requests
@@ -253,7 +253,7 @@ async def test_a_model_drafts_from_routed_tools_and_memory_revises_the_rest_and_
 async def test_revisions_are_bounded_and_a_model_that_fails_loses_nothing(shops, model):
     model.default = lambda request: {"steps": [step("x", fail="a", attempt=len(model.requests))]}
     async with shops.engine() as engine:
-        plans = engine.planner.plans
+        plans = engine.plans()
         plan = await plans.run((await plans.create("Look", steps=[step("x", fail="a")])).id)
         assert (plan.status, plan.spec.version, len(shops.called)) == ("failed", 3, 3)
 

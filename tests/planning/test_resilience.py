@@ -135,7 +135,7 @@ async def test_a_fallback_answers_for_a_server_that_has_never_started(shops, hom
         assert json.loads(text(await engine.call("fine__put")))["server"] == "fine"
         assert "Answered by the fallback a__get" in text(await engine.call("gone__get"))
         assert (await engine.call("gone__drop"))["isError"]
-        run = await engine.planner.pipeline([{"id": "x", "tool": "gone__get", "arguments": {"text": "exact"}}])
+        run = await engine.pipeline([{"id": "x", "tool": "gone__get", "arguments": {"text": "exact"}}])
     assert (run.outputs, run.notes) == ({"x": "exact"}, ["The fallback a__get answered for gone__get."])
 
 

@@ -51,7 +51,7 @@ async def test_a_call_gives_structured_content_or_text_and_prints_and_the_last_v
     ```"""
     async with shops.engine() as engine:
         result = await engine.call("ce_script", {"code": code})
-        half = await engine.planner.script(r"""len(await call("a__get", '{"text": "a\\ud83d"}'))""")
+        half = await engine.script(r"""len(await call("a__get", '{"text": "a\\ud83d"}'))""")
     assert text(result) == 'caught: a__get failed: a is busy\n{"price":3,"texts":["0","1","2"],"1":[2]}'
     assert (half.value, half.error) == (2, None)
 
@@ -73,13 +73,13 @@ async def test_an_error_gives_the_line_and_what_had_already_run(shops):
         assert "30 of a__put: ok" in text(await engine.call("ce_script", {"code": many}))
         unparsed = text(await engine.call("ce_script", {"code": "await call('a__put')\ndef f(:"}))
         assert "line 2" in unparsed and "No tool was called." in unparsed
-        assert "lacks its `await`" in (await engine.planner.script("call('a__get')")).error
+        assert "lacks its `await`" in (await engine.script("call('a__get')")).error
 
 
 async def test_the_time_limit_covers_calls_and_an_argument_cannot_raise_it(shops):
     async with shops.engine(script_timeout=2) as engine:
         await engine.warm_up()
-        run = await engine.planner.script(f"await call('a__put', wait_for={str(shops.gate)!r})", timeout=600)
+        run = await engine.script(f"await call('a__put', wait_for={str(shops.gate)!r})", timeout=600)
         await eventually(lambda: shops.journal[-1].get("cancelled"))
     assert "time limit of 2 s" in run.error and "may have had an effect" in run.calls[0].status
 
@@ -97,7 +97,7 @@ async def test_a_script_has_no_files_network_or_environment_and_no_tool_that_its
     }
     async with shops.engine() as engine:
         for code, cause in attempts.items():
-            assert cause in (await engine.planner.script(code)).error
+            assert cause in (await engine.script(code)).error
         code = "await call('a__get')\nawait call('a__put')"
         result = await engine.call("ce_read", {"name": "ce_script", "arguments": {"code": code}})
     assert "not marked read-only" in text(result) and shops.called == ["a__get"] and not shops.gate.exists()
@@ -107,8 +107,8 @@ async def test_nesting_is_bounded_and_buys_no_more_calls(shops):
     itself = "s = 's = %r\\nawait call(\"ce_script\", {\"code\": s %% s})'\nawait call('ce_script', {'code': s % s})"
     inner = "for _ in range(4):\n    await call('a__get')"
     async with shops.engine(max_inner_calls=8) as engine:
-        assert "nest at most 3 deep" in (await engine.planner.script(itself)).error
-        run = await engine.planner.script(f"for _ in range(2):\n    await call('ce_script', code={inner!r})")
+        assert "nest at most 3 deep" in (await engine.script(itself)).error
+        run = await engine.script(f"for _ in range(2):\n    await call('ce_script', code={inner!r})")
     assert "limit of 8 calls" in run.error and len(shops.called) == 6
 
 
@@ -117,5 +117,5 @@ async def test_a_long_output_is_held_to_the_budget_and_more_scripts_than_sandbox
         result = await engine.call("ce_script", {"code": "for n in range(5000):\n    print('row', n)"})
         id = result["_meta"]["contextengine/result"]["id"]
         assert "row 2499" in text(await engine.call("ce_result", {"id": id, "select": "lines:2500"}))
-        runs = await asyncio.gather(*(engine.planner.script(f"{n} * 2") for n in range(12)))
+        runs = await asyncio.gather(*(engine.script(f"{n} * 2") for n in range(12)))
     assert count_tokens(text(result)) <= 200 and [run.value for run in runs] == list(range(0, 24, 2))

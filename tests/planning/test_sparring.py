@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from contextengine.core.records import now
-from tests.planning.support import as_role, step
+from tests.planning.support import step
 from tests.support.provider import Provider
 from tests.support.raw import text
 
@@ -32,7 +32,7 @@ async def test_sparring_through_the_proxy_leads_to_the_calls_that_settle_it(shop
 
 async def test_it_names_what_is_contradictory_or_stale_in_memory(shops):
     async with shops.engine() as engine:
-        remember, spar = engine.memory.remember, engine.planner.spar
+        remember, spar = engine.memory.remember, engine.spar
         await remember("Lisbon", key="office city")
         await remember("Porto", key="office city")
         await remember("gold", key="support tier", role="sales")
@@ -45,17 +45,17 @@ async def test_it_names_what_is_contradictory_or_stale_in_memory(shops):
         disputed = await spar("What is the support tier?")
         assert "sales said gold" in str(disputed) and "billing said silver" in str(disputed)
         assert "gold" in text(await engine.call(**disputed.next_call))
-        assert (await spar("What is the support tier?", as_role("sales"))).ready
+        assert (await spar("What is the support tier?", role="sales")).ready
         assert kinds(await spar("What is the discount code?"))[0] == ("stale", "memory")
 
 
 async def test_it_names_lost_evidence_stale_steps_and_unmet_criteria(shops):
     async with shops.engine(result_budget=100) as engine:
-        plans, spar = engine.planner.plans, engine.planner.spar
+        plans, spar = engine.plans(), engine.spar
         long = await engine.call("a__get", {"text": "row\n" * 500 + "total 7431"})
         id = long["_meta"]["contextengine/result"]["id"]
         assert (await spar("The total?", draft="7431", evidence=[id])).ready
-        assert kinds(await spar("The total?", as_role("sales"), evidence=[id, "some"])) == [("stale", "evidence")]
+        assert kinds(await spar("The total?", role="sales", evidence=[id, "some"])) == [("stale", "evidence")]
 
         steps, criteria = [step("x", text="${constraints.size}")], [{"output": "x", "equals": "L"}]
         plan = await plans.run(
@@ -70,6 +70,6 @@ async def test_a_model_challenges_the_draft(shops, monkeypatch):
     with Provider({"objections": [{"text": "Nothing says so.", "lookup": "delivery time"}]}) as provider:
         provider.use(monkeypatch)
         async with shops.engine(plan_model="gpt-5-mini") as engine:
-            spar = await engine.planner.spar("When?", draft="Tomorrow.", evidence=["It is in stock."])
+            spar = await engine.spar("When?", draft="Tomorrow.", evidence=["It is in stock."])
     assert "It is in stock." in provider.requests[0].user and kinds(spar) == [("challenged", "the draft")]
     assert spar.next_call == {"name": "ce_route", "arguments": {"query": "delivery time"}}

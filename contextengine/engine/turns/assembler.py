@@ -23,6 +23,7 @@ from contextengine.engine.turns.tool_choice import ToolChoice
 from contextengine.engine.turns.toolbox import appended, listed_in
 from contextengine.models.messages.prompt import Count
 from contextengine.packing.packer import held
+from contextengine.planning.sparring import Spar
 
 Scorer = Callable[[Block, str], float]
 """From a block, which has its usual score, and the current message."""
@@ -39,6 +40,7 @@ class Assembler:
     archive: Archive
     scorer: Scorer | None
     standings: Standings
+    spar: Callable[..., Awaitable[Spar]]
 
     async def assemble(self, request: Request) -> AssembledContext:
         with trace(self.events, "turn", "assemble", request.context, turn=request.turn):
@@ -94,7 +96,7 @@ class Assembler:
     async def _finish(self, request: Request, fitted: Fitted) -> AssembledContext:
         execute = partial(self.executor.execute, context=request.context)
         turn = AssembledContext(
-            self.settings.model, self.tools.unavailable(request.context.scope), request, fitted, execute
+            self.settings.model, self.tools.unavailable(request.context.scope), request, fitted, execute, self.spar
         )
         self.standings.keep(request.prefixes, Standing(listed_in(fitted.pack), fitted.cuts))
         record_pack(fitted.pack)

@@ -58,5 +58,14 @@ class Parts:
         tools = ToolChoice(settings, engine.fleet, engine.catalog, engine.router, self.redact)
         offers = Offers(settings, memory, recaps, locker, lambda: engine.sources)
         self.assembler = Assembler(
-            settings, events, counter, tools, offers, self.executor, self.archive, scorer, Standings()
+            settings,
+            events,
+            counter,
+            tools,
+            offers,
+            self.executor,
+            self.archive,
+            scorer,
+            Standings(),
+            engine.planner.spar,
         )

@@ -1,7 +1,7 @@
 """What `assemble` and `execute` give back, and their shapes for each provider."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,14 +13,16 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError
 from contextengine.engine.turns.fitting import Fitted
-from contextengine.engine.turns.kinds import HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
+from contextengine.engine.turns.kinds import CARD, HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
 from contextengine.engine.turns.request import Request
 from contextengine.models.messages import to_anthropic, to_langchain, to_openai
-from contextengine.models.messages.parts import from_mcp, result_part, said, text_part
-from contextengine.models.messages.reading import ToolCall, plain
+from contextengine.models.messages.parts import described, from_mcp, result_part, said, text_part
+from contextengine.models.messages.reading import ToolCall, plain, read_said
+from contextengine.planning.sparring import Spar
 
 Api = Literal["chat", "responses"]
 
+_RECENT = 20
 _NO_OUTPUT = "The tool returned nothing."
 
 
@@ -81,6 +83,7 @@ class AssembledContext:
     _request: Request
     _fitted: Fitted
     _execute: Callable[[object], Awaitable[ToolResult]] = field(compare=False)
+    _spar: Callable[..., Awaitable[Spar]] = field(compare=False)
 
     @property
     def id(self) -> str:
@@ -148,6 +151,23 @@ class AssembledContext:
     async def execute(self, call: object) -> ToolResult:
         """Runs a tool call in this turn's scope."""
         return await self._execute(call)
+
+    async def spar(self, draft: object = None, *, evidence: Sequence[object] = (), plan: str | None = None) -> Spar:
+        """Before the answer goes out: does the draft hold against memory, the plan, and what this prompt shows?"""
+        request, unsaid = self._request, (TOOL, CARD, MESSAGE, HISTORY)
+        earlier = [described(exchange.messages) for exchange in request.exchanges[: request.current]]
+        results = [described(exchange.results) for exchange in request.exchanges[request.current :] if exchange.results]
+        return await self._spar(
+            request.query or "(no text)",
+            request.context,
+            draft=said(part for message in read_said(draft, "assistant") for part in message["content"]),
+            evidence=[*results, *evidence],
+            plan=plan,
+            background=[
+                *(form.text for block, form in self.pack.chosen if block.kind not in unsaid),
+                *earlier[-_RECENT:],
+            ],
+        )
 
     def to_anthropic(self, *, cache: bool = True) -> Json:
         """The arguments of `messages.create`, less `max_tokens`."""

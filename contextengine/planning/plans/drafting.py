@@ -10,8 +10,10 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.memory.memory import Memory
 from contextengine.memory.model import MemoryModel
+from contextengine.memory.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
+from contextengine.planning.doubts import bearing_on
 from contextengine.planning.inner import InnerCalls, as_caller
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.plan import Plan
@@ -22,6 +24,7 @@ from contextengine.routing.router import Router
 _NO_STEPS = ("ce_plan", "ce_spar", "ce_pipeline")
 _TOOL_TOKENS = 6000
 _ANSWER_TOKENS = 4000
+_RECORD_CHARACTERS = 1500
 _MOST_QUERIES = 6
 _TRIES = 2
 
@@ -45,20 +48,23 @@ class Drafter:
         found = ((card, calls.tool(card.id)) for card in cards)
         return [card for card, tool in found if tool and not tool.ask and tool.original not in _NO_STEPS]
 
-    async def draft(self, plan: Plan, calls: InnerCalls) -> Spec | None:
+    async def draft(self, plan: Plan, background: str, calls: InnerCalls) -> Spec | None:
         """What the caller gave wins over what the model says."""
         spec, remembered = plan.spec, ""
         if self._settings.memory:
             recalled = await self._memory.recall(spec.goal, **as_caller(plan.scope, plan.entity))
-            plan.sources = [record.id for record in recalled.records]
-            remembered = f"Memory:\n{recalled.text}" if recalled.records else ""
+            # A restricted record limits who can be handed the plan, so it has to be on the subject.
+            near = bearing_on(spec.goal, recalled.records)
+            used = [record for record in recalled.records if record.visibility is None or record in near]
+            plan.sources = [record.id for record in used]
+            remembered = "".join(f"Memory: {clip(line(Hit(record)), _RECORD_CHARACTERS)}\n" for record in used)
 
         def drafted(answer: Json) -> Json:
             constraints = {**merged_constraints({}, answer.get("constraints")), **spec.constraints}
             criteria = spec.criteria or answer.get("criteria")
             return {"constraints": constraints, "criteria": criteria, "steps": with_ids(answer["steps"])}
 
-        return await self._ask("plan_draft", prompts.DRAFT, plan, calls, [], remembered, drafted)
+        return await self._ask("plan_draft", prompts.DRAFT, plan, calls, [], remembered + background, drafted)
 
     async def redraft(self, plan: Plan, troubled: Sequence[PlanStep], why: str, calls: InnerCalls) -> Spec | None:
         """Whatever the model says, the steps that are finished or wait for the caller stay as they are."""
@@ -89,7 +95,9 @@ class Drafter:
         material = f"Tools:\n{tools}\n\n{await asyncio.to_thread(prompts.of_plan, plan)}\n\n{more}"
         problem = "It gave no steps, or no usable answer."
         for _ in range(_TRIES):
-            answer = await self.model.json(purpose, plan.scope, task, material, _ANSWER_TOKENS)
+            answer = await self.model.json(
+                purpose, plan.scope, task, material, _ANSWER_TOKENS, asked_for=task is prompts.DRAFT
+            )
             if not answer or not answer.get("steps"):
                 break
             try:

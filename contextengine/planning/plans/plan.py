@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
+from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome
 from contextengine.planning.plans.criteria import Verdict
 from contextengine.planning.plans.spec import PlanStep, Spec
@@ -61,6 +62,9 @@ class Plan:
     @property
     def values(self) -> Json:
         return {CONSTRAINTS: self.spec.constraints, **self.outputs}
+
+    def __str__(self) -> str:
+        return f"Plan {self.id} v{self.spec.version}, {self.status}: {clip(self.spec.goal, 300)}"
 
     def steps_that_are(self, *statuses: str) -> list[PlanStep]:
         return [step for step in self.spec.steps if self.outcomes[step.id].status in statuses]

@@ -1,17 +1,17 @@
 """Plans as the engine offers them: `engine.plans`."""
 
 import asyncio
-import logging
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused, StoreError
+from contextengine.core.errors import CallRefused
+from contextengine.core.events import Events
 from contextengine.core.payloads import Json, compact
 from contextengine.core.records import ID_PATTERN, USER
 from contextengine.core.tools import BUILTIN_SERVER
@@ -19,78 +19,71 @@ from contextengine.memory.fields import one_line
 from contextengine.memory.memory import Memory
 from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome
-from contextengine.planning.inner import InnerCalls, as_caller
+from contextengine.planning.inner import InnerCalls, as_caller, traced
 from contextengine.planning.plans.drafting import Drafter, revised
 from contextengine.planning.plans.judging import as_memory
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.revising import take_on
 from contextengine.planning.plans.running import run_plan, settle
 from contextengine.planning.plans.spec import PlanStep, Spec, merged_constraints
-from contextengine.planning.steps import no_such_step, parsed, refusing, with_ids
+from contextengine.planning.steps import listed, no_such_step, parsed, refusing, with_ids
 from contextengine.routing.catalog import Catalog
 from contextengine.store.plans import Claim, PlanStore, StoredPlan
 from contextengine.store.tombstones import under_way
 
-log = logging.getLogger(__name__)
-
-Traced = Callable[[str, CallContext | None], AbstractContextManager[CallContext]]
-
 _ID = re.compile(r"p[0-9a-f]{12}")
 _LISTED = 50
-_EXPIRY_SECONDS = 3600
 
 
+@dataclass(frozen=True)
 class Plans:
-    """With no `context`, a method runs in the configured scope. What the caller has to change raises CallRefused."""
+    """One caller's. What the caller has to change raises CallRefused."""
 
-    def __init__(
-        self, settings: Settings, store: PlanStore, catalog: Catalog, memory: Memory, drafter: Drafter, traced: Traced
-    ) -> None:
-        self._settings = settings
-        self._store = store
-        self._catalog = catalog
-        self._memory = memory
-        self._drafter = drafter
-        self._traced = traced
+    _context: CallContext
+    _settings: Settings
+    _events: Events
+    _store: PlanStore
+    _catalog: Catalog
+    _memory: Memory
+    _drafter: Drafter
 
     async def create(
         self,
         goal: str,
-        context: CallContext | None = None,
         *,
         steps: Any = None,
         constraints: Any = None,
         criteria: Any = None,
         entity: str | None = None,
+        background: str = "",
     ) -> Plan:
-        """Checks and stores it; nothing runs. With no steps, the model drafts them if there is one."""
-        with self._traced("ce_plan", context) as context, under_way():
+        """Checks and stores it; nothing runs. With no steps, a model drafts them, and reads `background` too."""
+        with traced(self._events, "ce_plan", self._context) as context, under_way():
             calls = InnerCalls(self._settings, self._catalog, context)
             with refusing("No plan was made."):
                 given = {"constraints": merged_constraints({}, constraints), "steps": with_ids(steps)}
-                spec = await revised(parsed(Spec, {"goal": goal.strip()}), calls, criteria=criteria, **given)
+                spec = await revised(parsed(Spec, {"goal": goal}), calls, criteria=criteria, **given)
             entity = one_line(entity or "") or await self._memory.projects.current(context) or USER
             plan = Plan(f"p{secrets.token_hex(6)}", context.scope, entity, [spec])
             if not spec.steps and self._drafter.model.name:
-                plan.versions = [await self._drafter.draft(plan, calls) or spec]
+                plan.versions = [await self._drafter.draft(plan, background, calls) or spec]
             plan.outcomes = {step.id: Outcome() for step in plan.spec.steps}
             await self._store.add(StoredPlan(plan.id, plan.scope, entity, plan.parts()))
             return plan
 
-    async def get(self, id: str, context: CallContext | None = None) -> Plan:
-        with self._traced("ce_plan", context) as context:
+    async def get(self, id: str) -> Plan:
+        with traced(self._events, "ce_plan", self._context) as context:
             return await asyncio.to_thread(Plan.of, await self._store.get(_checked(id), context.scope))
 
-    async def recent(self, context: CallContext | None = None) -> list[Json]:
+    async def recent(self) -> list[Json]:
         """The id, goal, status and version of the caller's plans, the last one changed first."""
-        with self._traced("ce_plan", context) as context:
+        with traced(self._events, "ce_plan", self._context) as context:
             heads = await self._store.heads(context.scope, _LISTED)
         return [{"id": id, **{key: head[key] for key in ("goal", "status", "version")}} for id, head in heads.items()]
 
     async def revise(
         self,
         id: str,
-        context: CallContext | None = None,
         *,
         goal: str | None = None,
         steps: Any = None,
@@ -99,12 +92,12 @@ class Plans:
         criteria: Any = None,
     ) -> Plan:
         """Makes a new version. A step with a known id takes on the fields given; any other is added."""
-        async with self._claimed(id, context) as (plan, claim, calls):
+        async with self._claimed(id) as (plan, claim, calls):
             old, ran = plan.spec, {id for id, outcome in plan.outcomes.items() if outcome.values}
             with refusing("The plan is unchanged."):
                 changes = {"goal": goal or old.goal, "criteria": old.criteria if criteria is None else criteria}
                 changes["constraints"] = merged_constraints(old.constraints, constraints)
-                spec = await revised(old, calls, steps=_merged(old, steps, remove), **changes)
+                spec = await revised(old, calls, steps=_merged(old, steps, listed(remove)), **changes)
             if not (changed := [name for name in Spec.model_fields if getattr(spec, name) != getattr(old, name)]):
                 return plan
             reason = f"the caller changed its {' and '.join(changed)}"
@@ -115,22 +108,21 @@ class Plans:
             await self._follow_constraints(plan, old, claim, calls)
             return plan
 
-    async def run(
-        self, id: str, context: CallContext | None = None, *, approve: Sequence[str] = (), done: Sequence[str] = ()
-    ) -> Plan:
+    async def run(self, id: str, *, approve: Sequence[str] = (), done: Sequence[str] = ()) -> Plan:
         """Runs what is not finished. A waiting step runs if it is in `approve`, and counts as run if in `done`."""
-        async with self._claimed(id, context) as (plan, claim, calls):
+        async with self._claimed(id) as (plan, claim, calls):
+            approve, done = listed(approve), listed(done)
             settle(plan, approve, done)
             await claim.save(plan.parts([*approve, *done]))
             if await run_plan(plan, claim, calls, self._drafter, self._settings.plan_revisions):
                 await self._remember(plan, calls.context)
             return plan
 
-    async def hand_over(self, id: str, to: str, context: CallContext | None = None) -> Plan:
+    async def hand_over(self, id: str, to: str) -> Plan:
         """The role gets the plan and a handoff in memory. A role that gives a plan away no longer sees it."""
         if not (to := one_line(to)):
             raise CallRefused("Name the role that is to get the plan.")
-        async with self._claimed(id, context) as (plan, claim, calls):
+        async with self._claimed(id) as (plan, claim, calls):
             giver = plan.scope
             # What memory and corpora answer depends on who asks.
             tools = {step.id: calls.tool(step.tool) for step in plan.spec.steps}
@@ -147,21 +139,13 @@ class Plans:
             await claim.hand_to(to)
             return replace(plan, scope=claim.plan.scope)
 
-    async def discard(self, id: str, context: CallContext | None = None) -> None:
-        async with self._claimed(id, context) as (_, claim, _):
+    async def discard(self, id: str) -> None:
+        async with self._claimed(id) as (_, claim, _):
             await claim.discard()
 
-    async def keep_expiring(self) -> None:
-        while True:
-            try:
-                await self._store.expire(self._settings.plan_ttl)
-            except StoreError as error:
-                log.warning("Old plans could not be removed: %s", error)
-            await asyncio.sleep(min(self._settings.plan_ttl, _EXPIRY_SECONDS))
-
     @asynccontextmanager
-    async def _claimed(self, id: str, context: CallContext | None) -> AsyncIterator[tuple[Plan, Claim, InnerCalls]]:
-        with self._traced("ce_plan", context) as context:
+    async def _claimed(self, id: str) -> AsyncIterator[tuple[Plan, Claim, InnerCalls]]:
+        with traced(self._events, "ce_plan", self._context) as context:
             async with self._store.claimed(_checked(id), context.scope) as claim:
                 plan = await asyncio.to_thread(Plan.of, claim.plan)
                 yield plan, claim, InnerCalls(self._settings, self._catalog, replace(context, scope=plan.scope))

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.patterns import Deadline, Pattern
@@ -51,7 +51,7 @@ class Spec(Arguments):
     version: int = 1
     reason: str = ""
     """Why it differs from the version before."""
-    goal: str = Field(min_length=1, max_length=MAX_GOAL)
+    goal: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_GOAL)]
     constraints: Json = Field(default_factory=dict, max_length=_MOST)
     criteria: Annotated[list[Criterion], BeforeValidator(listed)] = Field(default_factory=list, max_length=_MOST)
     steps: list[PlanStep] = Field(default_factory=list, max_length=MAX_STEPS)

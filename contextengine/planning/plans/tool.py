@@ -1,6 +1,7 @@
 """`ce_plan`: one tool to make, show, change, run and hand over a plan."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from pydantic import Field, WithJsonSchema
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
+from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.core.tools import text_result
@@ -57,41 +59,41 @@ class PlanArguments(Arguments):
 
 
 class PlanTool:
-    def __init__(self, plans: Plans, drafter: Drafter, results: Results) -> None:
+    def __init__(self, plans: Callable[[CallContext], Plans], drafter: Drafter, results: Results) -> None:
         self._plans = plans
         self._drafter = drafter
         self._results = results
 
     async def call(self, given: PlanArguments, calls: InnerCalls) -> Json:
-        plans, context = self._plans, calls.outer
+        plans, context = self._plans(calls.outer), calls.outer
         spec = {name: value for name in ("steps", "constraints", "criteria") if (value := getattr(given, name))}
         revises = given.id and (spec or given.goal or given.remove)
         runs = bool(given.run or given.approve or given.done)
         if context.read_only and (revises or given.approve or given.done or given.to or given.discard):
             raise CallRefused("ce_read can make, show and run a plan, but not change one. Use ce_call.")
         if given.id and given.discard:
-            await plans.discard(given.id, context)
+            await plans.discard(given.id)
             return text_result(f"Plan {given.id} is discarded. What its steps did is not undone.")
         if given.id and revises:
-            plan = await plans.revise(given.id, context, goal=given.goal, remove=given.remove, **spec)
+            plan = await plans.revise(given.id, goal=given.goal, remove=given.remove, **spec)
         elif given.id:
-            plan = await plans.get(given.id, context)
+            plan = await plans.get(given.id)
         elif given.goal:
-            plan = await plans.create(given.goal, context, entity=given.entity, **spec)
+            plan = await plans.create(given.goal, entity=given.entity, **spec)
         elif spec or runs or given.to or given.discard:
             raise CallRefused("Give a `goal` to make a plan, or the `id` of one.")
         else:
-            return _listing(await plans.recent(context))
+            return _listing(await plans.recent())
         if given.version:
             return _version(plan, given.version)
         notes = plan.notes
         try:
             outputs.wanted(given.wanted, plan.spec.needs)
             if runs:
-                plan = await plans.run(plan.id, context, approve=given.approve, done=given.done)
+                plan = await plans.run(plan.id, approve=given.approve, done=given.done)
                 notes = [*notes, *plan.notes]
             if given.to:
-                plan = await plans.hand_over(plan.id, given.to, context)
+                plan = await plans.hand_over(plan.id, given.to)
                 notes = [*notes, f"The role `{given.to}` now holds it."]
         except CallRefused as refusal:  # what was made or run before it has to be told all the same
             return {**await self._answer(replace(plan, notes=[str(refusal), *notes]), None, calls), "isError": True}
@@ -105,7 +107,7 @@ class PlanTool:
         found, problems = await asyncio.to_thread(outputs.collected, asked, spec.steps, plan.outcomes)
         run = PipelineRun([*spec.steps], plan.outcomes, found, asked, problems)
         steps, about = await step_reports(run, scope, self._results)
-        lines = [f"Plan {plan.id} v{spec.version}, {plan.status}: {clip(spec.goal, 300)}"]
+        lines = [str(plan)]
         if with_spec and spec.constraints:
             lines.append(f"Constraints: {clip(compact(spec.constraints), 2000)}")
         for step, line in zip(spec.steps, steps, strict=True):
