@@ -54,7 +54,7 @@ def told(step: Step, outcome: Outcome) -> str:
         ran = [index for index, call in enumerate(outcome.calls) if call in outcome.values]
         failed = [index for index, call in enumerate(outcome.calls) if call not in outcome.values]
         partly = f" for items {ranges(failed)} (from 0) and ran for {ranges(ran) or 'none'}"
-        words += partly if failed else f", {len(ran)} calls"
+        words += partly if failed else f", {len(ran)} call(s)"
     if outcome.unsure:
         words += ", but may have had an effect"
     return f"{words}: {clip(outcome.error, ERROR_CHARACTERS)}" if outcome.error else words

@@ -155,7 +155,7 @@ async def test_criteria_are_checked_one_by_one(shops):
         made = await plans.create("Count", steps=steps, constraints={"most": 2}, criteria=[c for c, _ in expected])
         plan = await plans.run(made.id)
         assert [verdict.status for verdict in plan.verdicts] == [status for _, status in expected]
-        assert plan.verdicts[1].reason == "max 2 does not hold; it is 3"
+        assert plan.verdicts[1].reason == "it should be at most 2, and is 3"
         await plans.revise(plan.id, remove=["bad"], criteria=[expected[1][0]])
         assert (await plans.run(plan.id)).status == "failed" and len(shops.called) == 3
 

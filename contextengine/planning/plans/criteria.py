@@ -14,7 +14,14 @@ from contextengine.packing.forms import clip
 from contextengine.planning.references import as_template, as_text, decoded, filled, references
 from contextengine.planning.steps import also
 
-_TESTS = ("equals", "contains", "lacks", "matches", "min", "max")
+_TESTS = {
+    "equals": "be",
+    "contains": "contain",
+    "lacks": "lack",
+    "matches": "match",
+    "min": "be at least",
+    "max": "be at most",
+}
 
 
 class Criterion(Arguments):
@@ -80,7 +87,7 @@ def checked(criterion: Criterion, values: Mapping[str, Any], names: list[str]) -
         return Verdict(words, "not met", "check", str(refusal))
     if failure is None:
         return Verdict(words, "met", "check")
-    return Verdict(words, "not met", "check", f"{failure}; it is {clip(as_text(found), 120) or 'empty'}")
+    return Verdict(words, "not met", "check", f"{failure}, and is {clip(as_text(found), 120) or 'empty'}")
 
 
 def _failures(found: Any, tests: Json) -> Iterator[str]:
@@ -89,7 +96,7 @@ def _failures(found: Any, tests: Json) -> Iterator[str]:
         yield "it should not be empty"
     for name, wanted in tests.items():
         if not _holds(name, found, value, wanted):
-            yield f"{name} {clip(compact(wanted), 120)} does not hold"
+            yield f"it should {_TESTS[name]} {clip(compact(wanted), 120)}"
 
 
 def _holds(test: str, found: Any, value: Any, wanted: Any) -> bool:
