@@ -7,6 +7,9 @@ from contextengine.core.errors import BudgetError, ConfigError, ContextEngineErr
 from contextengine.core.version import VERSION
 
 if TYPE_CHECKING:
+    from contextengine.adapters.coordinator import MultiAgentCoordinator
+    from contextengine.adapters.langchain import langchain_tools
+    from contextengine.adapters.langgraph import langgraph_nodes
     from contextengine.config.arguments import MCPServer
     from contextengine.core.blocks import Block, Ref, Source
     from contextengine.core.errors import ServerUnavailable
@@ -54,6 +57,7 @@ __all__ = [
     "LLMResponse",
     "MCPServer",
     "ModelError",
+    "MultiAgentCoordinator",
     "OpenAIClient",
     "PhaseFinished",
     "RecordStored",
@@ -69,12 +73,17 @@ __all__ = [
     "Usage",
     "__version__",
     "enforce_budget",
+    "langchain_tools",
+    "langgraph_nodes",
     "prepare_context",
     "record_run",
 ]
 
 # Imported on first use, so that the proxy can answer its client before the engine has loaded.
 _LAZY = {
+    "MultiAgentCoordinator": "contextengine.adapters.coordinator",
+    "langchain_tools": "contextengine.adapters.langchain",
+    "langgraph_nodes": "contextengine.adapters.langgraph",
     "MCPServer": "contextengine.config.arguments",
     "AssembledContext": "contextengine.engine.turns.results",
     "ToolResult": "contextengine.engine.turns.results",

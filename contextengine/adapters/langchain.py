@@ -1,0 +1,39 @@
+"""A turn's tools as LangChain's."""
+
+from typing import Any
+
+from contextengine.core.payloads import Json
+from contextengine.engine.turns.results import AssembledContext
+from contextengine.models.messages.to_langchain import from_extra
+
+
+def langchain_tools(context: AssembledContext) -> list[Any]:
+    """For `bind_tools`, a ToolNode or an agent. They are async, and run in the turn's scope."""
+    return [_tool(context, definition) for definition in context.tools]
+
+
+def _tool(context: AssembledContext, definition: Json) -> Any:
+    tools = from_extra("langchain_core.tools")
+
+    async def run(**arguments: Any) -> tuple[str, Json]:
+        result = await context.execute({"name": definition["name"], "args": arguments})
+        if result.is_error:
+            raise tools.ToolException(result.text)
+        return result.to_langchain().content, result.raw
+
+    class McpTool(tools.BaseTool):  # type: ignore[misc,name-defined]
+        """Not a StructuredTool, which takes arguments named `config` or `callbacks` for its own."""
+
+        def _run(self, /, **_: Any) -> Any:
+            raise NotImplementedError("An MCP tool is async. Use `ainvoke`.")
+
+        async def _arun(self, /, **arguments: Any) -> tuple[str, Json]:
+            return await run(**arguments)
+
+    return McpTool(
+        name=definition["name"],
+        description=definition["description"],
+        args_schema=definition["input_schema"],
+        response_format="content_and_artifact",
+        handle_tool_error=True,
+    )
