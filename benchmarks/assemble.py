@@ -12,7 +12,6 @@ to 20 blocks before one of its own, and writes up to its last. The peers get bre
 
 import argparse
 import asyncio
-import json
 import random
 import tempfile
 import time
@@ -29,6 +28,7 @@ from langchain_core.messages import convert_to_messages, trim_messages
 from suites import Query, Suite
 
 from contextengine import ContextEngine
+from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.models.prices import price
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
@@ -70,8 +70,7 @@ class Meter:
             ("system", part) for part in request["system"]
         ]
         blocks += [(message["role"], part) for message in request["messages"] for part in message["content"]]
-        texts = [json.dumps([who, {**part, "cache_control": None}], ensure_ascii=False) for who, part in blocks]
-        texts = [text.replace(', "cache_control": null', "") for text in texts]
+        texts = [who + compact({key: part[key] for key in part if key != "cache_control"}) for who, part in blocks]
         ends = [0, *accumulate(map(count, texts))]
         names = list(accumulate(texts, lambda before, text: hash((before, text)), initial=0))
         marks = [
@@ -124,7 +123,7 @@ def requests(turns: Sequence[Turn]) -> Iterator[tuple[Turn | None, list[Json]]]:
 
 async def assembled(engine: ContextEngine, turns: Sequence[Turn], tools: Sequence[Tool], label: str) -> None:
     meter, offered = Meter(), []
-    keys = {name: (tool.server, tool.original) for tool in tools for name in (tool.name, f"{tool.name}-card")}
+    keys = {tool.name: (tool.server, tool.original) for tool in tools}
     for turn, messages in requests(turns):
         context = await engine.assemble(history=messages, entity_id=label)
         meter.send(context.to_anthropic())
@@ -140,7 +139,7 @@ def peer(turns: Sequence[Turn], tools: Sequence[Tool], label: str, *, trim: bool
     converted = convert_to_messages([message for turn in turns for message in turn.messages])
     for message in converted[2::4]:  # so that `start_on` does not take a tool's result for the user's words
         message.type = "tool"
-    sizes = {id(message): count(json.dumps(message.content, ensure_ascii=False)) for message in converted}
+    sizes = {id(message): count(compact(message.content)) for message in converted}
     for _, messages in requests(turns):
         if trim:
             kept = trim_messages(
@@ -167,6 +166,15 @@ async def timed(engine: ContextEngine, turns: Sequence[Turn], label: str) -> tup
     return seconds[0], median(seconds[1:])
 
 
+async def compare(engine: ContextEngine, turns: Sequence[Turn], tools: Sequence[Tool], title: str) -> None:
+    print(f"\n{title} ({sum(turn.opens_task for turn in turns)} tasks)")
+    print(f"{'':<34}{'tokens a request':>18}{'repeated prefix':>25}{'price':>9}{'needed':>9}")
+    print(f"{'':<34}{'mean':>9}{'most':>9}{'turn start':>12}{'any request':>13}{'USD':>9}{'tools':>9}")
+    await assembled(engine, turns, tools, "contextengine")
+    peer(turns, tools, "send everything", trim=False)
+    peer(turns, tools, f"trim_messages {version('langchain-core')} to {TRIMMED_TO:,}", trim=True)
+
+
 async def main(data: Path, length: int, work: Path) -> None:
     suite, plans = Suite.read(data / "livemcp"), Suite.read(data / "livemcp-plan").queries
     config = suite.write_config(work, {"model": MODEL, "budget": BUDGET, "system_prompt": SYSTEM})
@@ -178,22 +186,14 @@ async def main(data: Path, length: int, work: Path) -> None:
             raise SystemExit(engine.embedder.problem)
         tools = [tool for tool in engine.catalog.inventory.tools if tool.server != BUILTIN_SERVER]
         print(f"{length} turns, {len(tools)} tools, a budget of {BUDGET:,}, {MODEL}'s input prices, o200k tokens")
-        for title, steps in (("Tasks and their steps", plans), ("New task every turn", None)):
-            turns = list(islice(conversation(suite.queries, steps, tools), length))
-            print(f"\n{title} ({sum(turn.opens_task for turn in turns)} tasks)")
-            print(f"{'':<34}{'tokens a request':>18}{'repeated prefix':>25}{'price':>9}{'needed':>9}")
-            print(f"{'':<34}{'mean':>9}{'most':>9}{'turn start':>12}{'any request':>13}{'USD':>9}{'tools':>9}")
-            for exposure in ("stable", "auto"):
-                await engine.reconfigure(ContextEngine(config=engine.config, exposure=exposure).config)
-                await assembled(engine, turns, tools, f"contextengine, exposure {exposure}")
-            peer(turns, tools, "send everything", trim=False)
-            peer(turns, tools, f"trim_messages {version('langchain-core')} to {TRIMMED_TO:,}", trim=True)
-
         turns = list(islice(conversation(suite.queries, plans, tools), 10 * length))
+        await compare(engine, turns[:length], tools, "Tasks and their steps")
         short, long = await timed(engine, turns[:length], "short"), await timed(engine, turns, "long")
         print(f"\nAssembly time at {length:,} and {10 * length:,} turns (the history grows 10 times)")
         for name, before, after in zip(("first", "later"), short, long, strict=True):
             print(f"{name:<8}{1000 * before:>8.0f} ms{1000 * after:>8.0f} ms{after / before:>8.1f} times")
+        restless = list(islice(conversation(suite.queries, None, tools), length))
+        await compare(engine, restless, tools, "New task every turn")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
 from contextengine.config.database import IN_MEMORY
 from contextengine.config.entries import resolve_entry
+from contextengine.config.environment import environment_settings
 from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import data_folder
 from contextengine.config.problems import describe
@@ -49,12 +50,14 @@ def with_arguments(
     store: Place | None,
     settings: Mapping[str, object],
 ) -> Config:
-    """What is given wins over the config. None is not given."""
+    """What is given wins over the config, or with no config over the environment."""
+    settings = {key: value for key, value in settings.items() if value is not None or _none_is_off(key)}
+    settings = settings if config else {**environment_settings(), **settings}
     config = with_servers(config or Config(), servers)
     if data_dir is not None:
         config = replace(config, data_dir=data_folder(Path(data_dir)))
-    given = {**settings, "database": _location(store)} if store is not None else settings
-    if not (overrides := {key: value for key, value in given.items() if value is not None}):
+    overrides = settings if store is None else {**settings, "database": _location(store)}
+    if not overrides:
         return config
     try:
         merged = Settings.model_validate({**dict(config.settings), **overrides})
@@ -92,6 +95,12 @@ def _changed(config: Config, name: str, *new: ServerEntry) -> Config:
     lineups = {workspace: changed(lineup) for workspace, lineup in config.lineups.items()}
     own = changed(Lineup(config.servers, config.skipped))
     return replace(config, servers=own.servers, skipped=own.skipped, lineups=lineups)
+
+
+def _none_is_off(setting: str) -> bool:
+    """As for `embedding_model`. For other settings, None is the same as leaving the argument out."""
+    field = Settings.model_fields.get(setting)
+    return field is None or (field.default is not None and type(None) in get_args(field.annotation))
 
 
 def _location(store: Place) -> str:

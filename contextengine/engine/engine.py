@@ -58,6 +58,12 @@ class ContextEngine(PlanningMethods):
         model: str | None = None,
         budget: int | None = None,
         system_prompt: str | None = None,
+        reserved_output: int | None = None,
+        memory_budget: int | None = None,
+        compaction_threshold: int | None = None,
+        compaction_keep_recent: int | None = None,
+        router_model: str | None = None,
+        memory_model: str | None = None,
         cache_dir: Place | None = None,
         memory_store: Place | None = None,
         anthropic_client: Any = None,
@@ -71,7 +77,18 @@ class ContextEngine(PlanningMethods):
         config: Config | None = None,
         **other_settings: Any,
     ) -> None:
-        given = {"model": model, "budget": budget, "system_prompt": system_prompt, **other_settings}
+        given = {
+            "model": model,
+            "budget": budget,
+            "system_prompt": system_prompt,
+            "reserved_output": reserved_output,
+            "memory_budget": memory_budget,
+            "compaction_threshold": compaction_threshold,
+            "compaction_keep_recent": compaction_keep_recent,
+            "router_model": router_model,
+            "memory_model": memory_model,
+            **other_settings,
+        }
         self.config = config = with_arguments(config, mcps or (), cache_dir, memory_store, given)
         settings = config.settings
         self.events = events = Events()

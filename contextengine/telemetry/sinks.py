@@ -12,7 +12,7 @@ from typing import Protocol
 
 from contextengine.config.model import Config
 from contextengine.core.background import in_daemon_thread
-from contextengine.core.errors import StoreUnreachable
+from contextengine.core.errors import ConfigError, StoreUnreachable
 from contextengine.core.trace import Trace
 from contextengine.store.traces import serialize
 
@@ -31,6 +31,8 @@ class Outlet:
     """One sink, and the traces that wait for it. A sink that falls behind loses the oldest."""
 
     def __init__(self, sink: Sink, wanted: Callable[[], object] = lambda: True) -> None:
+        if not callable(getattr(sink, "write", None)):
+            raise ConfigError("A telemetry sink has a method write(batch), which is given a sequence of traces.")
         self._sink = sink
         self._wanted = wanted
         self._waiting: deque[Trace] = deque(maxlen=MAX_WAITING)

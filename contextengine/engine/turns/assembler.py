@@ -102,7 +102,7 @@ class Assembler:
         record_pack(fitted.pack)
         for kind, tokens in turn.tokens.items():
             if tokens:
-                record_tokens(kind, tokens)
+                record_tokens(kinds.IN_REPORTS.get(kind, kind), tokens)
         with span("keep", tokenizer=fitted.tokenizer):
             await self.archive.keep(request, fitted.pack)
         self.events.publish(TurnAssembled(request.context.scope, request.turn, fitted.pack))

@@ -6,6 +6,7 @@ SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE = "system", "tool", "summary", "history"
 STRUCTURAL = (SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE)
 """A block of any other kind is a note: text that goes in front of the current message."""
 TASK, MEMORY, EVIDENCE, CARD, EARLIER, SOURCE = "task", "memory", "evidence", "tool_card", "earlier", "source"
+IN_REPORTS = {SUMMARY: HISTORY, MESSAGE: HISTORY, EARLIER: HISTORY, CARD: "tools"}
 
 
 class Priority(IntEnum):

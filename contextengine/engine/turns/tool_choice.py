@@ -25,8 +25,6 @@ from contextengine.routing.inventory import Inventory
 from contextengine.routing.ranking import Ranking
 from contextengine.routing.router import DEFAULT_LIMIT, Router
 
-_COLD_WAIT = 15.0
-"""Longer than the proxy's: a model that is not given a tool here cannot ask for it."""
 _DECISIVE = {"good": 3, "weak": 1, "none": 0}
 """How many of the best matches are worth changing the list for."""
 _SPARE = 4
@@ -44,7 +42,8 @@ class ToolChoice:
 
     async def blocks(self, request: Request, before: Standing | None, room: int, count: Count) -> list[Block]:
         settings, view = self.settings, self.catalog.of(request.context.scope)
-        await self.fleet.wait_until_known(seconds=_COLD_WAIT)
+        # Longer than the proxy waits, because a model that is not given a tool here cannot ask for it.
+        await self.fleet.wait_until_known(seconds=settings.start_timeout / 2)
         required = [await self._required(name, request.context) for name in request.required_tools]
         ranking, inventory = await self._rank(request.query, request.context), view.inventory
         served = [tool for tool in inventory.tools if tool.server != BUILTIN_SERVER]
