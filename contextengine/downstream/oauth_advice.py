@@ -1,9 +1,6 @@
 """What to tell the user when credentials are missing or refused."""
 
-import os
 import re
-import shlex
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +8,7 @@ from mcp.client import oauth
 
 from contextengine.config.paths import default_config_file, default_data_dir
 from contextengine.config.servers import ServerEntry
+from contextengine.core.advice import command_line
 from contextengine.core.redaction import redact
 from contextengine.downstream.oauth import Credentials
 
@@ -40,7 +38,7 @@ def login_command(entry: ServerEntry, config_file: Path | None, data_dir: Path, 
     if data_dir != default_data_dir():
         options += ["--data-dir", str(data_dir)]
     words = ["contextengine", "login", *([*options, "--", name] if name.startswith("-") else [name, *options])]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return command_line(words)
 
 
 def explain(error: oauth.OAuthError, credentials: Credentials) -> str:

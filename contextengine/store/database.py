@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Insert, MetaData, Table, event
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.config.database import IN_MEMORY, POSTGRESQL, normal_location
+from contextengine.core.advice import missing_extra
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.store.backend import Backend, Transaction
@@ -109,7 +110,7 @@ class Database:
 
 def _postgresql(url: str) -> Backend:
     if find_spec("asyncpg") is None:
-        raise ConfigError("A PostgreSQL \"database\" needs its driver: pip install 'contextengine[postgres]'")
+        raise missing_extra('A PostgreSQL "database"', "postgres")
     from contextengine.store.postgresql.backend import Postgresql
 
     return Postgresql(url)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from contextengine.config.settings import Settings
+from contextengine.core.advice import missing_extra
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.trace import RPC_ERROR, TOOL_ERROR, Span, Trace
@@ -49,7 +50,7 @@ class OtlpSink:
             try:
                 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
             except ImportError:
-                raise ConfigError("\"otlp_endpoint\" needs the exporter: pip install 'contextengine[otlp]'") from None
+                raise missing_extra('"otlp_endpoint"', "otlp") from None
             url = urlsplit(endpoint)
             path = url.path.rstrip("/").removesuffix("/v1/traces") + "/v1/traces"
             self._exporters[endpoint] = OTLPSpanExporter(url._replace(path=path).geturl())

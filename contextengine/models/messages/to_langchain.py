@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from contextengine.core.errors import ConfigError
+from contextengine.core.advice import missing_extra
 from contextengine.core.payloads import Json
 from contextengine.models.messages import to_anthropic, to_openai
 from contextengine.models.messages.parts import FOREIGN, said
@@ -14,7 +14,7 @@ def from_extra(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError:
-        raise ConfigError(f"{module} is not installed. Run: pip install 'contextengine[langchain]'") from None
+        raise missing_extra(module, "langchain") from None
 
 
 def messages(prompt: Prompt) -> list[Any]:
