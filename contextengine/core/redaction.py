@@ -32,7 +32,7 @@ _PATTERNS = tuple(
         r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)",
         r"(https://hooks\.slack\.com/services/)[\w/]+",
         # A quoted value, or a bare one that is no plain word, number or call.
-        rf"(?i)((?:{_SECRET_NAME})[\"']? ?[:=] ?[\"'])[^\s\"']{{6,}}",
+        rf"(?i)((?:{_SECRET_NAME})[\"']?(?:: ?&?\w{{1,12}} ?=| {{0,40}}+(?::=|=>|[:=])) {{0,40}}+[\"'])[^\s\"']{{6,}}",
         rf"(?i)((?:{_SECRET_NAME})(?:=|: | = ))(?=[^\s\"'&,;]{{0,200}}\d)(?!\d+\b)[^\s\"'&,;()\[]{{6,}}+(?![(\[])",
         rf"((?:{_SECRET_NAME.upper()}|password)=)[^\s\"'&,;()\[]{{6,}}+(?![(\[])",
     )

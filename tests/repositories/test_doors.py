@@ -89,3 +89,12 @@ async def test_the_source_offers_chunks_that_stand_alone(home, shop, count_token
     assert [len(await source.offer(query, context)) for query in ("", "xylophone")] == [0, 0]
     with pytest.raises(ConfigError, match="not a folder"):
         CodeSource(shop / "gone")
+
+
+async def test_assemble_packs_the_sources_code_within_the_turns_budget(home, shop, count_tokens):
+    home.settings["reserved_output"] = 0
+    async with engine_for(home) as engine:
+        turn = await engine.assemble(TASK, budget=2000, sources=[CodeSource(shop, data_dir=home.data)])
+    assert json.dumps(REFUND)[1:-1] in json.dumps(turn.messages)
+    assert "forecast_" not in json.dumps(turn.messages)
+    assert turn.total_tokens <= 2000

@@ -61,6 +61,21 @@ def test_secrets_are_redacted_in_every_form(guard, repo, budget):
     assert [secret for secret in (token, key, "hunter2x9", "tr0ub4dor") if secret in text] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("db.py", 'DB_PASSWORD: str = "SECRET"'),
+        ("db.py", 'API_TOKEN    = "SECRET"'),
+        ("db.go", 'func db() { password := "SECRET" }'),
+        ("db.rs", 'const API_KEY: &str = "SECRET";'),
+        ("db.php", "['password' => 'SECRET']"),
+    ],
+)
+def test_a_secret_is_redacted_however_its_language_assigns_it(guard, repo, name, line):
+    write(repo, {name: line.replace("SECRET", "opensesame")})
+    assert line.replace("SECRET", "[redacted]") in prompt(guard.pack_context("db", repo))
+
+
 def test_code_that_only_handles_secrets_is_left_as_it_is(guard, repo):
     code = 'def login(password):\n    token = oauth2_token\n    return post(password=password, token="${TOKEN}")\n'
     assert prompt(guard.pack_context("login", write(repo, {"a.py": code}))) == f"==> a.py <==\n{code}"

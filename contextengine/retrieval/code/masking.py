@@ -4,14 +4,20 @@ The redactor is made for logs, where `password=hunter2` is a secret. In code tha
 """
 
 import re
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from contextengine.core.redaction import MASK, redact
 from contextengine.retrieval.code.syntax import parse
 
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
 _SHIELD = "\v\0"  # no pattern of the redactor reaches across it, and no packed file holds a NUL
 _KEY_START = re.compile(r"(?=-----BEGIN [A-Z ]{0,30}PRIVATE KEY)")
 _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{16}")
-_BARE_VALUE = re.compile(rb"(?:=|: |= )(?=[A-Za-z_$*&!{-])")
+_BARE_VALUE = re.compile(rb"""(?:=|: (?!&?\w{1,12} ?= ?["'])|= )(?=[A-Za-z_$*&!{-])""")  # not a literal's type
 _PLACEHOLDER = re.compile(r"""(?<=[=:"' ])(?=\$\{|\{\{|\{[A-Za-z_][\w.]{0,80}\}|%\(|%s|<[a-z_-]{1,40}>|\$[A-Z_]+\b)""")
 _PROSE = re.compile("string|comment|text|regex|ERROR")
 
@@ -31,19 +37,33 @@ def without_keys(text: str) -> str:
     return "".join(pieces)
 
 
-def masked(path: str, lines: list[str], start: int, end: int) -> str:
-    """Lines `start` to `end` of a file that has been through `without_keys`."""
-    text = "\n".join(lines[start - 1 : end])
-    if redact(text) == text:
-        return text
-    if tree := parse(path, "\n".join(lines)):
-        offset = sum(len(line.encode()) + 1 for line in lines[: start - 1])
+class Masker:
+    """For a file that has been through `without_keys`. It is parsed once, and only if a secret is suspected."""
 
-        def shield_code(found: re.Match[bytes]) -> bytes:
-            node = tree.descendant_for_byte_range(offset + found.end(), offset + found.end() + 1)
-            is_code = node is not None and not _PROSE.search(node.type)
-            return found[0] + _SHIELD.encode() if is_code else found[0]
+    def __init__(self, path: str, lines: list[str]) -> None:
+        self._path, self._lines = path, lines
 
-        text = _BARE_VALUE.sub(shield_code, text.encode()).decode()
-    text = _PLACEHOLDER.sub(_SHIELD, text).replace("-----BEGIN ", f"-----BEGIN{_SHIELD} ")
-    return redact(text).replace(_SHIELD, "")
+    def masked(self, start: int, end: int) -> str:
+        """Lines `start` to `end`."""
+        text = "\n".join(self._lines[start - 1 : end])
+        if redact(text) == text:
+            return text
+        if tree := self._tree:
+            offset = self._offsets[start - 1]
+
+            def shield_code(found: re.Match[bytes]) -> bytes:
+                node = tree.descendant_for_byte_range(offset + found.end(), offset + found.end() + 1)
+                is_code = node is not None and not _PROSE.search(node.type)
+                return found[0] + _SHIELD.encode() if is_code else found[0]
+
+            text = _BARE_VALUE.sub(shield_code, text.encode()).decode()
+        text = _PLACEHOLDER.sub(_SHIELD, text).replace("-----BEGIN ", f"-----BEGIN{_SHIELD} ")
+        return redact(text).replace(_SHIELD, "")
+
+    @cached_property
+    def _tree(self) -> "Node | None":
+        return parse(self._path, "\n".join(self._lines))
+
+    @cached_property
+    def _offsets(self) -> list[int]:
+        return [0, *accumulate(len(line.encode()) + 1 for line in self._lines)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from contextengine.packing.forms import clip
 from contextengine.retrieval.code.chunking import Chunk, lines_of
-from contextengine.retrieval.code.masking import masked, without_keys
+from contextengine.retrieval.code.masking import Masker, without_keys
 
 _OUTLINE_WIDTH = 120
 
@@ -25,6 +25,9 @@ class Sheet:
     lines: list[str]
     _shown: dict[Chunk, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self._masker = Masker(self.path, self.lines)
+
     @classmethod
     def of(cls, path: str, text: str) -> "Sheet":
         return cls(path, lines_of(without_keys(text)))
@@ -38,7 +41,7 @@ class Sheet:
 
     def body(self, chunk: Chunk) -> str:
         if chunk not in self._shown:
-            self._shown[chunk] = masked(self.path, self.lines, chunk.start, chunk.end)
+            self._shown[chunk] = self._masker.masked(chunk.start, chunk.end)
         return self._shown[chunk]
 
     def excerpt(self, adjacent: Sequence[Chunk]) -> str:

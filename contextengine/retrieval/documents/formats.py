@@ -7,7 +7,7 @@ import webencodings
 
 from contextengine.core.payloads import well_formed
 from contextengine.retrieval.code.chunking import chunk, lines_of
-from contextengine.retrieval.code.masking import masked, without_keys
+from contextengine.retrieval.code.masking import Masker, without_keys
 from contextengine.retrieval.code.skipping import source_text
 from contextengine.retrieval.documents.corpus import DATA, HTML, MARKDOWN, PROSE, Unreadable
 from contextengine.retrieval.documents.markup import as_declared, html_passages
@@ -37,9 +37,9 @@ def _cut(name: str, suffix: str, text: str) -> Iterator[Passage]:
     elif suffix in PROSE:
         yield from (markdown_passages if suffix in MARKDOWN else text_passages)(_masked(text))
     else:
-        lines = lines_of(text)
+        masker = Masker(name, lines_of(text))
         for part in chunk(name, text):
-            yield from text_passages(masked(name, lines, part.start, part.end), part.name, part.start)
+            yield from text_passages(masker.masked(part.start, part.end), part.name, part.start)
 
 
 def _text(content: bytes, charset: str | None) -> str:
@@ -57,7 +57,7 @@ def _text(content: bytes, charset: str | None) -> str:
 
 
 def _masked(text: str) -> str:
-    return masked("", [well_formed(text).replace("\0", " ")], 1, 1)
+    return Masker("", [well_formed(text).replace("\0", " ")]).masked(1, 1)
 
 
 def _masked_passage(passage: Passage) -> Passage:
