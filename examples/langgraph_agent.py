@@ -1,6 +1,6 @@
 """A LangGraph agent whose prompts the engine assembles.
 
-pip install 'contextengine[demo,langchain]' langchain-openai
+pip install '.[langchain]' langchain-openai
 OPENAI_API_KEY=... python examples/langgraph_agent.py
 """
 

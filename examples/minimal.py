@@ -1,6 +1,6 @@
 """One question, answered with whichever tools it needs.
 
-pip install 'contextengine[demo]'
+pip install .
 ANTHROPIC_API_KEY=... python examples/minimal.py
 """
 

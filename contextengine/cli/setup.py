@@ -13,7 +13,7 @@ from contextengine.cli.output import print_json, print_table, print_text, progre
 from contextengine.config.model import CLIENT_NAMES, Config
 from contextengine.config.paths import config_file, data_folder, download_dir, project_folder
 from contextengine.config.settings import Exposure
-from contextengine.core.advice import command_line
+from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.telemetry.logs import log_to_stderr
@@ -155,7 +155,7 @@ def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> Non
     if not target:
         print_text("Next, put the proxy in a client: contextengine init --client NAME")
     elif plan.not_registered:
-        print_text(f"To register it by hand, the command is: {command_line(serve_command(request.proxy.flags))}")
+        print_text(f"To register it by hand, the command is: {pasteable(serve_command(request.proxy.flags))}")
         raise ConfigError(f"The proxy was not registered in {target.title}: {plan.not_registered}.")
     elif plan.client and plan.client.edits:
         print_text(f"The old file is kept as {backup}." if backup else f"{plan.client.file} is new.")

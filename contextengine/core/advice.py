@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from contextengine.core.errors import ConfigError
 
 
-def command_line(words: Sequence[str]) -> str:
+def pasteable(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
@@ -18,4 +18,4 @@ def missing_extra(feature: str, extra: str) -> ConfigError:
     """Names this very interpreter: in any other, the command would fetch whichever package has our name."""
     install = ["pip", "install", f"contextengine[{extra}]"]
     words = [sys.executable, "-m", *install] if find_spec("pip") else ["uv", *install, "--python", sys.executable]
-    return ConfigError(f"{feature} needs the `{extra}` extra. Run: {command_line(words)}")
+    return ConfigError(f"{feature} needs the `{extra}` extra. Run: {pasteable(words)}")

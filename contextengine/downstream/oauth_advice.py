@@ -8,7 +8,7 @@ from mcp.client import oauth
 
 from contextengine.config.paths import default_config_file, default_data_dir
 from contextengine.config.servers import ServerEntry
-from contextengine.core.advice import command_line
+from contextengine.core.advice import pasteable
 from contextengine.core.redaction import redact
 from contextengine.downstream.oauth import Credentials
 
@@ -38,7 +38,7 @@ def login_command(entry: ServerEntry, config_file: Path | None, data_dir: Path, 
     if data_dir != default_data_dir():
         options += ["--data-dir", str(data_dir)]
     words = ["contextengine", "login", *([*options, "--", name] if name.startswith("-") else [name, *options])]
-    return command_line(words)
+    return pasteable(words)
 
 
 def explain(error: oauth.OAuthError, credentials: Credentials) -> str:

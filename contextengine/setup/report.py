@@ -7,7 +7,7 @@ from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.config.spellings import respell
 from contextengine.config.variables import environment_names
-from contextengine.core.advice import command_line
+from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import as_object, compact
 from contextengine.core.redaction import redact
@@ -29,7 +29,7 @@ def what_it_runs(found: Found) -> str:
     if "url" in entry:  # its path or query may be the secret
         shown = re.split(r"[/?#]", str(entry["url"]).split("://")[-1])[0].rpartition("@")[2]
     else:
-        shown = f"{entry.get('command')} {command_line(arguments)}".strip()
+        shown = f"{entry.get('command')} {pasteable(arguments)}".strip()
     given = [*entry.get("env", ()), *entry.get("headers", ()), *re.findall(r"\$\{file:[^}]*\}", compact(entry))]
     given += [f"your ${name}" for name in environment_names(entry)]
     secrets = ServerEntry.model_construct(name=found.name, args=arguments).secrets
