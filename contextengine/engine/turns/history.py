@@ -1,7 +1,8 @@
 """The conversation as blocks. A tool call and its results are one block, so they stay or go together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import islice
 
 from contextengine.core.blocks import Block, Form
 from contextengine.core.payloads import Json, compact
@@ -23,6 +24,7 @@ _RECALLED = 3
 _RECALLED_CHARACTERS = 1000
 _SEARCHED = 2000
 _SEARCHED_CHARACTERS = 4000
+_MOST_TERMS = 100
 _TELLING = 3
 """A word that stands in more exchanges than this does not point at any one of them."""
 
@@ -67,22 +69,31 @@ def recollections(request: Request, missing: Sequence[int], count: Count) -> lis
 
     They go in front of that message and not back in their places, where they would shift the cached prefix.
     """
-    if not missing or not (wanted := set(terms(request.query))):
+    if not missing:
         return []
-    places = range(request.current)[-_SEARCHED:]
-    words = [terms(request.exchanges[place].text[:_SEARCHED_CHARACTERS]) for place in places]
-    index = Bm25(words)
-    most = min(_TELLING, len(places) // 4)
-    scores = index.scores(term for term in sorted(wanted) if (index.scores([term]) > 0).sum() <= most)
-    gone = set(missing)
-    found = [at for at in best(scores, len(places)) if scores[at] > 0 and places[at] in gone][:_RECALLED]
+    texts = {at: request.exchanges[at].text[:_SEARCHED_CHARACTERS] for at in range(request.current)[-_SEARCHED:]}
+    telling = _telling(terms(request.query), texts)
+    places = sorted({at for holders in telling.values() for at in holders}.intersection(missing))
+    scores = Bm25([terms(texts[place]) for place in places]).scores(telling)
     blocks = []
-    for at in sorted(found):
+    for at in sorted(at for at in best(scores, _RECALLED) if scores[at] > 0):
         exchange = request.exchanges[places[at]]
         text = f"{exchange.role}: {abridged(exchange.text, _RECALLED_CHARACTERS)}"
         about = Block(f"earlier-{places[at]}", EARLIER, (), float(scores[at]), Priority.EARLIER, False, exchange.role)
         blocks.append(note(about, text, count, refs=exchange.refs))
     return blocks
+
+
+def _telling(wanted: Sequence[str], texts: Mapping[int, str]) -> dict[str, list[int]]:
+    """The terms that few of the texts may hold, and which. Analysing every text in every turn would cost far more."""
+    lowered = {at: text.lower() if text.isascii() else " ".join(terms(text)) for at, text in texts.items()}
+    most, found = min(_TELLING, len(texts) // 4), {}
+    for term in list(dict.fromkeys(wanted))[:_MOST_TERMS]:
+        start = term.removesuffix("i") or term  # the stem of "company" is "compani"
+        holders = list(islice((at for at, text in lowered.items() if start in text), most + 1))
+        if 0 < len(holders) <= most:
+            found[term] = holders
+    return found
 
 
 def _forms(exchange: Exchange, count: Count) -> tuple[Form, ...]:

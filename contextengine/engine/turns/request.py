@@ -14,6 +14,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError, TurnContext
 from contextengine.models.messages.pairing import Exchange, exchanges
 from contextengine.models.messages.parts import said
+from contextengine.routing.wording import ends
 
 Refs = Iterable[Ref | str | tuple[str, str | None]] | Ref | str | None
 
@@ -92,9 +93,7 @@ class Request:
 
     @property
     def query(self) -> str:
-        text = said(self.exchanges[self.current].parts)
-        half = _QUERY_CHARACTERS // 2  # the request stands before or after what was pasted in
-        return text if len(text) <= _QUERY_CHARACTERS else f"{text[:half]}\n{text[-half:]}"
+        return ends(said(self.exchanges[self.current].parts), _QUERY_CHARACTERS)
 
     @cached_property
     def prefixes(self) -> list[str]:

@@ -24,9 +24,8 @@ from contextengine.routing.catalog import Catalog
 from contextengine.routing.inventory import Inventory
 from contextengine.routing.ranking import Ranking
 from contextengine.routing.router import DEFAULT_LIMIT, Router
+from contextengine.routing.wording import steps
 
-_DECISIVE = {"good": 3, "weak": 1, "none": 0}
-"""How many of the best matches are worth changing the list for."""
 _SPARE = 4
 _RECENT = 6
 _DOORS = ("ce_route", "ce_read", "ce_call", READER)
@@ -56,7 +55,7 @@ class ToolChoice:
             cards = [replace(card, id=f"{card.id}-card", kind=CARD) for card in tool_cards(ranking, count)]
             cards = within(as_notes(cards, Priority.TOOL, count), min(settings.route_budget, share), "`route_budget`")
         else:
-            decisive, in_use = _DECISIVE[ranking.fit], _known(inventory, _in_use(request))
+            decisive, in_use = _decisive(request.query, ranking), _known(inventory, _in_use(request))
             wanted = Wanted(required, [*pinned, *matches[:decisive], *in_use], matches[decisive:])
         listed = before.tools if before else {}
         kept = [(found[0], listed[name]) for name in listed if (found := inventory.find(name))]
@@ -87,6 +86,11 @@ class ToolChoice:
             return await self.catalog.resolve(name, context)
         except CallRefused as error:
             raise InputError(f"`required_tools`: {str(error).partition(' ce_route ')[0]}") from None
+
+
+def _decisive(query: str, ranking: Ranking) -> int:
+    """How many of the best matches are worth changing the list for: one, and one more for each step of a request."""
+    return 1 + len(steps(query)) if ranking.fit == "good" else 1
 
 
 def _in_use(request: Request) -> list[str]:
