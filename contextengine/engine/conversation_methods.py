@@ -101,14 +101,18 @@ class ConversationMethods(TurnMethods):
         limit: int = 10,
         **caller: Unpack[Caller],
     ) -> Recalled:
-        """Searches an entity's memory and the messages of its stored conversations. A session stands for its entity."""
+        """Searches an entity's memory and the messages of its stored conversations, or of only one session."""
         context = self._parts.scopes.context(caller, entity_id)
-        scope, entity = context.scope, context.entity
+        scope, entity, messages = context.scope, context.entity, None
         if session_id is not None:
             session = await self._existing(caller, session_id)
-            scope, entity = session.scope, entity or (await self._parts.conversations.load(session)).entity
+            transcript = await self._parts.conversations.load(session)
+            scope, entity = session.scope, entity or transcript.entity
+            messages = {message.id for message in transcript.messages}
         memory = self._parts.memory
-        return await memory.recall(query, entity=entity, limit=limit, role=scope.role, workspace=scope.workspace)
+        return await memory.recall(
+            query, entity=entity, limit=limit, messages=messages, role=scope.role, workspace=scope.workspace
+        )
 
     async def ingest(
         self,

@@ -65,8 +65,10 @@ class EvidenceLocker:
         self._redact = redact
 
     async def ingest(self, scope: Scope, given: Ingestion) -> Evidence:
-        if not given.text.strip() or len(given.text) > MAX_CHARACTERS:
-            raise InputError(f"Evidence has from 1 to {MAX_CHARACTERS:,} characters; this has {len(given.text):,}.")
+        if not given.text.strip():
+            raise InputError("The evidence is blank, so there is nothing to keep.")
+        if len(given.text) > MAX_CHARACTERS:
+            raise InputError(f"Evidence has at most {MAX_CHARACTERS:,} characters. Ingest it in parts.")
         text = await asyncio.to_thread(self._redact, well_formed(given.text).replace("\0", ""))
         link = {"time": now().isoformat(), **{key: value for key, value in given.link.items() if value is not None}}
         # Cold, and found by its start alone: it is for citing, and would crowd out what memory is for.

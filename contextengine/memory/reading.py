@@ -1,7 +1,7 @@
 """The half of `engine.memory` that only reads."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -70,6 +70,7 @@ class MemoryReader:
         entity: str | None = None,
         limit: int = DEFAULT_LIMIT,
         deep: bool = False,
+        messages: Collection[str] | None = None,
         **caller: Unpack[Caller],
     ) -> Recalled:
         """The best matches within `memory_budget`; with no query, the current state and the open handoffs."""
@@ -77,7 +78,7 @@ class MemoryReader:
         query, entity = (query or "").strip(), one_line(entity or "")
         entities = await self._finder.meant(scope, entity, home, query)
         if query:
-            found, more = await self._finder.search(scope, entities, query, limit, deep=deep), 0
+            found, more = await self._finder.search(scope, entities, query, limit, deep=deep, messages=messages), 0
         else:
             found, more = await self._finder.state(scope, entities, limit, deep=deep, inbox=not entity)
         closing = [] if found else ["Nothing in memory matches." if query else "Nothing is remembered here."]
@@ -103,7 +104,7 @@ class MemoryReader:
         scope, home = context.scope, await self.projects.current(context) or USER
         entities = await self._finder.meant(scope, one_line(entity or ""), home, query)
         hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
-        search = partial(self._finder.search, deep=False, transcripts=False)  # no other conversation's words unasked
+        search = partial(self._finder.search, deep=False, messages=())  # no other conversation's words unasked
         matching = await search(scope, entities, query, _OFFERED) if query.strip() else []
         await self._upkeep.used(scope, [hit.record for hit in matching])
         best = {hit.record.id: replace(hit, score=1 + 1 / place) for place, hit in enumerate(matching, 1)}

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from contextengine.core.blocks import Block, Pack
@@ -46,15 +46,24 @@ class Finder:
         self._embedder = embedder
 
     async def search(
-        self, scope: Scope, entities: Sequence[str], text: str, limit: int, *, deep: bool, transcripts: bool = True
+        self,
+        scope: Scope,
+        entities: Sequence[str],
+        text: str,
+        limit: int,
+        *,
+        deep: bool,
+        messages: Collection[str] | None = None,
     ) -> list[Hit]:
+        """`messages` are the only stored messages and evidence that may be found; None is all."""
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
         probe = await self._probe(scope, entities, text)
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep, probe=probe)
-            rows = rows if transcripts else [row for row in rows if row.kind not in TRANSCRIPT_KINDS]
+            if messages is not None:
+                rows = [row for row in rows if row.kind not in TRANSCRIPT_KINDS or row.id in messages]
             if not deep:
                 rows = [row for row in rows if _stands(row.id, versions)]
             if not rows:

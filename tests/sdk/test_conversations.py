@@ -96,6 +96,7 @@ async def test_recall_finds_a_turn_that_no_longer_fits_and_no_other_session_is_t
     assert (await engine.recall("locker code", session_id="s", **SUPPORT)).records[0].text == "My locker code is 7731."
     assert "7731" not in str(await engine.recall("locker code", entity_id="acme", role="sales"))
     assert "7731" not in sent(await engine.prepare_turn("t", "My locker code?", entity_id="acme", **SUPPORT))
+    assert "7731" not in str(await engine.recall("locker code", session_id="t", **SUPPORT))
     written = await engine.process_turn(entity_id="acme", user_message="I like tea.", **SUPPORT)
     assert written.records[0].visibility is None
 
