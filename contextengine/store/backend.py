@@ -15,6 +15,8 @@ class Backend(Protocol):
     name: str
     engine: AsyncEngine
     has_lanes: bool
+    transactions: int
+    """How many snapshots may be open at once, and how many writes."""
 
     async def open(self) -> None: ...
     async def close(self) -> None: ...

@@ -40,6 +40,9 @@ class Database:
         """Without any password."""
         # Writers of one process queue here, in order, and neither poll a lock nor hold a connection while they wait.
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        # Transactions leave some connections free, or a relayed call's token check would queue behind every recall.
+        self._snapshots = asyncio.Semaphore(self._backend.transactions)
+        self._writes = asyncio.Semaphore(self._backend.transactions)
         self._checks: dict[Table, Check] = {}
         self._unchecked: dict[Connection | None, dict[Table, list[Json]]] = {}
         event.listen(self._backend.engine.sync_engine, "after_cursor_execute", self._note_inserts)
@@ -70,9 +73,11 @@ class Database:
         """For reads that each stand alone."""
         return self._backend.read()
 
-    def snapshot(self) -> Transaction:
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
         """For several reads that have to agree with one another, and for one that is streamed."""
-        return self._backend.snapshot()
+        async with self._snapshots, self._backend.snapshot() as connection:
+            yield connection
 
     @asynccontextmanager
     async def write(self, *lanes: str) -> AsyncIterator[AsyncConnection]:
@@ -85,6 +90,7 @@ class Database:
         async with AsyncExitStack() as held:
             for lane in lanes or ("",):
                 await held.enter_async_context(self._queues.setdefault(lane, asyncio.Lock()))
+            await held.enter_async_context(self._writes)
             connection = await held.enter_async_context(self._backend.write(lanes))
             inserted = self._unchecked[connection.sync_connection] = {}
             held.callback(self._unchecked.pop, connection.sync_connection)

@@ -21,6 +21,7 @@ _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
 
 class Sqlite:
     has_lanes = False
+    transactions = 3
 
     def __init__(self, path: Path | None) -> None:
         """With no path, the database is in memory and ends with `close`."""
@@ -32,7 +33,7 @@ class Sqlite:
             URL.create("sqlite+aiosqlite", database=str(path or self._shared_memory)),
             connect_args={"timeout": _BUSY_SECONDS},
             hide_parameters=True,
-            pool_size=4,
+            pool_size=self.transactions + 3,
             max_overflow=0,
         )
         event.listen(self.engine.sync_engine, "connect", _configure)

@@ -64,6 +64,20 @@ async def test_no_read_then_write_is_lost_between_two_processes_in_a_lane_or_out
 
 
 @pytest.mark.both_stores
+async def test_a_lone_read_does_not_queue_behind_transactions(database):
+    async def linger():
+        async with database.snapshot():
+            await read.wait()
+
+    read = asyncio.Event()
+    lingering = asyncio.gather(*(linger() for _ in range(40)))
+    await asyncio.sleep(0)
+    assert await asyncio.wait_for(ListingCache(database).get(["n"]), 20) == {}
+    read.set()
+    await lingering
+
+
+@pytest.mark.both_stores
 async def test_the_longest_names_and_texts_are_stored_and_found(start):
     chance, memory = random.Random(0), (await start()).memory
     entity, key, text = ("".join(chr(chance.randrange(0x4E00, 0x9FFF)) for _ in range(n)) for n in (500, 500, 5000))

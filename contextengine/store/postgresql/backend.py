@@ -14,7 +14,6 @@ from contextengine.store.backend import Transaction
 from contextengine.store.postgresql import dialect
 from contextengine.store.postgresql.server import FAILURES, Server, lock_key
 
-_CONNECTIONS = 16
 _MAX_LANES = 32  # the server's table of locks is small
 _GOING_AWAY = ("08", "57P", "53300")  # SQLSTATEs: a broken connection, a restart, no connection to spare
 _EVERYTHING = lock_key("write")
@@ -27,6 +26,7 @@ _IN_LANES = (
 
 class Postgresql:
     has_lanes = True
+    transactions = 7
 
     def __init__(self, url: str) -> None:
         self._server = Server(url)
@@ -36,7 +36,7 @@ class Postgresql:
             connect_args={"async_creator_fn": self._server.connect, "prepared_statement_cache_size": 500},
             isolation_level="AUTOCOMMIT",  # so that a lone read is one round trip
             hide_parameters=True,
-            pool_size=_CONNECTIONS,
+            pool_size=2 * self.transactions + 2,
             max_overflow=0,
             pool_use_lifo=True,
         )
