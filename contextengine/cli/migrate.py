@@ -38,7 +38,7 @@ async def _copied(config: Config, file: Path | None, url: str | None) -> tuple[s
     own_file = None if setting is None or setting.startswith((POSTGRESQL, IN_MEMORY)) else setting
     source = Database(config.data_dir, str(file.expanduser().absolute()) if file else own_file)
     target = Database(config.data_dir, url or setting)
-    if not target.name.startswith(POSTGRESQL):
+    if not target.on_server:
         raise ConfigError(f'Nothing was copied. Give a {POSTGRESQL} URL with --to, or as "database" in the config.')
     if not (source.path and source.path.is_file()):
         raise ConfigError(f"There is no store at {source.name}. Name its file with --from, or its --data-dir.")

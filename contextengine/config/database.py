@@ -11,7 +11,7 @@ POSTGRESQL = "postgresql://"
 
 # SQLAlchemy's spellings name a driver, which is not the user's to choose here.
 _URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.IGNORECASE | re.DOTALL)
-_FORMS = f"a {POSTGRESQL}USER:PASSWORD@HOST/NAME URL, the path of a SQLite file, or {IN_MEMORY}"
+_FORMS = f"a {POSTGRESQL}USER@HOST/NAME URL, the path of a SQLite file, or {IN_MEMORY}"
 
 
 def normal_location(written: str) -> str:

@@ -38,6 +38,8 @@ def of_erasure(erased: Erased) -> str:
             "Removal from the database files is pending: another reader holds them. It completes by itself once "
             "that reader is done, while contextengine runs or at its next start."
         )
+    if erased.logical:
+        lines.append("No query finds it again, but PostgreSQL keeps its bytes in dead rows and its log for a time.")
     lines.append("Out of reach: earlier exports and backups, JSONL and OTLP sinks, and other entities' own records.")
     return "\n".join(lines)
 

@@ -33,7 +33,7 @@ class Database:
             location = normal_location(location or FILE_NAME)
         except ValueError as error:
             raise ConfigError(f'"database": {error}.') from None
-        on_server = location.startswith(POSTGRESQL)
+        self.on_server = on_server = location.startswith(POSTGRESQL)
         self.path = None if on_server or location == IN_MEMORY else data_dir / location
         self._backend = _postgresql(location) if on_server else Sqlite(self.path)
         self.name = self._backend.name

@@ -32,6 +32,8 @@ class Erased:
     """No query finds the text any more, but a reader keeps it in the files for now."""
     hidden_too: bool
     """Whether the erasure reached what the caller cannot read."""
+    logical: bool
+    """No query finds the text any more, but the database's server may keep its bytes."""
 
 
 class Erasure:
@@ -55,7 +57,7 @@ class Erasure:
             await connection.execute(delete(plans).where(plans.c.entity == entity, *in_scope(plans, reach)))
             await delete_mentions(connection, reach, ids, [entity])
             tombstone = await bury(connection, reach, entity, ids, entity.lower())
-        return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)
+        return await self._finish(tombstone, count, hidden_too)
 
     async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
         """With its other versions. None if the caller can read no such record."""
@@ -77,16 +79,17 @@ class Erasure:
             name = None if entity == USER else entity.lower()
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
             tombstone = await bury(connection, reach, entity, ids, name)
-        return Erased(count, pending=not await self._finish(tombstone), hidden_too=hidden_too)
+        return await self._finish(tombstone, count, hidden_too)
 
     async def finish_pending(self) -> None:
         """Scrubs the files for any process's erasure that a reader held up, if nothing is in the way now."""
         await self._scrub(time.time() - _PATIENCE_SECONDS, 0)
 
-    async def _finish(self, tombstone: str) -> bool:
+    async def _finish(self, tombstone: str, count: int, hidden_too: bool) -> Erased:
         async with self._database.write() as connection:
             await seal(connection, tombstone)
-        return await self._scrub(time.time(), _PATIENCE_SECONDS)
+        scrubbed = await self._scrub(time.time(), _PATIENCE_SECONDS)
+        return Erased(count, pending=not scrubbed, hidden_too=hidden_too, logical=self._database.on_server)
 
     async def _scrub(self, erased_by: float, patience: float) -> bool:
         query = select(tombstones.c.id).where(tombstones.c.pending, tombstones.c.erased <= erased_by)

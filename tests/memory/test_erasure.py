@@ -68,6 +68,7 @@ async def test_an_erased_entity_is_gone_from_the_files_bytes_and_no_other_is(sta
     erased = await engine.call("ce_erase_memory", about)
     assert erased["_meta"]["contextengine/erasure"] == {"records": 63, "status": "complete"}
     assert all(word in text(erased) for word in ("exports", "JSONL", "OTLP"))
+    assert ("PostgreSQL keeps its bytes" in text(erased)) == ("database" in home.settings)
     assert ids(await engine.call("ce_recall", about)) == []
     assert await mentions(engine, "gone", "kept") == (["refund customer_421"], ["kept"], ["refund customer_421"])
     after = stored_bytes(home)

@@ -14,6 +14,11 @@ from tests.support.raw import text
 from tests.telemetry.support import command
 
 
+@pytest.fixture
+def store():
+    return "sqlite"
+
+
 async def contents(database):
     tables = [table for table in all_tables() if table.name != "record_terms"]
     async with database.read() as connection:

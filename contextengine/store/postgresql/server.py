@@ -28,7 +28,7 @@ _RETRY_SECONDS = 0.25
 # A replica that freezes or loses its network must not keep its locks.
 _SESSION = "SET lock_timeout = '30s'; SET idle_in_transaction_session_timeout = '60s'; SET jit = off"
 _WATCH_SESSION = "SET idle_session_timeout = '30s'"
-_ENCODE = "Write it as postgresql://USER:PASSWORD@HOST:PORT/NAME, and percent-encode any @ : / ? # [ ] in the password."
+_ENCODE = "Write it as postgresql://USER@HOST:PORT/NAME, and percent-encode any @ : / ? # [ ] in a password."
 
 
 def lock_key(name: str) -> int:
