@@ -1,5 +1,7 @@
 """Brings a database up to this version's schema. Revisions are numbered files in `versions/`."""
 
+import asyncio
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,8 +23,11 @@ async def migrate(database: "Database") -> None:
         return
     if current is not None and current not in known:
         raise StoreError(f"{database.name} was written by a newer contextengine. Upgrade, or use another database.")
-    async with database.write() as connection:  # Alembic looks again, now that no other process can
-        await connection.run_sync(_upgrade)
+    # Slow to import: so only now, and not while other processes wait for the lock.
+    await asyncio.to_thread(import_module, "alembic.command")
+    async with database.write() as connection:
+        if await connection.run_sync(_revision) != known[-1]:  # another process may have been first
+            await connection.run_sync(_upgrade)
 
 
 def _revision(connection: Connection) -> str | None:
@@ -32,7 +37,7 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _upgrade(connection: Connection) -> None:
-    from alembic import command, config  # slow to import, so only when the schema is behind
+    from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
