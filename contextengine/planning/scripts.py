@@ -2,9 +2,13 @@
 
 import asyncio
 import math
+import os
 import re
+import signal
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
@@ -112,7 +116,9 @@ class Script:
                 monty.AsyncMonty(min_processes=0, max_processes=1, max_checkouts_per_worker=1) as pool,
                 pool.checkout(script_name="script", limits=limits, os_policy={"sleep_system_max": math.inf}) as session,
             ):
-                value = await session.feed_run(code, external_lookup={"call": self._call}, print_callback=self._print)
+                with _killed_if_cancelled(session.worker_pid):
+                    lookup = {"call": self._call}
+                    value = await session.feed_run(code, external_lookup=lookup, print_callback=self._print)
             self._run.value = await asyncio.to_thread(from_sandbox, value)
         except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
             cause = clip(error.display("type-msg"), 2 * reports.ERROR_CHARACTERS)
@@ -179,6 +185,18 @@ class Script:
         self._fail(cause)
         if self._clock and not self._clock.expired():
             self._clock.reschedule(0)
+
+
+@contextmanager
+def _killed_if_cancelled(pid: int | None) -> Iterator[None]:
+    """Now and then, the pool lets a busy worker run on after its caller has gone."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if pid:
+            with suppress(OSError):
+                os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        raise
 
 
 def _sent(arguments: Any) -> tuple[Any, str]:

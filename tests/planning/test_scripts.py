@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import psutil
 
@@ -18,7 +19,12 @@ RUNAWAYS = {
 
 
 def sandboxes(pid):
-    return [child for child in psutil.Process(pid).children(recursive=True) if child.name().startswith("monty")]
+    """The processor time of each. One may end while it is looked at."""
+    times = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            times += [child.cpu_times().user] if child.name().startswith("monty") else []
+    return times
 
 
 async def test_runaway_scripts_are_stopped_while_other_calls_go_on(shops, home, count_tokens):
@@ -26,7 +32,7 @@ async def test_runaway_scripts_are_stopped_while_other_calls_go_on(shops, home, 
     async with home.raw() as client:
         assert text(await client.call("ce_script", code="await call('a__get', {'text': 'hi'})")) == "hi"
         id, spinning = client.begin("tools/call", {"name": "ce_script", "arguments": {"code": "while True: pass"}})
-        await eventually(lambda: any(p.cpu_times().user > 0.1 for p in sandboxes(client.process.pid)))
+        await eventually(lambda: any(seconds > 0.1 for seconds in sandboxes(client.process.pid)))
         assert text(await client.call("a__get", text="meanwhile")) == "meanwhile" and not spinning.done()
         client.send({"method": "notifications/cancelled", "params": {"requestId": id}})
         await eventually(lambda: not sandboxes(client.process.pid), 20)
