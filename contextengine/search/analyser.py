@@ -1,6 +1,7 @@
 """The one way that text becomes search terms, in memory and in the database alike."""
 
 import re
+import threading
 import unicodedata
 from functools import lru_cache
 
@@ -24,8 +25,18 @@ _FUNCTION_WORDS = """
 STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 
 
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.stemmer = Stemmer.Stemmer("english", 0)
+
+
+_PER_THREAD = _PerThread()
+
+
 def terms(text: str) -> list[str]:
     """Folded, stemmed words less stop words. Identifiers are split; unspaced scripts give characters and pairs."""
+    if text.isascii() and text.isalnum():  # one plain word, as an index asks for them
+        return list(_word_terms(text[:_LONGEST_WORD]))
     found: list[str] = []
     for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
         if word:
@@ -52,6 +63,9 @@ def _word_terms(word: str) -> tuple[str, ...]:
     parts = _HUMP.split(word)
     if len(parts) > 1:
         parts.append(word)  # so that "github" finds "GitHub"
-    folded = (_ACCENTS.sub("", unicodedata.normalize("NFKD", part.casefold())) for part in parts)
-    # A stemmer must not be shared between threads, and is cheap to make.
-    return tuple(Stemmer.Stemmer("english", 0).stemWords([part for part in folded if part not in STOP_WORDS]))
+    folded = map(str.lower if word.isascii() else _folded, parts)
+    return tuple(_PER_THREAD.stemmer.stemWords([part for part in folded if part not in STOP_WORDS]))
+
+
+def _folded(word: str) -> str:
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold()))

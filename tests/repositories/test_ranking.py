@@ -117,6 +117,11 @@ def test_of_two_equal_files_the_one_committed_last_comes_first(guard, repo, late
     assert guard.pack_context("basket", repo)["files_included"][0] == latest
 
 
+def test_a_catalog_is_found_by_its_source_strings_and_packed_with_its_translations(guard, shop):
+    entry = 'msgid "Empty basket"\nmsgstr ""\n"Leerer Warenkorb"\n'
+    assert entry in prompt(guard.pack_context("Reword empty basket", write(shop, {"locale/de.po": entry})))
+
+
 def test_a_task_that_matches_nothing_says_so(guard, shop):
     run = guard.pack_context("xylophone", shop)
     assert run["files_included"][0] == "shop/money.py"

@@ -1,5 +1,6 @@
 """Brings a repository's index up to date, reading only the files that changed."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,8 +17,10 @@ from contextengine.retrieval.code.vocabulary import DEFINES, NAME, PATH, TEXT, V
 from contextengine.retrieval.code.walking import Entry, read, walk
 from contextengine.store.code_index import IndexFile
 
-_FORMAT = f"{VERSION}/1"
+_FORMAT = f"{VERSION}/2"
 _SECOND = 10**9
+# In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
+_TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')
 
 
 def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[Index, int]:
@@ -51,7 +54,8 @@ class _Reader:
         rows = []
         for piece in chunks:
             before = len(keys)
-            keys += self._text.keys_in(piece.text(lines))
+            body = piece.text(lines)
+            keys += self._text.keys_in(_TRANSLATION.sub("", body) if entry.path.endswith(".po") else body)
             rows.append((piece.start, piece.end, piece.signature, len(keys) - before))
             keys += self._names.keys_in(piece.name)
             if piece.signature:

@@ -32,10 +32,14 @@ class Vocabulary(dict[bytes, tuple[int, ...]]):
 
     def __missing__(self, word: bytes) -> tuple[int, ...]:
         written = word.decode()
-        found = terms(written)
-        if _COMPOUND.fullmatch(written):  # `set_group_by` as a whole, and the same as `setGroupBy`
-            found += terms(written.replace("_", "").lower())
+        if "_" not in written:
+            keys = tuple([key(self._field, term) for term in terms(written)])
+        else:  # its pieces have mostly been seen before
+            pieces = word.split(b"_")
+            if _COMPOUND.fullmatch(written):  # `set_group_by` as a whole, and the same as `setGroupBy`
+                pieces.append(b"".join(pieces).lower())
+            keys = tuple(chain.from_iterable(map(self.__getitem__, pieces)))
         if len(self) > _REMEMBERED_WORDS:
             self.clear()
-        self[word] = keys = tuple(key(self._field, term) for term in found)
+        self[word] = keys
         return keys
