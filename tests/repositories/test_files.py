@@ -140,3 +140,12 @@ def test_threads_share_a_guard_and_a_cold_index(guard, shop):
     with ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(lambda _: guard.pack_context(TASK, shop), range(4)))
     assert runs == [guard.pack_context(TASK, shop)] * 4
+
+
+def test_an_index_built_on_several_cores_is_the_one_built_on_one(guard, repo, home):
+    write(repo, SHOP | {f"many/m{n}.py": f"def coupon_{n}(): return {n}\n" for n in range(500)})
+    by_command = home.json("pack", TASK, "--repo", str(repo))
+    [index] = (home.data / "repositories").iterdir()
+    index.unlink()
+    with ThreadPoolExecutor(1) as pool:  # with a second thread there is no fork
+        assert pool.submit(guard.pack_context, TASK, repo).result() == by_command

@@ -10,6 +10,7 @@ import numpy as np
 
 from contextengine.core.version import VERSION
 from contextengine.retrieval.code.chunking import chunk, lines_of
+from contextengine.retrieval.code.forking import spread
 from contextengine.retrieval.code.imports import Modules, imported_names
 from contextengine.retrieval.code.index import ROLE, Index, Indexed
 from contextengine.retrieval.code.roles import role_of
@@ -31,14 +32,14 @@ def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[
     stamps = enumerate(zip(old.paths, old.files[:, :ROLE].tolist(), strict=True))
     known = {(path, size, changed): file for file, (path, (size, changed)) in stamps}
     entries = walk(root, exclude)
-    stale = sum(entry not in known for entry in entries)
+    stale = [entry for entry in entries if entry not in known]
     if not stale and len(entries) == len(known):
         return old, 0
-    reader = _Reader(root, began)
-    shares = [old.share(known[entry]) if entry in known else reader.index(entry) for entry in entries]
+    fresh = iter(spread(_Reader(root, began).index, stale))
+    shares = [old.share(known[entry]) if entry in known else next(fresh) for entry in entries]
     index = Index.of(shares, _edges(shares, old))
     stored.save(index.to_arrays())
-    return index, stale
+    return index, len(stale)
 
 
 class _Reader:
