@@ -26,6 +26,11 @@ class ListingChanged(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class LineupChanged(Event):
+    """The config was applied again. Which entries are skipped, or the servers' order, may be all that differs."""
+
+
+@dataclass(frozen=True, slots=True)
 class SettingsChanged(Event):
     """The config file was edited, and the one shared Settings object now holds the new values."""
 

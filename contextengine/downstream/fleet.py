@@ -11,7 +11,7 @@ from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.context import Connection
 from contextengine.core.errors import ServerUnavailable, StoreUnreachable
-from contextengine.core.events import Events, ListingChanged
+from contextengine.core.events import Events, LineupChanged, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.downstream.link import Link
@@ -96,6 +96,7 @@ class Fleet:
         self._introduce([new for key in in_use for new in self._enlist(key)])
         for server in gone:
             self._events.publish(ListingChanged(server.id))
+        self._events.publish(LineupChanged())
         # Shielded, so that no process is left behind when the proxy stops at this moment.
         await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 

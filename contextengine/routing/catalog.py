@@ -11,7 +11,7 @@ from contextengine.calls.roles import may_use, usable_servers
 from contextengine.config.teams import Rules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, DefinitionChanged, ServerUnavailable
-from contextengine.core.events import CatalogChanged, Events, ListingChanged, SettingsChanged
+from contextengine.core.events import CatalogChanged, Events, LineupChanged, ListingChanged, SettingsChanged
 from contextengine.core.names import spellings
 from contextengine.core.payloads import MAX_NESTING, Json, compact, too_deep
 from contextengine.core.redaction import redact
@@ -36,6 +36,7 @@ class Catalog:
         self._servers: dict[str, list[Entry]] = {}
         self._views: dict[tuple[str | None, str | None], View] = {}
         events.subscribe(ListingChanged, lambda event: self._list_again([event.server]))
+        events.subscribe(LineupChanged, lambda _: self._list_again(()))
         events.subscribe(SettingsChanged, self._follow_settings)
 
     def add(self, make: Callable[[], Toolset]) -> None:

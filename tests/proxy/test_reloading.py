@@ -70,3 +70,17 @@ async def test_a_broken_edit_keeps_the_last_good_config_and_says_so(home):
         await eventually(lambda: "The edited config is in effect" in home.log.read_text())
         assert "last good" not in text(await client.call("ce_status"))
         assert await pid(client, "shop__buy") == started
+
+
+async def test_a_new_entry_that_is_broken_is_reported_until_it_is_removed(home, engine_of):
+    home.scripted("shop", [tool("buy")])
+    async with engine_of() as engine:
+        await engine.warm_up()
+        home.servers["typo"] = {"comand": "x"}
+        await engine.reconfigure(engine_of().config)
+        for name in ("ce_status", "typo__run"):
+            assert 'did you mean "command"' in text(await engine.call(name))
+
+        del home.servers["typo"]
+        await engine.reconfigure(engine_of().config)
+        assert "typo" not in text(await engine.call("ce_status"))
