@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from contextengine.config.problems import describe
 from contextengine.core.context import CallContext
-from contextengine.core.payloads import Json, digest
+from contextengine.core.payloads import Json, digest, well_formed
 from contextengine.core.tools import BUILTIN_SERVER, Tool, error_result
 
 Effect = Literal["reads", "adds", "destroys"]
@@ -26,6 +26,13 @@ _NOT_WORTH_LISTING = {"title", "minLength", "maxLength", "minimum", "maximum", "
 class Arguments(BaseModel):
     # A misspelt `visibility` must not be taken for none.
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _without_half_emoji(cls, given: Any, info: ValidationInfo) -> Any:
+        """Only in the tool's own text. What it passes on to another tool stays as it was sent."""
+        is_text = cls.model_fields[str(info.field_name)].annotation in (str, str | None)
+        return well_formed(given) if is_text and isinstance(given, str) else given
 
 
 @dataclass(frozen=True)

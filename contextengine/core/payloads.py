@@ -34,6 +34,14 @@ def well_formed(text: str) -> str:
     return text.encode("utf-8", "replace").decode("utf-8")
 
 
+def well_formed_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {well_formed(key): well_formed_json(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [well_formed_json(part) for part in value]
+    return well_formed(value) if isinstance(value, str) else value
+
+
 def as_object(value: Any) -> Json:
     """A field that should be an object, from a peer that may have sent anything."""
     return value if isinstance(value, dict) else {}

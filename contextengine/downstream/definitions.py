@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, well_formed_json
 
 _FIELD_TYPES: dict[str, type] = {
     "title": str,
@@ -32,7 +32,10 @@ def checked(item: Any, identity: str) -> Json:
     """The item, less its optional fields of the wrong type. A sound item comes back unchanged."""
     if not isinstance(item, dict) or not isinstance(item.get(identity), str) or not item[identity]:
         raise Malformed(f"it has no {identity}")
-    sound = _well_typed(item, _FIELD_TYPES)
+    # Half an emoji, as JavaScript leaves when it cuts a description, makes Python clients and model APIs refuse it all.
+    sound = _well_typed(well_formed_json(item), _FIELD_TYPES)
+    if sound[identity] != item[identity]:
+        raise Malformed(f"its {identity} is not valid Unicode")
     if not isinstance(sound.get("name"), str):
         sound["name"] = item[identity]
     for field, key in (("icons", "src"), ("arguments", "name")):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from contextengine.core.errors import RpcError
-from contextengine.core.payloads import Json, as_object
+from contextengine.core.payloads import Json, as_object, well_formed
 from contextengine.core.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SERVER_KEY
 from contextengine.downstream.definitions import Malformed, checked, checked_tool
 from contextengine.downstream.link import Link
@@ -45,8 +45,8 @@ class Listing:
             {**self.items, kind: items},
             {**self.problems, kind: problems},
             link.capabilities,
-            str(info.get("description") or ""),
-            str(link.greeting.get("instructions") or ""),
+            well_formed(str(info.get("description") or "")),
+            well_formed(str(link.greeting.get("instructions") or "")),
             link.stateless,
         )
 
@@ -72,7 +72,7 @@ async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
                 raise Malformed("an earlier one has the same name")
         except Malformed as error:
             label = str(as_object(candidate).get(identity) or f"number {position}")[:80]
-            problems.append(f"{method}: skipped {label}, because {error}")
+            problems.append(f"{method}: skipped {well_formed(label)}, because {error}")
     return list(items.values()), problems[:_MAX_PROBLEMS]
 
 

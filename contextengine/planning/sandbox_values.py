@@ -1,22 +1,13 @@
-"""Values on their way into and out of a script. A large one takes time, so this belongs off the event loop."""
+"""Values on their way out of a script. A large one takes time, so this belongs off the event loop."""
 
 import math
 from datetime import date, time
 from typing import Any
 
-from contextengine.core.payloads import MAX_NESTING, well_formed
+from contextengine.core.payloads import MAX_NESTING
 
 MAX_OUTPUT = 4_000_000
 """In characters: of all that is printed, of the last expression, and of one call's arguments."""
-
-
-def for_sandbox(value: Any) -> Any:
-    """It refuses the half emoji that JavaScript servers send."""
-    if isinstance(value, dict):
-        return {well_formed(key): for_sandbox(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [for_sandbox(part) for part in value]
-    return well_formed(value) if isinstance(value, str) else value
 
 
 def from_sandbox(value: Any) -> Any:

@@ -18,13 +18,13 @@ from pydantic import Field, field_validator
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
 from contextengine.core.errors import CallRefused, ConfigError
-from contextengine.core.payloads import Json, compact, well_formed
+from contextengine.core.payloads import Json, compact, well_formed, well_formed_json
 from contextengine.core.tools import text_result
 from contextengine.packing.forms import clip
 from contextengine.planning import reports
 from contextengine.planning.inner import CallFailed, InnerCalls
 from contextengine.planning.references import as_text
-from contextengine.planning.sandbox_values import MAX_OUTPUT, for_sandbox, from_sandbox
+from contextengine.planning.sandbox_values import MAX_OUTPUT, from_sandbox
 from contextengine.planning.steps import also
 
 DESCRIPTION = (
@@ -168,7 +168,7 @@ class Script:
             finally:
                 self._calls.progress.advance(made.tool)
             made.status = "ok"
-            return await asyncio.to_thread(for_sandbox, value)
+            return await asyncio.to_thread(well_formed_json, value)
 
     def _print(self, _stream: str, text: str) -> None:
         self._printed.append(text[: max(self._room, 0)])

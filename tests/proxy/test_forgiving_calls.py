@@ -6,7 +6,7 @@ import pytest
 
 from contextengine.core.errors import RpcError
 from tests.support.home import tool
-from tests.support.raw import text
+from tests.support.raw import routed, text
 
 SEARCH = tool("search_issues", required=["query"], query="string", page="integer")
 
@@ -68,3 +68,18 @@ async def test_any_other_failure_arrives_unchanged(engine):
     with pytest.raises(RpcError) as raised:
         await engine.call("tracker__close_issue", {"error": {"code": -32050, "message": "Busy.", "data": [1]}})
     assert (raised.value.code, raised.value.message, raised.value.data) == (-32050, "Busy.", [1])
+
+
+async def test_half_an_emoji_is_mended_in_a_query_and_kept_in_what_is_passed_on(engine):
+    assert routed(await engine.call("ce_route", {"query": "search issues \ud83d"}))[0] == "tracker__search_issues"
+    passed = await engine.call("ce_call", {"name": "tracker__search_issues", "arguments": '{"query": "\ud83d"}'})
+    assert json.loads(text(passed))["arguments"] == {"query": "\ud83d"}
+
+
+async def test_half_an_emoji_in_a_listing_does_not_break_a_strict_client(home):
+    tools = [tool("jot", "Jot a note \ud83d"), tool("cut\ud83d")]
+    home.scripted("notes", tools, instructions="Be brief \ud83d", entry={"pin": ["*"]})
+    async with home.client() as client:
+        assert "notes__jot" in [listed.name for listed in (await client.list_tools()).tools]
+        assert "Be brief ?" in text(await client.call_tool("ce_route", {"query": "jot a note"}))
+        assert "skipped cut?" in text(await client.call_tool("ce_status", {}))
