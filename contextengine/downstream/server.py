@@ -43,6 +43,15 @@ class ServerStatus:
     problems: tuple[str, ...] = ()
     start_seconds: float | None = None
 
+    def short_error(self, characters: int) -> str:
+        """Only stderr is cut, from its start: its last words say why, and the cause may end in a command to run."""
+        cause, intro, stderr = (self.error or "").partition(STDERR_INTRO)
+        stderr = " ".join(stderr.split())
+        room = characters - len(cause)
+        if len(stderr) <= room:
+            return cause + intro + stderr
+        return f"{cause}{intro}…{stderr[-room:]}" if stderr and room > 0 else cause
+
 
 class Downstream:
     def __init__(

@@ -70,5 +70,5 @@ async def _changed_tools(registry: Registry, servers: list[Downstream], rules: R
 def _line(status: ServerStatus, room: int) -> str:
     state = "stopped (starts when needed)" if status.state == "stopped" else status.state
     tools = "tools not known yet" if status.tools is None else f"{status.tools} tools"
-    trouble = " ".join([f"Last error: {status.error}"] * bool(status.error) + list(status.problems))
-    return f"{status.name}: {state}, {tools}. {clip(trouble, room)}".rstrip()
+    error = f"Last error: {status.short_error(room)} " if status.error else ""
+    return f"{status.name}: {state}, {tools}. {error}{clip(' '.join(status.problems), room)}".rstrip()

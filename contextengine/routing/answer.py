@@ -117,7 +117,7 @@ def missing_servers(missing: Sequence[ServerStatus], count: Count) -> Sequence[B
         "count": f"{len(missing)} servers are not available; ce_status names them.",
     }
     causes = [
-        Block(f"{status.name} cause", "note", counted({"full": clip(status.error, 300)}, count), _LAST)
+        Block(f"{status.name} cause", "note", counted({"full": status.short_error(300)}, count), _LAST)
         for status in missing[:3]
         if status.error
     ]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 from tests.support.home import tool
 from tests.support.raw import routed, text
@@ -96,3 +97,14 @@ async def test_awkward_names_become_safe_and_still_reach_their_tools(home, engin
         listed = names(engine, "Café notes")
         assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,44}", name) for name in listed)
         assert [json.loads(text(await engine.call(name)))["tool"] for name in listed] == originals
+
+
+async def test_a_route_keeps_the_whole_remedy_and_the_last_words_of_a_server_that_is_down(home, engine_of):
+    dying = "import sys; sys.exit('at some frame\\n' * 60 + 'API_KEY is missing')"
+    home.servers["noisy"] = {"command": sys.executable, "args": ["-S", "-c", dying]}
+    home.servers["far"] = {"command": "/long/path" * 30}
+    async with engine_of() as engine:
+        await engine.warm_up()
+        answer = text(await engine.call("ce_route", {"query": "anything"}))
+    assert "API_KEY is missing" in answer
+    assert "give its full path." in answer
