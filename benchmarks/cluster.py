@@ -136,6 +136,7 @@ class Cluster:
     replicas: list[Listener]
     postgres: Postgres | None
     load: Load
+    token: str
 
     async def steady(self, seconds: float) -> list[str]:
         """Prints the figures, and returns what went wrong."""
@@ -161,6 +162,10 @@ class Cluster:
         victim.kill()
         await asyncio.sleep(seconds / 3)
         await victim.start()
+        # Without the database, a replica refuses a token that it has never verified, and nginx may be slow to send one.
+        first = Client(victim.port, self.token, 0)
+        await first.call("desk__find_order", {})
+        first.http.close()
         crashed = time.monotonic()
         await asyncio.to_thread(self.postgres.crash)
         down = time.monotonic()
@@ -213,7 +218,7 @@ async def run(folder: Path, options: argparse.Namespace, count: int, on_postgres
             await listener.start()
         clients = [Client(balancer.port, token, number) for number in range(options.clients)]
         await asyncio.gather(*(client.greet() for client in clients))
-        cluster = Cluster(replicas, postgres, load)
+        cluster = Cluster(replicas, postgres, load, token)
         async with asyncio.TaskGroup() as driving:
             for client in clients:
                 driving.create_task(load.drive(client))
