@@ -13,8 +13,21 @@ MAX_OUTPUT = 4_000_000
 def from_sandbox(value: Any) -> Any:
     """As JSON would hold it. The size is counted on the way, since a list of shared lists is small only in memory."""
     room = MAX_OUTPUT
+    shared: dict[tuple[int, int], tuple[Any, Any, int]] = {}
 
     def plain(item: Any, depth: int) -> Any:
+        """A container that was met before is counted again, but not walked again."""
+        nonlocal room
+        if not isinstance(item, dict | list | tuple):
+            return converted(item, depth)
+        if (key := (id(item), depth)) in shared and shared[key][2] <= room:
+            room -= shared[key][2]
+        else:
+            before = room
+            shared[key] = item, converted(item, depth), before - room  # the item is kept, so that its id stays its own
+        return shared[key][1]
+
+    def converted(item: Any, depth: int) -> Any:
         nonlocal room
         room -= 2 + (len(item) if isinstance(item, str | bytes) else item.bit_length() // 3 if type(item) is int else 0)
         if room < 0 or depth > MAX_NESTING:
