@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -45,10 +45,9 @@ class Fleet:
         self._background = Background()
         self._finishing = Background()
         self._unsaved: dict[str, Listing] = {}
-        self._discoveries: dict[asyncio.Task[None], str] = {}
+        self._discoveries: dict[asyncio.Task[None], tuple[Downstream, float]] = {}
         self._start_slots = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._refresh_slots = asyncio.Semaphore(_REFRESHES_AT_ONCE)
-        self._cold_since = 0.0
 
     def __iter__(self) -> Iterator[Downstream]:
         """The configured workspace's servers. Whatever acts for a caller uses `of`."""
@@ -100,11 +99,12 @@ class Fleet:
         # Shielded, so that no process is left behind when the proxy stops at this moment.
         await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 
-    async def wait_until_known(self, names: Collection[str] | None = None, seconds: float = COLD_WAIT) -> None:
-        """Waits for a cold start's servers. The time runs from that start, so a silent one is waited for once."""
-        pending = [task for task, name in self._discoveries.items() if names is None or name in names]
-        if pending and (left := self._cold_since + seconds - time.monotonic()) > 0:
-            await asyncio.wait(pending, timeout=left)
+    async def wait_until_known(self, servers: Iterable[Downstream] | None = None, seconds: float = COLD_WAIT) -> None:
+        """Waits for those that start cold. The time runs from each one's start, so a silent one is waited for once."""
+        wanted = set(self if servers is None else servers) if self._discoveries else ()
+        for task, (server, since) in list(self._discoveries.items()):
+            if server in wanted and (left := since + seconds - time.monotonic()) > 0:
+                await asyncio.wait([task], timeout=left)
 
     async def connect_all(self) -> None:
         """Starts every server and waits until each is ready or has failed."""
@@ -175,9 +175,8 @@ class Fleet:
             if cached := self._cached.pop(server.entry.key, None):
                 server.adopt(Listing(**cached[0]), cached[1])
             else:
-                self._cold_since = time.monotonic()
                 discovery = self._background.spawn(self._discover(server, self._start_slots))
-                self._discoveries[discovery] = server.name
+                self._discoveries[discovery] = server, time.monotonic()
                 discovery.add_done_callback(self._discoveries.pop)
             self._events.publish(ListingChanged(server.id))
 

@@ -64,7 +64,7 @@ class Resources:
         roster = self._fleet.of(context.scope)
         find = partial(claimants, roster, uri)
         if not (owners := find()):
-            await self._fleet.wait_until_known()
+            await self._fleet.wait_until_known(roster)
             owners = find() or self._running(uri, context)
         if not owners:
             starting = [server for server in roster if server.status().state == "starting"]

@@ -128,7 +128,7 @@ class Catalog:
             raise failure
         if skipped := view.servers.skipped_owner(name):
             raise ServerUnavailable(f"The server of `{name}` is not set up correctly: {skipped}\nNothing ran.")
-        await self._fleet.wait_until_known()
+        await self._fleet.wait_until_known(view.servers)
         close = view.inventory.nearest(name)
         suggestion = f" Nearest: {', '.join(close)}." if close else ""
         raise CallRefused(f"There is no tool named `{name[:100]}`.{suggestion} ce_route finds tools by what they do.")

@@ -159,7 +159,7 @@ class Router:
 
     async def _index(self, desk: Desk, server: str | None) -> ToolIndex:
         with span("catalog"):
-            await self._fleet.wait_until_known([server] if server else None)
+            await self._fleet.wait_until_known(s for s in desk.view.servers if server in (None, s.name))
             return await desk.indexer.current()
 
     def _known_server(self, view: View, name: str | None, query: str) -> str | None:

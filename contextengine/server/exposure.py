@@ -8,6 +8,7 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import trace
+from contextengine.downstream.server import Downstream
 from contextengine.engine.engine import ContextEngine
 from contextengine.routing.costs import remembering
 from contextengine.routing.directory import with_directory
@@ -31,7 +32,7 @@ class Exposure:
 
     async def wait_until_known(self, scope: Scope) -> None:
         await self._engine.fleet.wait_until_known(self._listed_servers(scope), _LISTED_SERVERS_WAIT)
-        await self._engine.fleet.wait_until_known()
+        await self._engine.fleet.wait_until_known(self._engine.catalog.of(scope).servers)
 
     async def tools(self, scope: Scope | None = None, connection: Connection | None = None) -> list[Json]:
         count = (await self._engine.tokenizers.ready()).count
@@ -64,9 +65,8 @@ class Exposure:
         return "\n\n".join(f"{s.name}: {s.listing.instructions}" for s in servers if s.listing.instructions)
 
     async def save_snapshot(self) -> None:
-        wanted = self._listed_servers(None)
-        if all(server.listed for server in self._engine.fleet if server.name in wanted):
+        if all(server.listed for server in self._listed_servers(None)):
             write_snapshot(self._engine.config, {"tools": await self.tools(), "instructions": self.instructions()})
 
-    def _listed_servers(self, scope: Scope | None) -> list[str]:
-        return [s.name for s in self._engine.fleet.of(scope) if self._lists_all or s.entry.pin or s.entry.ask]
+    def _listed_servers(self, scope: Scope | None) -> list[Downstream]:
+        return [s for s in self._engine.catalog.of(scope).servers if self._lists_all or s.entry.pin or s.entry.ask]

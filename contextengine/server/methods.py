@@ -119,7 +119,7 @@ class Methods:
 
     async def _wait_until_known(self, request: Request) -> None:
         fleet = self.engine.fleet
-        await fleet.wait_until_known([server.name for server in fleet.of(request.scope)])
+        await fleet.wait_until_known(fleet.of(request.scope))
 
     async def _list_tools(self, request: Request) -> Json:
         await self.exposure.wait_until_known(request.scope)

@@ -1,6 +1,8 @@
 """A workspace's own version of a server, and edits of it and of the role lists while the engine runs."""
 
+import asyncio
 import json
+import sys
 
 import pytest
 
@@ -9,6 +11,7 @@ from contextengine.config.loading import load_config
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
+from contextengine.downstream.fleet import Fleet
 from tests.support.home import tool
 from tests.support.waiting import eventually
 from tests.teams.support import account_server
@@ -81,3 +84,12 @@ async def test_edits_of_versions_and_role_lists_apply_at_once(home):
         await eventually(renewed)
         assert "crm__payroll" not in await client.tool_names()
         assert (await client.call("crm__payroll"))["isError"]
+
+
+async def test_a_route_does_not_wait_for_another_workspaces_silent_server(home, monkeypatch):
+    monkeypatch.setattr(Fleet.wait_until_known, "__defaults__", (None, 3600))
+    silent = {"command": sys.executable, "args": ["-S", "-c", "import time; time.sleep(3600)"]}
+    home.scripted("crm", [tool("get")], entry={"workspaces": {"acme": silent}, "start_timeout": 3600})
+    async with ContextEngine(config=loaded(home)) as engine, asyncio.timeout(120):
+        assert "crm: st" in await says(engine, "acme", "ce_status")
+        assert "crm__get" in await says(engine, "globex", "ce_route", query="get")

@@ -42,7 +42,7 @@ class ToolChoice:
     async def blocks(self, request: Request, before: Standing | None, room: int, count: Count) -> list[Block]:
         settings, view = self.settings, self.catalog.of(request.context.scope)
         # Longer than the proxy waits, because a model that is not given a tool here cannot ask for it.
-        await self.fleet.wait_until_known(seconds=settings.start_timeout / 2)
+        await self.fleet.wait_until_known(view.servers, settings.start_timeout / 2)
         required = [await self._required(name, request.context) for name in request.required_tools]
         ranking, inventory = await self._rank(request.query, request.context), view.inventory
         served = [tool for tool in inventory.tools if tool.server != BUILTIN_SERVER]
