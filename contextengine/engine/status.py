@@ -1,5 +1,8 @@
 """`ce_status`."""
 
+from collections import Counter
+from dataclasses import replace
+
 from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
@@ -20,14 +23,19 @@ _ERROR_CHARACTERS_IN_ALL = 12_000
 
 
 class StatusArguments(Arguments):
-    server: str | None = Field(None, description="Only this server, with its instructions")
+    server: str = Field("", description="Only this server, with its instructions")
 
 
 def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
     async def run(given: StatusArguments, context: CallContext) -> Json:
-        roster = catalog.of(context.scope).servers
+        view = catalog.of(context.scope)
+        roster, permitted = view.servers, Counter(tool.server for tool in view.inventory.tools)
         everyone = roster.statuses(context.connection)
-        statuses = [status for status in everyone if given.server in (None, status.name)]
+        statuses = [
+            replace(status, tools=status.tools and permitted[status.name])
+            for status in everyone
+            if given.server in ("", status.name)
+        ]
         if given.server and not statuses:
             raise CallRefused(f"There is no such server. There are: {', '.join(s.name for s in everyone)}.")
         troubled = sum(1 for status in statuses if status.error or status.problems)
@@ -36,7 +44,7 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
         settings = fleet.config.settings
         role = settings.rules_of(context.scope.role)
-        shown = [server for server in roster if given.server in (None, server.name)]
+        shown = [server for server in roster if given.server in ("", server.name)]
         lines += filter(None, [await _changed_tools(registry, shown, role.tools if role else None)])
         if fleet.config.unapplied and context.scope == settings.scope:  # it may name anyone's servers
             lines.append(fleet.config.unapplied)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import Field, WithJsonSchema
+from pydantic import Field, WithJsonSchema, model_validator
 
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.core.context import CallContext
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, well_formed
 from contextengine.core.tools import text_result
+from contextengine.packing.forms import clip
 from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import DEFAULT_LIMIT, Route, Router
 
@@ -24,6 +25,15 @@ class DoorArguments(Arguments):
     name: str
     # Some clients would send an object with no declared properties empty, unless it is open in so many words.
     arguments: Annotated[Any, WithJsonSchema({"type": "object", "additionalProperties": True})] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_flattened(cls, given: Json) -> Json:
+        """The usual advice for an unknown key, to remove it, would have the tool run without it."""
+        if "name" in given and (strays := given.keys() - cls.model_fields.keys()):
+            named = clip(well_formed(", ".join(sorted(strays))), 200)
+            raise ValueError(f'only "name" and "arguments" go here, not {named}. Put the tool\'s own in "arguments"')
+        return given
 
 
 def routing_tools(router: Router, catalog: Catalog) -> list[Builtin]:

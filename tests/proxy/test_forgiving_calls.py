@@ -83,3 +83,16 @@ async def test_half_an_emoji_in_a_listing_does_not_break_a_strict_client(home):
         assert "notes__jot" in [listed.name for listed in (await client.list_tools()).tools]
         assert "Be brief ?" in text(await client.call_tool("ce_route", {"query": "jot a note"}))
         assert "skipped cut?" in text(await client.call_tool("ce_status", {}))
+
+
+async def test_arguments_beside_the_name_are_told_where_they_belong(engine):
+    result = await engine.call("ce_call", {"name": "tracker__search_issues", "query": "crash"})
+    assert result["isError"]
+    assert 'not query. Put the tool\'s own in "arguments"' in text(result)
+
+
+async def test_status_takes_a_blank_server_for_none_and_counts_permitted_tools(home, engine_of):
+    home.scripted("tracker", [SEARCH, tool("close_issue")], entry={"deny": ["close_*"]})
+    async with engine_of() as engine:
+        await engine.warm_up()
+        assert text(await engine.call("ce_status", {"server": ""})) == "tracker: ready, 1 tools."
