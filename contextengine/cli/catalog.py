@@ -4,7 +4,7 @@ import asyncio
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Role, Workspace, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Project, Role, Workspace, configure
 from contextengine.cli.output import print_json, print_table, print_text
 from contextengine.config.model import Config
 from contextengine.core.payloads import Json
@@ -18,12 +18,13 @@ def catalog(
     as_json: AsJson = False,
     workspace: Workspace = None,
     role: Role = None,
+    project: Project = None,
     mcp: ExtraServers = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Connect to every server, finish the index, and print the permitted tools."""
-    configured = configure(config, data_dir, servers=mcp, workspace=workspace, role=role)
+    configured = configure(config, data_dir, project=project, servers=mcp, workspace=workspace, role=role)
     servers = asyncio.run(_servers(configured))
     if as_json:
         print_json({"servers": servers})

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, Workspace, configure
+from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, Project, Workspace, configure
 from contextengine.cli.output import print_text
 from contextengine.config.model import Config
 from contextengine.config.servers import ServerEntry
@@ -24,12 +24,13 @@ def login(
     scope: Annotated[list[str] | None, typer.Option("--scope", help="One more permission; may be repeated.")] = None,
     logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete the server's tokens instead.")] = False,
     workspace: Workspace = None,
+    project: Project = None,
     mcp: ExtraServers = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Log in to a remote server with OAuth. Running proxies use the login at once."""
-    loaded = configure(config, data_dir, servers=mcp, workspace=workspace)
+    loaded = configure(config, data_dir, project=project, servers=mcp, workspace=workspace)
     entry = _remote_entry(loaded, server)
 
     from contextengine.downstream.oauth_login import Terminal, log_in, log_out
@@ -45,6 +46,8 @@ def login(
 def _remote_entry(config: Config, name: str) -> ServerEntry:
     if name in config.skipped:
         raise ConfigError(config.skipped[name])
+    if name in config.inactive:
+        raise ConfigError(f"`{name}` is not in use: {config.inactive[name]}.")
     remote = {entry.name: entry for entry in config.servers if entry.url}
     if name not in remote:
         raise ConfigError(

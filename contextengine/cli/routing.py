@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Role, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Project, Role, Workspace, configure
 from contextengine.cli.output import print_json, print_table, print_text
 from contextengine.config.model import Config
 from contextengine.core.payloads import Json, compact
@@ -17,13 +17,16 @@ commands = typer.Typer()
 def run(
     message: Annotated[str, typer.Argument(help="A request, in plain words.")],
     as_json: AsJson = False,
+    workspace: Workspace = None,
     role: Role = None,
+    project: Project = None,
     mcp: ExtraServers = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show which tools one message would be given, and what they cost."""
-    report = asyncio.run(_report(configure(config, data_dir, servers=mcp, role=role), message))
+    configured = configure(config, data_dir, project=project, servers=mcp, workspace=workspace, role=role)
+    report = asyncio.run(_report(configured, message))
     if as_json:
         print_json(report)
         return
@@ -39,12 +42,13 @@ def run(
 def learned(
     reset: Annotated[bool, typer.Option("--reset", help="Forget it all: the workspace's, or one role's.")] = False,
     as_json: AsJson = False,
+    workspace: Workspace = None,
     role: Role = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
 ) -> None:
     """Show which tools routing has learned to favour from use, or reset that."""
-    asyncio.run(_learned(configure(config, data_dir, role=role), reset, as_json))
+    asyncio.run(_learned(configure(config, data_dir, workspace=workspace, role=role), reset, as_json))
 
 
 async def _learned(config: Config, reset: bool, as_json: bool) -> None:

@@ -74,3 +74,11 @@ async def test_lists_routes_calls_and_server_states_are_all_traced(home):
     assert traces.keys() == {("list", None), ("route", None), ("call", None), ("server", "ready"), ("server", "failed")}
     assert traces["list", None]["tokens"]["tools"] > 0
     assert "exited with code 3" in traces["server", "failed"]["spans"][0]["error"]
+
+
+def test_the_commands_reach_a_projects_servers_and_another_workspace(home):
+    home.scripted("notes", [tool("jot")], entry={"projects": [str(home.path)]})
+    routed = home.json("run", "jot", "--project", str(home.path), "--workspace", "acme")
+    assert routed["tools"][0]["name"] == "notes__jot"
+    assert "only with --project" in home.run("login", "notes", check=False).stderr
+    assert "workspace acme" in home.run("learned", "--reset", "--workspace", "acme").stdout
