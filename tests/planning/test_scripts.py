@@ -19,11 +19,12 @@ RUNAWAYS = {
 
 
 def sandboxes(pid):
-    """The processor time of each. One may end while it is looked at."""
+    """The processor time of each that is alive. The pool may be slow to reap one that was killed."""
     times = []
     for child in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            times += [child.cpu_times().user] if child.name().startswith("monty") else []
+            if child.name().startswith("monty") and child.status() != psutil.STATUS_ZOMBIE:
+                times.append(child.cpu_times().user)
     return times
 
 
