@@ -125,7 +125,7 @@ class _Step:
         return self._span
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._span.seconds = time.perf_counter() - self._began
+        self._span.seconds += time.perf_counter() - self._began
         _current.reset(self._token)
         if isinstance(error, RpcError):
             self._span.error = f"{RPC_ERROR}{error.code}"  # its message may quote the arguments

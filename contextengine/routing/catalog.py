@@ -1,6 +1,7 @@
 """Every permitted tool under one name each, and the one way to call a tool by name."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -85,12 +86,16 @@ class Catalog:
         return rules.tools if rules else None
 
     async def _call(self, name: str, arguments: Any, context: CallContext) -> Json:
+        began = time.time()
         try:
             found = self.of(context.scope).inventory.find(name) or self._stand_in(name, context.scope)
             tool, toolset = found or await self._discover(name, context)
             parsed = _as_arguments(arguments, tool)
         except (CallRefused, ServerUnavailable):
-            with trace(self._events, "call", redact(name[:100]), context):
+            owners = self.of(context.scope).servers.possible_owners(name)
+            about = {"server": owners[0].name} if len(owners) == 1 and not owners[0].listed else {}
+            with trace(self._events, "call", redact(name[:100]), context, **about) as step:
+                step.started, step.seconds = began, time.time() - began  # it may have waited for a server's start
                 raise
         return await toolset.call(tool, parsed, context)
 

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 
+from contextengine.core.trace import Trace
 from tests.support.home import tool
 from tests.support.raw import routed, text
 from tests.support.waiting import eventually
@@ -108,3 +109,15 @@ async def test_a_route_keeps_the_whole_remedy_and_the_last_words_of_a_server_tha
         answer = text(await engine.call("ce_route", {"query": "anything"}))
     assert "API_KEY is missing" in answer
     assert "give its full path." in answer
+
+
+async def test_a_call_that_outwaits_a_first_start_is_traced_with_its_server_and_its_wait(home, engine_of):
+    home.scripted("silent", [tool("a")], start_delay=600, entry={"start_timeout": 1})
+    async with engine_of() as engine:
+        await engine.warm_up()
+        traces = []
+        engine.events.subscribe(Trace, traces.append)
+        assert "Nothing ran" in text(await engine.call("silent__a"))
+    (call,) = [trace.root for trace in traces if trace.kind == "call"]
+    assert call.attributes["server"] == "silent"
+    assert call.seconds > 0.9
