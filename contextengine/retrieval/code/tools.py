@@ -31,7 +31,7 @@ _SMALLEST_NOTED_BUDGET = 500
 
 class PackArguments(Arguments):
     task: str = Field(description="What is to be done. Include any symbols, paths and tracebacks.")
-    repo: str = Field("", max_length=4096, description="A folder. Default: the project's.")
+    repo: str = Field("", max_length=4096, description="The repository's root. Default: the project's.")
     max_tokens: int | None = Field(None, gt=0)
     top_files: int | None = Field(None, gt=0)
 
