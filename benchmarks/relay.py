@@ -179,8 +179,8 @@ async def measure_route(folder, data):
     report("Median call", {"while the index is built": median(busy), "idle": idle}, "ms")
     ratio("building / idle", median(busy) / idle, 2)
 
-    tenfold = new_home(folder, "tenfold", catalog_servers(data, 10))
-    tenfold.run("catalog")
+    tenfold = new_home(peers.TOOLS, "tenfold", catalog_servers(data, 10))
+    tenfold.run("catalog")  # its vectors take minutes, so they are kept between runs
     async with home.raw() as ours, tenfold.raw() as larger, fastmcp(home) as gateway:
         await at_rest(ours)
         await at_rest(larger)

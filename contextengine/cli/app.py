@@ -1,5 +1,6 @@
 """The `contextengine` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -29,8 +30,11 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # at the default, collections take a seventh of the time that imports do
     try:
         app(prog_name="contextengine")
     except ContextEngineError as error:
         typer.echo(f"contextengine: {redact(str(error))}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # all is closed by now, and the last collection would only delay the exit
