@@ -10,13 +10,20 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from contextengine.core.records import USER
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions
+from contextengine.store.mentions import HOLDERS, delete_late, delete_mentions, delete_plans
 from contextengine.store.plans import plans
 from contextengine.store.record_tables import batches, readable, record_links, record_sources, records
 from contextengine.store.records import Records
 from contextengine.store.tombstones import bury, drop_old, seal, tombstones
 from contextengine.store.traces import in_scope
-from contextengine.store.turn_erasure import erase_copies, erase_turns_of, naming, quoting_evidence
+from contextengine.store.turn_erasure import (
+    clear_task_states,
+    erase_copies,
+    erase_turns_of,
+    maybe_about,
+    naming,
+    quoting_results,
+)
 
 _TELLING_LENGTH = 8
 """A shorter text, such as "yes", stands in a trace or a result by chance."""
@@ -45,16 +52,18 @@ class Erasure:
     async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
         reach = Scope(scope.workspace) if hidden_too else scope
         async with self._database.write() as connection:
-            quoting = await quoting_evidence(connection, reach, naming(entity))
+            quoting = await quoting_results(connection, reach, naming(entity))
             ids, count = await _delete(
                 connection, scope, and_(readable(reach), records.c.entity == entity), entity, quoting
             )
             await erase_turns_of(connection, reach, entity)
             await erase_copies(connection, reach, entity, ids, naming(entity))
+            await clear_task_states(connection, reach, entity, naming(entity))
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
             await connection.execute(delete(plans).where(plans.c.entity == entity, *in_scope(plans, reach)))
+            await delete_plans(connection, naming(entity), *in_scope(plans, reach))
             await delete_mentions(connection, reach, ids, [entity])
             tombstone = await bury(connection, reach, entity, ids, entity.lower())
         return await self._finish(tombstone, count, hidden_too)
@@ -72,9 +81,11 @@ class Erasure:
                 chosen = and_(records.c.entity == entity, records.c.kind == kind, records.c.key == key)
                 found = await Records(connection, reach).find(entity=entity, kind=kind, key=key)
             texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
-            quoting = await quoting_evidence(connection, reach, texts)
+            quoting = await quoting_results(connection, reach, texts, maybe_about(records, entity))
             ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity, quoting)
             await erase_copies(connection, reach, entity, ids, texts)
+            await clear_task_states(connection, reach, entity, texts)
+            await delete_plans(connection, texts, *in_scope(plans, reach), maybe_about(plans, entity))
             # What names the entity may be where the record came from. But `user` is in every other text.
             name = None if entity == USER else entity.lower()
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)

@@ -80,17 +80,29 @@ HOLDERS = (
 async def delete_mentions(
     connection: AsyncConnection, reach: Scope, ids: Collection[str], phrases: Sequence[str]
 ) -> None:
-    """Deletes the rows within reach that hold a phrase, and anyone's that cite one of these records."""
+    """Deletes anyone's rows that cite one of these records, and the short-lived within reach that hold a phrase."""
     for some in batches(ids):
         cited = (trace_mentions.c.kind == "record") & trace_mentions.c.value.in_(some)
         await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
     if ids:
         await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
         await _sweep(connection, _PLANS, partial(_cites, ids), plans.c.workspace == reach.workspace)
-    lowered = _lowered(phrases)
-    for holder in HOLDERS if phrases else ():
+    for holder in HOLDERS:
+        if holder is not _PLANS:
+            await _delete_holding(connection, holder, phrases, *in_scope(holder.table, reach))
+
+
+async def delete_plans(connection: AsyncConnection, phrases: Sequence[str], *among: ColumnElement[bool]) -> None:
+    """A plan is somebody's work, so the caller says whose may go."""
+    await _delete_holding(connection, _PLANS, phrases, *among)
+
+
+async def _delete_holding(
+    connection: AsyncConnection, holder: Holder, phrases: Sequence[str], *among: ColumnElement[bool]
+) -> None:
+    if lowered := _lowered(phrases):
         likely = _likely(holder.table.c[holder.column], lowered)
-        await _sweep(connection, holder, partial(_holds, lowered), *in_scope(holder.table, reach), *likely)
+        await _sweep(connection, holder, partial(_holds, lowered), *among, *likely)
 
 
 async def delete_late(holder: Holder, connection: AsyncConnection, inserted: Sequence[Json]) -> None:
@@ -118,11 +130,15 @@ async def _sweep(
     return len(doomed)
 
 
-async def ids_holding(connection: AsyncConnection, query: Select[Any, Any], phrases: Sequence[str]) -> list[str]:
-    """`query` gives an id and a text."""
+async def ids_holding(
+    connection: AsyncConnection, query: Select[Any, Any], phrases: Sequence[str], part: Callable[[str], str] = str
+) -> list[str]:
+    """`query` gives an id and a text, of which only this `part` counts."""
+    if not phrases:
+        return []
     lowered = _lowered(phrases)
-    likely = query.where(*_likely(query.selected_columns[1], lowered)) if phrases else None
-    return [] if likely is None else await _judged(connection, likely, _said_in_result, partial(_holds, lowered))
+    likely = query.where(*_likely(query.selected_columns[1], lowered))
+    return await _judged(connection, likely, lambda text: _said_in_result(part(text)), partial(_holds, lowered))
 
 
 async def ids_citing(connection: AsyncConnection, query: Select[Any, Any], ids: Collection[str]) -> list[str]:

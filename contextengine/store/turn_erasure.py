@@ -1,8 +1,9 @@
 """What an erasure takes of conversations, evidence and past turns."""
 
+import json
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import Text, cast, delete, select, update
+from sqlalchemy import ColumnElement, Table, Text, cast, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.records import EVIDENCE, USER
@@ -18,10 +19,22 @@ def naming(entity: str) -> list[str]:
     return [] if entity == USER else [entity]
 
 
-async def quoting_evidence(connection: AsyncConnection, reach: Scope, phrases: Sequence[str]) -> list[str]:
-    """A tool's result is filed under the entity of its turn, whomever it speaks of."""
+def maybe_about(table: Table, entity: str) -> ColumnElement[bool]:
+    """Filed under this entity, or under none. Elsewhere a record's words, such as "enterprise", are another's."""
+    return table.c.entity.in_([entity, USER])
+
+
+async def quoting_results(
+    connection: AsyncConnection, reach: Scope, phrases: Sequence[str], *among: ColumnElement[bool]
+) -> list[str]:
+    """A tool's result is filed under the entity of its turn, whomever it speaks of. Documents stay, as notes do."""
+
+    def result(details: str) -> str:
+        held = json.loads(details)
+        return str(held.get("content")) if held.get("kind") == "tool_result" else ""
+
     query = select(records.c.id, cast(records.c.details, Text)).where(readable(reach), records.c.kind == EVIDENCE)
-    return await ids_holding(connection, query, phrases)
+    return await ids_holding(connection, query.where(*among), phrases, result)
 
 
 async def erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str) -> None:
@@ -45,6 +58,10 @@ async def erase_copies(
         await connection.execute(delete(turn_texts).where(in_workspace, *summaries))
     for some in batches(doomed):
         await connection.execute(delete(turn_texts).where(turn_texts.c.id.in_(some)))
-    states = select(*conversations.c["id", "task_state"]).where(*in_scope(conversations, reach))
+
+
+async def clear_task_states(connection: AsyncConnection, reach: Scope, entity: str, phrases: Sequence[str]) -> None:
+    states = select(*conversations.c["id", "task_state"])
+    states = states.where(*in_scope(conversations, reach), maybe_about(conversations, entity))
     for some in batches(await ids_holding(connection, states, phrases)):
         await connection.execute(update(conversations).where(conversations.c.id.in_(some)).values(task_state=""))

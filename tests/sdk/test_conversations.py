@@ -158,3 +158,30 @@ async def test_no_secret_is_stored_and_erasing_an_entity_leaves_nothing_of_it(st
     assert SECRET.encode() not in stored() and b"hunter22" not in stored()
     await engine.memory.erase(entity="acme_7")
     assert b"quokka" not in stored() and b"acme_7" not in stored()
+
+
+async def test_an_erasure_leaves_documents_and_the_work_of_other_entities(start):
+    engine = await start("billing")
+    fact = await engine.memory.remember("enterprise", key="plan", entity="acme")
+    prices = await engine.ingest("The enterprise plan costs 90, and acme has it.")
+    asking = call("billing__invoices", **answering("Globex has the enterprise plan."))
+    context = await engine.prepare_turn("s", "Which plan?", entity_id="globex")
+    await engine.commit_assistant_message("s", [asking])
+    await engine.prepare_turn("s", await context.execute(asking))
+    await engine.commit_assistant_message("s", "It costs 90.", refs=[prices.id])
+    await engine.set_task_state("s", "Renew enterprise, as acme did")
+    own = await engine.execute(call("billing__invoices", **answering("Plan: enterprise")), entity_id="acme")
+    plans = engine.plans()
+    await plans.create("Sell enterprise to the user", entity="globex")
+    await plans.create("Visit acme", entity="acme")
+    before = await engine.conversation("s")
+
+    await engine.memory.erase(id=fact.record.id)
+    assert await engine.memory.get(own.evidence.id) is None
+    assert len(await plans.recent()) == 2
+    for entity in ("acme", "content"):
+        await engine.memory.erase(entity=entity)
+    assert await engine.conversation("s") == before
+    assert (await engine.evidence(prices.id)).text == prices.text
+    await engine.memory.erase(entity="user")
+    assert len(await plans.recent()) == 1
