@@ -149,3 +149,9 @@ def test_an_index_built_on_several_cores_is_the_one_built_on_one(guard, repo, ho
     index.unlink()
     with ThreadPoolExecutor(1) as pool:  # with a second thread there is no fork
         assert pool.submit(guard.pack_context, TASK, repo).result() == by_command
+
+
+def test_names_with_wide_spaces_and_joiners_are_read_like_any_other(guard, repo):
+    names = ["会議\u3000メモ.md", "no\u00a0break/a.py", "9.41\u202fAM.txt", "👩\u200d💻.md"]
+    write(repo, dict.fromkeys([*names, "two\u2028lines.py"], NEEDLE))
+    assert packed(guard, repo) == sorted(names)

@@ -1,6 +1,7 @@
 """Finds and reads the files of a repository that may go into a prompt."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +12,8 @@ from contextengine.retrieval.code.ignoring import Ignores, inherited
 from contextengine.retrieval.code.skipping import MAX_FILE_BYTES, skips_file, skips_folder, source_text
 
 MAX_FILES = 200_000
+# Bytes that are not text, or a line break that would forge a heading. Wide spaces and joiners are ordinary in names.
+_UNSHOWABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 class Entry(NamedTuple):
@@ -56,7 +59,7 @@ def _entries(root: Path, excluded: Ignores, max_bytes: float) -> Iterator[Entry]
             ignores = ignores.with_file(root / folder / ".gitignore", folder)
         for name, child in children.items():
             path = folder + name
-            if not name.isprintable():  # bytes that are not text, or a line break that would forge a heading
+            if _UNSHOWABLE.search(name):
                 continue
             try:
                 if child.is_dir(follow_symlinks=False):
