@@ -71,11 +71,11 @@ def pr_audit(
     from contextengine.retrieval.code.audit import audit, judged
     from contextengine.retrieval.code.audit_report import markdown
     from contextengine.retrieval.code.counting import tokenizer
-    from contextengine.retrieval.code.options import folder
+    from contextengine.retrieval.code.options import as_path, folder
     from contextengine.retrieval.code.runs import save_report
 
     counter = tokenizer(DEFAULT_VOCABULARY, downloads=configure(config, data_dir).settings.downloads)
-    report = judged(audit(folder((repo or Path()).expanduser()), base, head, counter), max_increase)
+    report = judged(audit(folder(as_path(repo or ".", "--repo")), base, head, counter), max_increase)
     if out_prefix:
         save_report(f"{out_prefix}.md", markdown(report))
         save_report(f"{out_prefix}.json", json.dumps(report, indent=2) + "\n")

@@ -190,3 +190,18 @@ def test_the_example_agent_finishes_its_edit_on_deltas(home, count_tokens):
     assert len(later) == 2
     assert all(0 < tokens < first / 2 for tokens in later)
     assert lines[-2:] == ["@cache", "def fetch_forecast(city):"]
+
+
+def test_a_guard_holds_a_run_from_elsewhere_to_its_own_limits(guard, new_guard, shop):
+    run = guard.pack_context(TASK, shop)
+    assert guard.enforce_budget(run) == {"passed": True, "violations": []}
+    assert new_guard(max_tokens=5).enforce_budget(run) == enforce_budget(run, max_tokens=5) != guard.enforce_budget(run)
+    with pytest.raises(BudgetPolicyViolationError, match="max_files_included is 1"):
+        new_guard(strict=True).enforce_budget(run, max_files_included=1)
+
+
+@pytest.mark.parametrize("path", [5, "a\0b", "~no-such-user/a"])
+@pytest.mark.parametrize("name", ["repo", "workspace", "config_path", "delta_from"])
+def test_what_is_no_path_is_refused_in_words(guard, shop, name, path):
+    with pytest.raises(ConfigError):
+        guard.pack_context(TASK, **{"repo": shop, name: path})

@@ -26,6 +26,8 @@ from contextengine.retrieval.code.runs import (
 )
 from contextengine.retrieval.code.steps import plan, simulate
 
+_POLICY = {"max_files_included", "max_quality_risk_level"}
+
 
 class BudgetGuard:
     """Packs repositories under a budget and a policy. It is synchronous, and safe to share between threads.
@@ -71,6 +73,11 @@ class BudgetGuard:
         """The run. Here and below, `options` are `workspace` and the guard's own."""
         return self._pack(task, repo, delta_from, metadata, options)[1]
 
+    def enforce_budget(self, run: AnyRun, **options: Any) -> Json:
+        """Holds any run or its file to this guard's limits, wherever it was packed."""
+        limits = self._merged(Options(), **options)
+        return enforce_budget(run, **limits.model_dump(include={"max_tokens", "strict", *_POLICY}))
+
     def profile_run(
         self,
         task: str,
@@ -114,8 +121,9 @@ class BudgetGuard:
         **options: Any,
     ) -> Json:
         """The plan with its price. Each step adds the task and `prompt_tokens` to its context, and gets an answer."""
-        if min(prompt_tokens, output_tokens) < 0:
-            raise ConfigError("`prompt_tokens` and `output_tokens` cannot be negative.")
+        if not all(isinstance(tokens, int) and tokens >= 0 for tokens in (prompt_tokens, output_tokens)):
+            raise ConfigError("`prompt_tokens` and `output_tokens` are whole numbers, and cannot be negative.")
+        Options.given(model_profile=model)
         with suppress(ConfigError):  # a model can have a price and no known window
             options = {"model_profile": profile_of(model).name if model else None} | options
         job = self._job(task, repo, **options)
@@ -131,24 +139,20 @@ class BudgetGuard:
         run = job.run() | {"metadata": noted}
         if previous is not None:
             run["delta"] = delta_between(previous, run, job.tokenizer.count)
-        limits = job.options.model_dump(include={"max_files_included", "max_quality_risk_level"})
+        limits = job.options.model_dump(include=_POLICY)
         run["policy"] = enforce_budget(run, **limits)
         if job.options.strict:
             enforce_budget(run, **limits, strict=True)
         return job, run
 
-    def _job(
-        self,
-        task: str,
-        repo: Location | None,
-        workspace: Location | None = None,
-        config_path: Location | None = None,
-        **given: Any,
-    ) -> Job:
-        repositories, defaults = locate(repo, workspace)
+    def _merged(self, defaults: Options, /, config_path: Location | None = None, **given: Any) -> Options:
         if file := config_path or self._config_path:
             defaults = read_options(file).over(defaults)
-        options = Options.given(**given).over(self._options.over(defaults))
+        return Options.given(**given).over(self._options.over(defaults))
+
+    def _job(self, task: str, repo: Location | None, workspace: Location | None = None, **given: Any) -> Job:
+        repositories, defaults = locate(repo, workspace)
+        options = self._merged(defaults, **given)
         tokenizer_for = partial(tokenizer, downloads=self._config.settings.downloads)
         return Job(task, repositories, options, self._config.data_dir, tokenizer_for)
 

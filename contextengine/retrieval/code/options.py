@@ -59,22 +59,28 @@ class _Workspace(Options):
     repos: tuple[_Member, ...] = Field(min_length=1)
 
 
+def as_path(given: Location, name: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise ConfigError(f"`{name}` must be a path, and is {given!r:.80}.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111 - `Path.expanduser` raises for an unknown user
+
+
 def read_options(file: Location) -> Options:
-    return _read(Options, Path(file).expanduser())
+    return _read(Options, as_path(file, "config_path"))
 
 
 def locate(repo: Location | None, workspace: Location | None) -> tuple[list[Repository], Options]:
     """The repositories, and the defaults that they come with."""
     if workspace is None:
-        root = folder(Path("." if repo is None else repo).expanduser())
+        root = folder(as_path("." if repo is None else repo, "repo"))
         options = _own_options(root)
         return [Repository(root)], options
-    file = Path(workspace).expanduser()
+    file = as_path(workspace, "workspace")
     file = file / "workspace.toml" if file.is_dir() else file
     described = _read(_Workspace, file)
     members: dict[str, Repository] = {}
     for member in described.repos:
-        root = folder(file.parent / Path(member.path).expanduser(), f"{file}: ")
+        root = folder(file.parent / as_path(member.path, "path"), f"{file}: ")
         name = member.name or root.name
         if name in members or "/" in name or not name.isprintable():
             raise ConfigError(f'{file}: "{name}" cannot name {root}. Give each repository its own `name`, with no "/".')

@@ -13,7 +13,7 @@ from contextengine.core.files import write_private
 from contextengine.core.payloads import Json, as_object
 from contextengine.packing.delta import delta
 from contextengine.packing.policy import RISKS, BudgetPolicyViolationError, Policy, Risk
-from contextengine.retrieval.code.options import Location, Options
+from contextengine.retrieval.code.options import Location, Options, as_path
 
 FORMAT_VERSION = 1
 HEADER = {"generator": "contextengine", "format_version": FORMAT_VERSION}
@@ -70,7 +70,7 @@ def load_run(run: AnyRun) -> Json:
     if isinstance(run, str | os.PathLike):
         name = os.fspath(run)
         try:
-            run = json.loads(read_text(Path(run).expanduser()).removeprefix("\ufeff"))
+            run = json.loads(read_text(as_path(run, "run")).removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             run = {}
     loaded = as_object(run)
@@ -111,7 +111,7 @@ def plain_metadata(metadata: Mapping[str, Any] | None) -> Json:
 
 
 def save_report(path: Location, text: str) -> Path:
-    file = Path(path).expanduser()
+    file = as_path(path, "path")
     try:
         write_private(file, text.encode("utf-8", "replace"))
     except OSError as error:
