@@ -129,7 +129,9 @@ class Script:
         except OSError as error:
             raise ConfigError(f"The sandbox cannot start ({error}). Reinstall pydantic-monty.") from error
 
-    async def _call(self, name: Any, arguments: Any = None, /, **more: Any) -> Any:
+    async def _call(self, name: Any = None, arguments: Any = None, /, **more: Any) -> Any:
+        if name is None:  # otherwise `name=` is one of the tool's own arguments
+            name = more.pop("name", None)
         try:
             self._calls.reserve()
         except CallFailed as failure:

@@ -100,7 +100,8 @@ def with_ids(given: Any, taken: Collection[str] = ()) -> Any:
     steps = []
     free = (id for number in count(1) if (id := f"step{number}") not in taken)
     for step, id in zip(listed(given), free, strict=False):
-        step = {"description": step} if isinstance(step := from_text(step), str) else step
+        if isinstance(step, str):
+            step = from_text(step) if re.match(r'\s*\{\s*"', step) else {"description": step}
         if isinstance(step, dict):
             step = {key: value for key, value in step.items() if value is not None}
             if "tool" in step and "name" in step:

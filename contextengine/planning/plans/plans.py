@@ -188,8 +188,8 @@ class Plans:
 
 
 def _checked(id: str) -> str:
-    if not _ID.fullmatch(id):
-        raise CallRefused("That is no plan's id. Leave `id` out to make a plan, or give no arguments to list yours.")
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise CallRefused("That is no plan's id. ce_plan gives one for a `goal`, and with no arguments lists yours.")
     return id
 
 

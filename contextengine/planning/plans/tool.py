@@ -165,6 +165,8 @@ def _next(plan: Plan) -> list[str]:
         "ready": f"To run it: {call(run=True)}",
         "failed": "Change it with this id and `steps`, or run it again. Finished steps are not redone.",
     }
+    if not plan.steps_that_are("failed"):
+        advice["failed"] = "Every step has finished. Change it with this id and `steps`, `constraints` or `criteria`."
     return [*lines, advice[plan.status]] if plan.status in advice else lines
 
 
