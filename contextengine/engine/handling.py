@@ -92,7 +92,7 @@ def _calls_for_tools(route: Route, planner: Planner) -> bool:
 async def _retrieve(parts: Parts, request: str, context: TurnContext) -> str:
     if not parts.executor.catalog.of(context.scope).inventory.find("ce_search"):
         return ""
-    found = await parts.executor.call("ce_search", {"query": request}, context)
+    found = await parts.executor.call("ce_search", {"query": parts.redact(request)[:MAX_GOAL]}, context)
     return result_text(found) if found.get("_meta", {}).get("contextengine/passages") else ""
 
 

@@ -16,6 +16,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.records import ID_PATTERN, USER, Record
+from contextengine.core.redaction import redact
 from contextengine.core.tools import result_text, text_result
 from contextengine.memory.fields import MAX_TEXT, OptionalName
 from contextengine.memory.memory import Memory
@@ -172,12 +173,20 @@ class Sparring:
         return texts, findings
 
     async def _in_documents(self, question: str, context: CallContext) -> tuple[list[str], list[Finding]]:
-        if not self._catalog.of(context.scope).inventory.find("ce_search"):
-            return [], []
-        search = call("ce_search", query=clip(question, 500))
+        """Only in the corpora that `assemble` draws on: nobody asked to have the question sent to a search tool."""
+        corpora = {name: entry for name, entry in self._settings.corpora.items() if entry.is_open_to(context.scope)}
+        each = [{"corpus": name} for name, entry in corpora.items() if entry.is_assembled]
+        texts, findings = [], []
+        for only in [{}] if each and len(each) == len(corpora) else each:
+            found, stale = await self._search(call("ce_search", query=clip(redact(question), 500), **only), context)
+            texts += found
+            findings += stale
+        return texts, findings
+
+    async def _search(self, search: Json, context: CallContext) -> tuple[list[str], list[Finding]]:
         try:
             result = await self._catalog.call(search["name"], search["arguments"], context.inner())
-        except ContextEngineError:  # no corpus is open to this role
+        except ContextEngineError:  # the role may not search
             return [], []
         passages = listed(as_object(result.get("_meta")).get("contextengine/passages"))
         stale = dict.fromkeys(passage["source"] for passage in passages if passage.get("stale"))

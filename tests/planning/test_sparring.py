@@ -73,3 +73,17 @@ async def test_a_model_challenges_the_draft(shops, monkeypatch):
             spar = await engine.spar("When?", draft="Tomorrow.", evidence=["It is in stock."])
     assert "It is in stock." in provider.requests[0].user and kinds(spar) == [("challenged", "the draft")]
     assert spar.next_call == {"name": "ce_route", "arguments": {"query": "delivery time"}}
+
+
+async def test_a_question_goes_to_a_search_tool_only_if_it_opts_in_and_then_without_secrets(shops, home):
+    (home.path / "refunds.md").write_text("A refund takes 14 days.")
+    live = {"tool": "a__find", "query_argument": "words"}
+    async with shops.engine(corpora={"docs": {"path": "refunds.md"}, "web": live}) as engine:
+        await engine.library.index()
+        assert (await engine.spar("Refund days?", "14")).ready
+    assert shops.called == []
+
+    secret = "sk-" + "a1" * 20
+    async with shops.engine(corpora={"web": live | {"assemble": True}}, memory=False) as engine:
+        await engine.handle(f"What do the docs say of {secret}")
+    assert shops.arguments("find") == [{"words": "What do the docs say of [redacted]"}]
