@@ -13,7 +13,7 @@ from contextengine.core.background import Background
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, well_formed_json
 from contextengine.core.tools import error_result
 from contextengine.memory.memory import Memory
 from contextengine.models.llm import LanguageModels
@@ -154,8 +154,11 @@ class Planner:
 def _answering(run: Run) -> Run:
     async def call(given: Any, context: CallContext) -> Json:
         try:
-            return await run(given, context)
+            result = await run(given, context)
         except CallRefused as refusal:  # as a result, because an exception's words would go into the trace
-            return error_result(str(refusal))
+            result = error_result(str(refusal))
+        # Half an emoji in one output would make a Python client refuse the whole account of what ran.
+        mended: Json = await asyncio.to_thread(well_formed_json, result)
+        return mended
 
     return call

@@ -180,3 +180,9 @@ async def test_inner_calls_are_spans_of_one_trace_in_the_callers_scope(shops):
     [trace] = [trace for trace in traces if trace.kind == "call"]
     assert {"ce_pipeline", "a__get", "ce_remember"} <= {span.name for span in trace.spans}
     assert record.author == trace.scope.role == "sales" and "private words" not in json.dumps(trace.as_json())
+
+
+async def test_half_an_emoji_in_an_output_does_not_cost_the_account_of_what_ran(shops):
+    async with shops.engine() as engine:
+        result = await engine.call("ce_pipeline", {"steps": [step("order", "a__put", text="cut \ud83d")]})
+    assert [part["text"] for part in result["content"]] == ["order (a__put): ok", "cut ?"]

@@ -265,3 +265,12 @@ async def test_revisions_are_bounded_and_a_model_that_fails_loses_nothing(shops,
         model.default = Reply("No.", status=400)
         result = await engine.call("ce_plan", {"goal": "Look up the price"})
     assert about(result)["status"] == "draft" and "were not taken" in text(result) and "a__get" in text(result)
+
+
+async def test_a_step_in_words_may_start_with_a_bracket_and_a_finished_plan_is_not_told_to_run_again(shops):
+    async with shops.engine() as engine:
+        plan = await engine.plans().create("Buy", steps=["[1] Look up the price"])
+        assert plan.spec.steps[0].description == "[1] Look up the price"
+        spec = {"goal": "Buy", "steps": [step("price")], "criteria": [{"output": "price", "equals": 1}], "run": True}
+        result = await engine.call("ce_plan", spec)
+    assert result["isError"] and "Every step has finished." in result["content"][0]["text"]

@@ -126,3 +126,9 @@ async def test_a_long_output_is_held_to_the_budget_and_more_scripts_than_sandbox
         assert "row 2499" in text(await engine.call("ce_result", {"id": id, "select": "lines:2500"}))
         runs = await asyncio.gather(*(engine.script(f"{n} * 2") for n in range(12)))
     assert count_tokens(text(result)) <= 200 and [run.value for run in runs] == list(range(0, 24, 2))
+
+
+async def test_a_call_may_name_its_tool_by_keyword_and_still_pass_an_argument_called_name(shops):
+    async with shops.engine() as engine:
+        run = await engine.script("await call(name='a__get', arguments={'sku': 'x'})\nawait call('a__get', name='y')")
+    assert run.ok and shops.arguments("get") == [{"sku": "x"}, {"name": "y"}]

@@ -9,7 +9,7 @@ from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events, SettingsChanged
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.tools import text_result
 from contextengine.core.trace import record_pack, span
@@ -100,7 +100,8 @@ class Library:
         unknown = await self._feedback.useful(given.useful, context)
         found = await self._search(given.query, corpora, given.limit, context)
         if unknown:
-            found.notes.append(f"Not counted as useful, since no recent search showed it: {clip(unknown[0], 100)}")
+            first = well_formed(clip(unknown[0], 100))
+            found.notes.append(f"Not counted as useful, since no recent search showed it: {first}")
         settings = self._config.settings
         budget = min(settings.search_budget, settings.result_budget or settings.search_budget)
         pack, text = await asyncio.to_thread(answer, found, budget, (await self._tokenizers.ready()).count)
