@@ -6,6 +6,8 @@ import random
 import sys
 
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from sqlalchemy import inspect, select
 
 from contextengine.core.errors import ConfigError, StoreError
@@ -36,6 +38,14 @@ async def test_the_migrations_build_the_tables_that_the_queries_and_the_copy_kno
     if store == "postgresql":
         del found["record_lexemes"], known["record_terms"]
     assert found == {**known, "alembic_version": {"version_num"}}
+
+
+async def test_the_migrations_and_the_declared_tables_agree_on_types_keys_and_indexes(home):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection), all_tables()[0].metadata)
+
+    async with Database(home.data) as database, database.read() as connection:
+        assert await connection.run_sync(differences) == []
 
 
 @pytest.mark.both_stores

@@ -1,0 +1,117 @@
+"""Each release's database, opened by this version. The caches in it may be made again, and the rest must be there."""
+
+import sqlite3
+from contextlib import closing
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+from sqlalchemy import select
+
+from contextengine import ContextEngine, MCPServer, Scope
+from contextengine.engine.reports import Reports
+from contextengine.server.auth.authority import Authority
+from contextengine.store.copying import all_tables
+from contextengine.store.database import FILE_NAME, Database
+from contextengine.store.definitions import DefinitionStore
+from contextengine.store.tokens import TokenStore
+from contextengine.store.traces import Selection
+from contextengine.store.usage import UsageStore
+from tests.compatibility.write_database import CRM, DATABASES, LASTING, LOG, TOKEN, rows_of
+
+SUPPORT = Scope("default", "support")
+
+
+@pytest.fixture(params=sorted(DATABASES.glob("*.sql")), ids=lambda file: file.stem)
+def old(request, tmp_path):
+    """What the database in `tmp_path` held before this version touched it."""
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
+        connection.executescript(request.param.read_text(encoding="utf-8"))
+        [(result, turn)] = connection.execute("SELECT results.id, turns.id FROM results, turns")
+        return SimpleNamespace(rows=rows_of(connection), result=result, turn=turn)
+
+
+@pytest.fixture
+async def engine(old, tmp_path):
+    offline = {"downloads": False, "embedding_model": None}
+    async with ContextEngine([MCPServer("crm", **CRM)], cache_dir=tmp_path, **offline, **LASTING) as engine:
+        yield engine
+
+
+async def call(engine, name, **arguments):
+    return await engine.execute({"type": "tool_use", "id": "call", "name": name, "input": arguments}, scope=SUPPORT)
+
+
+def texts(records):
+    return [record.text for record in records]
+
+
+async def test_every_row_is_still_there_and_decodes(old, tmp_path):
+    before = {name: len(rows) for name, rows in old.rows.items() if name not in ("alembic_version", "sqlite_sequence")}
+    async with Database(tmp_path) as database, database.read() as connection:
+        after = {table.name: len((await connection.execute(select(table))).all()) for table in all_tables()}
+    assert {name: after.get(name) for name in before} == before
+    assert all(before.values())
+
+
+async def test_memory_reads_as_it_was_written_and_takes_more(engine):
+    memory, acme = engine.memory, {"entity": "acme"}
+    assert await memory.entities() == {"ada": 5, "acme": 11}
+    plans = await memory.history("plan", **acme)
+    assert [(plan.version, plan.text, plan.pinned) for plan in plans] == [(1, "free", True), (2, "pro", True)]
+    assert texts(await memory.history("plan", **acme, workspace="other")) == ["enterprise"]
+    assert texts(await memory.history("margin", **acme, role="finance")) == ["40%"]
+    assert await memory.history("margin", **acme, role="support") == []
+    assert "Conflict: sales said gold" in (await memory.recall("tier", **acme)).text
+    [event] = await memory.events(**acme)
+    assert (event.text, event.time) == ("The contract was signed", datetime(2024, 5, 6, 7, 8, 9, tzinfo=UTC))
+    [note] = (await memory.recall("東京", **acme)).records
+    assert (note.text, note.speaker) == ("Ada Byron works at Initech in 東京 🙂", "Ada")
+    assert [(link.subject, link.object) for _, link in await memory.graph(**acme)] == [("Ada Byron", "Initech")]
+    assert (await memory.recall("offer", **acme)).records == []
+
+    [summary] = (await memory.recall("cheque", **acme)).records
+    [cold] = [await memory.get(id) for id in summary.sources]
+    assert (summary.kind, cold.cold, cold.text) == ("summary", True, "Acme once paid by cheque")
+    [handoff] = (await memory.recall("renew", **acme, role="finance")).records
+    assert texts((await memory.accept(handoff.id, role="finance")).records) == ["Renew the contract", "40%"]
+
+    assert (await memory.remember("team", key="plan", **acme)).record.version == 3
+    await memory.erase(**acme)
+    assert await memory.entities() == {"ada": 5}
+
+
+async def test_a_conversation_goes_on_with_its_evidence_turns_and_plans(engine, old):
+    chat = await engine.conversation("chat", scope=SUPPORT)
+    said = [(message.role, message.content[0]["text"]) for message in chat.messages]
+    assert said == [("user", "Where is my refund?"), ("assistant", "It takes five days.")]
+    assert (chat.entity, chat.task_state) == ("ada", '{"order":12}')
+    cited = await engine.evidence(chat.messages[1].refs[0], scope=SUPPORT)
+    assert (cited.source, "take five days." in cited.text) == ("policy.md", True)
+    await engine.commit_assistant_chunk("chat", "else?", 1, scope=SUPPORT)
+    assert (await engine.finalize_assistant_message("chat", scope=SUPPORT)).content[0]["text"] == "Anything else?"
+
+    replay = await engine.replay(old.turn, scope=SUPPORT)
+    assert (replay.erased, replay.expired) == ([], [])
+    assert "Refunds go to the card that paid." in "".join(form.text for _, form in replay.pack.chosen)
+    plans = engine.plans(scope=SUPPORT)
+    [plan] = [await plans.get(listed["id"]) for listed in await plans.recent()]
+    assert (plan.spec.goal, plan.status) == ("Find the order", "done")
+    assert plan.outputs == {"find": "Order 12 was a kettle."}
+
+
+async def test_what_the_proxy_kept_is_there(engine, old):
+    reports = Reports(engine.config, engine.database, None)
+    listing = await reports.listing(Selection(Scope()), 100)
+    assert {trace["kind"] for trace in listing["traces"]} == {"server", "route", "call", "turn"}
+    assert {entry["purpose"] for entry in listing["ledger"]} == {"hierarchy", "route"}
+    [crm] = await reports.servers()
+    assert [tool.name for tool in crm.tools] == ["crm__lookup", "crm__refund"]
+
+    stored = await call(engine, "ce_result", id=old.result, select="lines:199-200")
+    assert all(line in stored.raw["content"][0]["text"] for line in LOG.split("\n")[-2:])
+    [use] = await UsageStore(engine.database).all(SUPPORT, "any model")
+    assert (use.query, use.tool) == ("who is this caller", ("crm", "lookup"))
+    versions = (await DefinitionStore(engine.database).histories("crm"))["lookup"]
+    assert [version.approved is not None for version in versions] == [True, False]
+    assert (await Authority(engine.config.settings, TokenStore(engine.database)).caller(TOKEN)).scope == SUPPORT
