@@ -21,8 +21,6 @@ _MOST_TOKENS = 600
 class Answer(Recalled):
     """`records` are those that the text cites. With no model, the text is the records themselves."""
 
-    by_model: bool = False
-
 
 async def answer(model: MemoryModel, scope: Scope, question: str, recalled: Recalled, budget: int) -> Answer:
     material = f"Today: {now():%Y-%m-%d}\nRecords:\n{recalled.text}\n\nQuestion: {question}"
@@ -35,4 +33,4 @@ async def answer(model: MemoryModel, scope: Scope, question: str, recalled: Reca
     shown = {record.id: record for record in recalled.records}
     cited: dict[str, Record] = {id: shown[id] for id in ID_PATTERN.findall(text) if id in shown}
     text = redact(_CITATION.sub(lambda match: match[0] if match[1] in shown else "", text))
-    return Answer(text if cited else f"{text}\n(It cites no record.)", list(cited.values()), by_model=True)
+    return Answer(text if cited else f"{text}\n(It cites no record.)", list(cited.values()))

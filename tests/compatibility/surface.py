@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
-from typing import Unpack, get_args, get_origin
+from typing import Protocol, Unpack, get_args, get_origin
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -28,14 +28,29 @@ from contextengine.server.front import Front
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
 ENGINE_PARTS = {"memory": Memory, "events": Events, "library": Library}
-# What the package's own folders call on one another. docs/compatibility.md says the same.
+# What the package's own folders use of one another. A name that is not in the snapshot is not promised.
 WIRING = {
     "ContextEngine": {"start_for", "reconfigure", "context", "call", "warm_up"},
     "Memory": {"start", "close", "around", "offer"},
     "Events": {"publish"},
-    "Library": {"start", "close", "tools", "offer"},
-    "MCPServer": {"entry"},
+    "Library": {"start", "close", "tools", "offer", "cited"},
+    "AnthropicClient": {"load"},
+    "OpenAIClient": {"load"},
+    "AnthropicTokenizer": {"acount_request"},
+    "Block": {"open_forms", "ruled_out", "why"},
+    "Trace": {"caller", "route", "definitions", "inner_calls"},
+    "Record": {"digest", "conceded"},
+    "Erased": {"hidden_too", "logical"},
+    "Spar": {"as_result"},
+    "PipelineRun": {"steps", "asked"},
+    "Outcome": {"output", "calls", "values"},
+    "Plan": {"adopt", "make_stale", "of", "parts", "steps_that_are", "values", "unapproved"},
+    "Spec": {"check", "constraints_of", "names", "needs", "referred_to"},
+    "PlanStep": {"call", "own_names"},
+    "Criterion": {"template", "tests"},
 }
+_MADE_BY_THE_ENGINE = (contextengine.AssembledContext, contextengine.ToolResult, contextengine.Event, Exception)
+_ON_EVERY_COMMAND = " [--config _ $CONTEXTENGINE_CONFIG] [--data-dir _ $CONTEXTENGINE_DATA_DIR]"
 _ABSENT = inspect.Parameter.empty
 
 
@@ -48,7 +63,7 @@ def python_names():
     for name, thing in waiting:
         given_back = []
         if inspect.isclass(thing):
-            yield from _class(name, thing, given_back, constructed=name in exported)
+            yield from _class(name, thing, given_back, constructed=name in exported and _is_built_by_users(thing))
         else:
             yield _function(name, thing, given_back)
         for found in _our_classes(given_back):
@@ -57,18 +72,27 @@ def python_names():
                 waiting.append((f"<{found.__name__}>", found))
 
 
+def _is_built_by_users(cls):
+    is_protocol = Protocol in cls.__bases__
+    return inspect.isfunction(cls.__init__) and not is_protocol and not issubclass(cls, _MADE_BY_THE_ENGINE)
+
+
+def _is_public(cls, name):
+    return name in ("__aenter__", "__getitem__") or not (name.startswith("_") or name in WIRING.get(cls.__name__, ()))
+
+
 def _class(name, cls, given_back, *, constructed):
     own = [base for base in cls.__mro__ if _is_ours(base)]
     bases = [base.__name__ for base in cls.__mro__[1:] if base.__name__ in (*contextengine.__all__, "ValueError")]
     yield f"class {name}" + (f"({', '.join(bases)})" if bases else "")
-    if constructed and (inspect.isfunction(cls.__init__) and not getattr(cls, "_is_protocol", False)):
-        yield "    " + _function("__init__", cls.__init__, [])
-    if fields := {field: kind for field, kind in _fields(cls).items() if not field.startswith("_")}:
+    if constructed:
+        yield "    " + _function("__init__", cls.__init__, [], WIRING.get(name, ()))
+    if fields := {field: kind for field, kind in _fields(cls).items() if _is_public(cls, field)}:
         yield f"    fields: {', '.join(fields)}"
         given_back += fields.values()
     members = {key: member for base in reversed(own) for key, member in vars(base).items()}
     for key, member in sorted(members.items()):
-        if key in WIRING.get(cls.__name__, ()) or (key.startswith("_") and key not in ("__aenter__", "__getitem__")):
+        if not _is_public(cls, key):
             continue
         if isinstance(member, property | cached_property):
             yield f"    property {key}"
@@ -85,7 +109,7 @@ def _fields(cls):
     return dict(cls.__annotations__) if issubclass(cls, tuple) else {}
 
 
-def _function(name, function, given_back):
+def _function(name, function, given_back, hidden=()):
     """Without annotations, whose spelling differs between versions of Python, and with `**options` spelt out."""
     signature, parameters = inspect.signature(function), []
     given_back.append(signature.return_annotation)
@@ -93,7 +117,7 @@ def _function(name, function, given_back):
         if get_origin(each.annotation) is Unpack:
             keys = get_args(each.annotation)[0].__annotations__
             parameters += [inspect.Parameter(key, each.KEYWORD_ONLY, default=...) for key in keys]
-        elif each.name not in ("self", "cls"):
+        elif each.name not in ("self", "cls", *hidden):
             parameters.append(each.replace(annotation=_ABSENT, default=_plain(each.default)))
     waits = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
     return f"{'async ' * waits}def {name}{inspect.Signature(parameters)}".replace("=Ellipsis", "=...")
@@ -117,7 +141,7 @@ def _is_ours(thing):
 
 def commands(command=None, path="contextengine"):
     command = command or get_command(app)
-    yield " ".join([path, *map(_parameter, command.params)])
+    yield " ".join([path, *map(_parameter, command.params)]).replace(_ON_EVERY_COMMAND, " [PLACES]")
     for name, inner in sorted(getattr(command, "commands", {}).items()):
         yield from commands(inner, f"{path} {name}")
 
@@ -189,7 +213,8 @@ def routes(config):
     description = openapi()
     schemas = description["components"]["schemas"]
     for path, operation in description["paths"].items():
-        for side, body in (("takes", operation["post"]["requestBody"]), ("gives", operation["post"]["responses"]["200"])):
+        post = operation["post"]
+        for side, body in (("takes", post["requestBody"]), ("gives", post["responses"]["200"])):
             yield f"{path} {side}"
             yield from _keys("    ", body["content"]["application/json"]["schema"], schemas)
 
@@ -200,7 +225,7 @@ async def describe(folder):
     async with contextengine.ContextEngine(cache_dir=folder, **offline, **every_tool) as engine:
         sections = {
             "Python": python_names(),
-            "Commands": commands(),
+            "Commands": [f"PLACES:{_ON_EVERY_COMMAND}", *commands()],
             "Config keys": config_keys(),
             "Tools": tools(engine),
             "Routes": routes(engine.config),

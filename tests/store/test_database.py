@@ -14,6 +14,7 @@ from contextengine.core.errors import ConfigError, StoreError
 from contextengine.core.scope import Scope
 from contextengine.store.copying import all_tables
 from contextengine.store.database import Database
+from contextengine.store.halfvec import HalfVector
 from contextengine.store.listings import ListingCache, listings
 from contextengine.store.tombstones import tombstones
 from contextengine.store.upsert import upsert
@@ -42,7 +43,11 @@ async def test_the_migrations_build_the_tables_that_the_queries_and_the_copy_kno
 
 async def test_the_migrations_and_the_declared_tables_agree_on_types_keys_and_indexes(home):
     def differences(connection):
-        return compare_metadata(MigrationContext.configure(connection), all_tables()[0].metadata)
+        def type_differs(_context, _found, _column, _found_type, declared):
+            return False if isinstance(declared, HalfVector) else None  # plain bytes on SQLite
+
+        context = MigrationContext.configure(connection, opts={"compare_type": type_differs})
+        return compare_metadata(context, all_tables()[0].metadata)
 
     async with Database(home.data) as database, database.read() as connection:
         assert await connection.run_sync(differences) == []
