@@ -1,6 +1,7 @@
 """The `contextengine` command."""
 
 import gc
+import io
 import sys
 from typing import Annotated
 
@@ -31,6 +32,8 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(20_000)  # at the default, collections take a seventh of the time that imports do
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe or a file a code page that lacks most letters
     try:
         app(prog_name="contextengine")
     except ContextEngineError as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, Workspace, configure
 from contextengine.cli.output import print_json, print_text
 from contextengine.config.model import Config
 
@@ -31,12 +31,13 @@ def command(name: str, *, searches: bool = False) -> Callable[[Act], None]:
             *,
             as_json: AsJson = False,
             role: Role = None,
+            workspace: Workspace = None,
             project: Project = None,
             config: ConfigFile = None,
             data_dir: DataDir = None,
             **own: Any,
         ) -> None:
-            loaded = configure(config, data_dir, project=project, role=role)
+            loaded = configure(config, data_dir, project=project, role=role, workspace=workspace)
             text, value = asyncio.run(_with_memory(loaded, partial(act, **own), searches))
             if text and not as_json:
                 print_text(text)

@@ -75,6 +75,13 @@ async def test_clients_share_the_memory_of_a_project_named_by_flag_or_by_root(ho
     assert text(state).endswith("Other entities: acme.")
 
 
+def test_the_command_reaches_another_workspace_and_prints_any_letter_into_a_windows_pipe(home):
+    home.environment["PYTHONIOENCODING"] = "cp1252"
+    home.run("memory", "remember", "東京 🙂", "--key", "city", "--workspace", "acme")
+    assert "city = 東京 🙂" in home.run("memory", "facts", "--workspace", "acme").stdout
+    assert home.sql("SELECT workspace FROM records") == [("acme",)]
+
+
 def test_the_command_imports_recalls_exports_and_erases(home):
     file = home.path / "saved by an editor.json"
     records = [{"entity": "acme", "key": "plan", "text": text} for text in ("free", "pro \x1b[31m")]
