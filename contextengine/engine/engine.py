@@ -113,7 +113,7 @@ class ContextEngine(PlanningMethods):
         )
         self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
-        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, models)
+        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, models, self.quotas)
 
         def builtins() -> list[Builtin]:
             return [

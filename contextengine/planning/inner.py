@@ -22,6 +22,7 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import open_trace, trace
 from contextengine.memory.reading import Caller
 from contextengine.routing.catalog import Catalog
+from contextengine.telemetry.quotas import Quotas
 
 MAX_DEPTH = 3
 _MAX_CHARACTERS = 4 * MAX_MESSAGE_BYTES
@@ -49,12 +50,15 @@ _outer: ContextVar["InnerCalls | None"] = ContextVar("outer_calls", default=None
 
 
 class InnerCalls:
-    def __init__(self, settings: Settings, catalog: Catalog, context: CallContext, parallel: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, quotas: Quotas, context: CallContext, parallel: int | None = None
+    ) -> None:
         outer = _outer.get()
         self.depth: int = outer.depth + 1 if outer else 1
         if self.depth > MAX_DEPTH:
             raise CallRefused(f"Scripts, pipelines and plans nest at most {MAX_DEPTH} deep. Call the tools themselves.")
         self.catalog = catalog
+        self._quotas = quotas
         self.progress = Progress(context)
         self.slots = asyncio.Semaphore(min(parallel or settings.max_parallel_calls, settings.max_parallel_calls))
         self.fallbacks: dict[str, str] = {}
@@ -83,6 +87,7 @@ class InnerCalls:
             raise CallFailed(f"The results so far pass the limit of {_MAX_CHARACTERS:,} characters. Split the work.")
         token = _outer.set(self)
         try:
+            await self._quotas.count_call(self.context.scope)
             with whole_results():
                 result = await self.catalog.call(name, arguments, self.context)
         except ContextEngineError as error:

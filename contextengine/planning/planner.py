@@ -32,6 +32,7 @@ from contextengine.routing.router import Router
 from contextengine.store.database import Database
 from contextengine.store.plans import PlanStore
 from contextengine.store.records import RecordStore
+from contextengine.telemetry.quotas import Quotas
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +54,12 @@ class Planner:
         router: Router,
         memory: Memory,
         models: LanguageModels,
+        quotas: Quotas,
     ) -> None:
         self._settings = settings = config.settings
         self._events = events
         self._catalog = catalog
+        self._quotas = quotas
         self._results = stack.results
         self._sandboxes = asyncio.Semaphore(scripts.MAX_SANDBOXES)
         self._background = Background()
@@ -87,7 +90,7 @@ class Planner:
         return self._drafter.model.name is not None
 
     def plans(self, context: CallContext) -> Plans:
-        return Plans(context, self._settings, self._events, self._store, self._catalog, self._memory, self._drafter)
+        return Plans(context, self._settings, self._events, self._store, self._calls, self._memory, self._drafter)
 
     async def pipeline(
         self,
@@ -140,7 +143,7 @@ class Planner:
         return await Script(calls, self._sandboxes, min(given.timeout or longest, longest)).run(given.code)
 
     def _calls(self, context: CallContext, parallel: int | None = None) -> InnerCalls:
-        return InnerCalls(self._settings, self._catalog, context, parallel)
+        return InnerCalls(self._settings, self._catalog, self._quotas, context, parallel)
 
     async def _keep_expiring(self) -> None:
         while True:

@@ -93,3 +93,14 @@ async def test_a_route_does_not_wait_for_another_workspaces_silent_server(home, 
     async with ContextEngine(config=loaded(home)) as engine, asyncio.timeout(120):
         assert "crm: st" in await says(engine, "acme", "ce_status")
         assert "crm__get" in await says(engine, "globex", "ce_route", query="get")
+
+
+async def test_a_script_or_a_pipeline_buys_no_calls_beyond_the_rate_limit(home, monkeypatch):
+    monkeypatch.setattr("contextengine.store.call_counts.MINUTE", 3600)
+    home.scripted("crm", [tool("get")])
+    home.settings["limits"] = {"acme": {"calls_per_minute": 2}}
+    async with ContextEngine(config=loaded(home)) as engine:
+        looping = await says(engine, "acme", "ce_script", code="while True:\n    await call('crm__get')")
+        piped = await says(engine, "acme", "ce_pipeline", steps=[{"id": "a", "tool": "crm__get"}])
+        assert all("over its rate limit" in answer and "Retry in" in answer for answer in (looping, piped))
+        assert json.loads(await says(engine, "globex", "crm__get"))["calls"] == 3

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +27,6 @@ from contextengine.planning.plans.revising import take_on
 from contextengine.planning.plans.running import run_plan, settle
 from contextengine.planning.plans.spec import PlanStep, Spec, merged_constraints
 from contextengine.planning.steps import listed, no_such_step, parsed, refusing, with_ids
-from contextengine.routing.catalog import Catalog
 from contextengine.store.plans import Claim, PlanStore, StoredPlan
 from contextengine.store.tombstones import under_way
 
@@ -43,7 +42,7 @@ class Plans:
     _settings: Settings
     _events: Events
     _store: PlanStore
-    _catalog: Catalog
+    _calls: Callable[[CallContext], InnerCalls]
     _memory: Memory
     _drafter: Drafter
 
@@ -59,7 +58,7 @@ class Plans:
     ) -> Plan:
         """Checks and stores it; nothing runs. With no steps, a model drafts them, and reads `background` too."""
         with traced(self._events, "ce_plan", self._context) as context, under_way():
-            calls = InnerCalls(self._settings, self._catalog, context)
+            calls = self._calls(context)
             with refusing("No plan was made."):
                 given = {"constraints": merged_constraints({}, constraints), "steps": with_ids(steps)}
                 spec = await revised(parsed(Spec, {"goal": goal}), calls, criteria=criteria, **given)
@@ -148,7 +147,7 @@ class Plans:
         with traced(self._events, "ce_plan", self._context) as context:
             async with self._store.claimed(_checked(id), context.scope) as claim:
                 plan = await asyncio.to_thread(Plan.of, claim.plan)
-                yield plan, claim, InnerCalls(self._settings, self._catalog, replace(context, scope=plan.scope))
+                yield plan, claim, self._calls(replace(context, scope=plan.scope))
 
     async def _follow_constraints(self, plan: Plan, old: Spec, claim: Claim, calls: InnerCalls) -> None:
         """A step that depends on a constraint without referring to it still has the old value in its arguments."""
