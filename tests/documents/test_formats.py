@@ -185,3 +185,8 @@ async def test_no_file_stops_the_index(home, library):
     assert sorted(answer.sources) == ["deep.html", "line.txt"]
     assert list(report.failures) == ["broken.yaml", "deep.json", "deep.yaml", "noise.txt"]
     assert "4 source(s) of `docs` could not be read (broken.yaml: it is not valid JSON or YAML" in answer.text
+
+
+def test_an_empty_main_element_does_not_hide_the_page():
+    page = b"<body><main> <script>load()</script></main><h1>Fruit</h1><p>Durians smell.</p>"
+    assert [passage.text for passage, _ in analysed("a.html", page, listed=False)] == ["Durians smell."]

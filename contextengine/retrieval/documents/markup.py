@@ -28,7 +28,9 @@ def html_passages(html: str) -> Iterator[Passage]:
     page = LexborHTMLParser(html)
     title = page.css_first("head > title")
     outline = Outline(title.text() if title else "")
-    root = page.css_first("main, [role=main]") or page.body
+    main = page.css_first("main, [role=main]")
+    # An empty one is a placeholder that a script fills, and what can be read stands around it.
+    root = main if main and any(_content(main)) else page.body
     parts: list[str] = []
     level, bare = 0, str(outline)
     for part in [*(_content(root) if root else ()), (0, "")]:
