@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from contextengine.config.oauth import OAuthSettings
 from contextengine.config.planning import Resilience
-from contextengine.core.payloads import digest
+from contextengine.core.payloads import digest, well_formed
 from contextengine.core.redaction import names_a_secret
 
 _SHORTEST_SECRET = 6  # masking a value such as "1" or "true" would ruin the message
@@ -54,6 +54,13 @@ class ServerEntry(Resilience):
         ):
             raise ValueError('"url" must start with http:// or https://')
         return self
+
+    @field_validator("name")
+    @classmethod
+    def _can_be_stored(cls, name: str) -> str:
+        if name != well_formed(name) or "\0" in name:
+            raise ValueError("it holds a NUL or half an emoji. Rename the server")
+        return name
 
     @property
     def id(self) -> str:

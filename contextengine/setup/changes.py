@@ -49,7 +49,7 @@ class Change:
                 text = editor.put(text, edit.place, edit.after, edit.as_written)
         if _without_empty_objects(parse(text, self.file)) != _without_empty_objects(expected):
             raise ConfigError(f"{self.file} is laid out in a way that cannot be edited safely. Edit it by hand.")
-        return ((_BOM if original.startswith(_BOM) else "") + text).encode()
+        return ((_BOM if original.startswith(_BOM) else "") + text).encode(errors="backslashreplace")
 
     def write(self, *, backup: bool) -> Path | None:
         """Returns the backup, if one was made."""

@@ -1,9 +1,10 @@
 """What `init` has done, kept beside the config. Without it, a server could not go back as its client wrote it."""
 
+import json
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from contextengine.config.documents import read_text
 from contextengine.config.layouts import Place
@@ -49,8 +50,8 @@ class Journal(BaseModel):
     def beside(cls, config: Path) -> Self:
         file = journal_file(config)
         try:
-            return cls.model_validate_json(read_text(file)) if file.exists() else cls()
-        except ValidationError:
+            return cls.model_validate(json.loads(read_text(file))) if file.exists() else cls()
+        except ValueError:
             raise ConfigError(
                 f"{file} is damaged. Restore the clients' files from their .bak copies, and delete it."
             ) from None
@@ -58,7 +59,7 @@ class Journal(BaseModel):
     def save(self, config: Path) -> None:
         file = journal_file(config)
         try:
-            rewrite(file, self.model_dump_json(indent=2).encode())
+            rewrite(file, json.dumps(self.model_dump(), indent=2, default=str).encode())
         except OSError as error:
             raise ConfigError(f"Cannot write {file}: {error.strerror}. Pass --config with another place.") from None
 

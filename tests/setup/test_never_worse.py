@@ -194,3 +194,12 @@ def test_a_server_that_needs_its_client_stays_there_unstarted(desk, client, extr
     give(desk, client, {"db": desk.server(**extra)})
     assert reason in desk.move(client)
     assert (desk.servers(client)["db"], desk.started()) == (desk.server(**extra), False)
+
+
+def test_half_an_emoji_in_an_entry_stops_neither_a_move_nor_its_undoing(desk):
+    servers = {"db": desk.server(description="cut \ud83d"), "cut \ud83d": desk.server("other")}
+    give(desk, "cursor", servers)
+    assert "Rename the server" in desk.move("cursor")
+    assert set(desk.servers("cursor")) == {"contextengine", "cut \ud83d"}
+    assert desk.run("init", "--undo", "--yes").code == 0
+    assert desk.servers("cursor") == servers
