@@ -18,6 +18,7 @@ ELSEWHERE = {
     **dict.fromkeys(("allow", "deny", "pin", "ask", "read_only"), "in the entry of the server that it is for"),
     **dict.fromkeys(SERVER_KEYS, "at the top of the file"),
 }
+_CLIENTS_OWN_KEYS = {"model"}  # Codex and Gemini CLI have it at the top of their files
 _PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
 
 
@@ -74,7 +75,7 @@ def check_layout(document: Json, path: Path) -> list[str]:
     """Raises for what is surely a mistake. Returns remarks on what may be a client's own key."""
     ours = (*SERVER_KEYS, SETTINGS_KEY)
     others = [key for key in document if key not in (*ours, "inputs") and not key.startswith(("_", "$", "//"))]
-    homes = {**ELSEWHERE, **dict.fromkeys(Settings.model_fields, f'under "{SETTINGS_KEY}"')}
+    homes = {**ELSEWHERE, **dict.fromkeys(Settings.model_fields.keys() - _CLIENTS_OWN_KEYS, f'under "{SETTINGS_KEY}"')}
     has_servers = any(key in document for key in SERVER_KEYS)
     for key in others:
         close = meant(key, ours) if isinstance(document[key], dict) else None
