@@ -9,6 +9,8 @@ from importlib.util import find_spec
 
 from contextengine.core.errors import ConfigError
 
+NOT_RUNNING = "The engine is not running. Use `async with engine:`, or `await engine.start()` first."
+
 
 def pasteable(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from inspect import iscoroutine
 from typing import Any, TypeVar
 
+from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
@@ -78,6 +80,7 @@ class Events:
 
     def __init__(self) -> None:
         self._listeners: list[tuple[type[Event], Callable[[Any], object]]] = []
+        self._listening = Background()
 
     def subscribe(self, kind: type[E], listener: Callable[[E], object]) -> Callable[[], None]:
         """Returns the function that ends the subscription."""
@@ -93,6 +96,7 @@ class Events:
         for kind, listener in self._listeners:
             if isinstance(event, kind):
                 try:
-                    listener(event)
+                    if iscoroutine(work := listener(event)):
+                        self._listening.spawn(work)
                 except Exception:  # a listener's fault is not the publisher's
                     log.exception("A listener for %s failed", type(event).__name__)

@@ -74,7 +74,7 @@ class Fleet:
     async def start(self, config: Config, sole_client: Connection | None) -> None:
         """With a sole client, servers are told its capabilities and may ask for its roots."""
         self._sole_client = sole_client
-        self._rosters = {}
+        self._servers, self._rosters = {}, {}  # those of an earlier run are closed for good
         await self.configure(config)
         self._background.spawn(self._keep_fresh())
 

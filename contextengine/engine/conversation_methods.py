@@ -34,7 +34,7 @@ class ConversationMethods(TurnMethods):
         """
         parts, said, id = self._parts, read_said(user_message, "user"), new_id()
         session = self._session(parts.scopes.for_turn(options).scope, session_id, options.get("entity_id"))
-        transcript = await parts.conversations.load(session)
+        transcript = await parts.conversations.resume(session)
         stored = [{"role": m.role, "content": m.content, "refs": [Ref(m.id), *m.refs]} for m in transcript.messages]
         cited = await parts.locker.standing(session.scope, _evidence_of(user_message))
         request = self._request([*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)], options)
@@ -99,6 +99,7 @@ class ConversationMethods(TurnMethods):
         session_id: str | None = None,
         entity_id: str | None = None,
         limit: int = 10,
+        deep: bool = False,
         **caller: Unpack[Caller],
     ) -> Recalled:
         """Searches an entity's memory and the messages of its stored conversations, or of only one session."""
@@ -110,9 +111,7 @@ class ConversationMethods(TurnMethods):
             scope, entity = session.scope, entity or transcript.entity
             messages = {message.id for message in transcript.messages}
         memory = self._parts.memory
-        return await memory.recall(
-            query, entity=entity, limit=limit, messages=messages, role=scope.role, workspace=scope.workspace
-        )
+        return await memory.recall(query, entity=entity, limit=limit, deep=deep, messages=messages, scope=scope)
 
     async def ingest(
         self,
@@ -142,11 +141,14 @@ class ConversationMethods(TurnMethods):
         ingestion = Ingestion(kind, evidence_text(content, kind), context.entity or parts.home, link, readers, ends)
         return await parts.locker.ingest(context.scope, ingestion)
 
-    async def evidence(self, ref: Ref | str, selector: str | None = None, **caller: Unpack[Caller]) -> Evidence:
+    async def evidence(
+        self, ref: Evidence | Ref | str, selector: str | None = None, **caller: Unpack[Caller]
+    ) -> Evidence:
         """What a reference points at, with where it came from."""
         (named,) = refs_of([ref])
+        (named,) = refs_of([(named.id, selector or named.selector)])
         scope = self._parts.scopes.of(caller)
-        return (await self._parts.locker.read(scope, [Ref(named.id, selector or named.selector)]))[0]
+        return (await self._parts.locker.read(scope, [named]))[0]
 
     def _session(self, scope: Scope, session_id: str, entity_id: str | None = None) -> Session:
         entity = None if entity_id is None else checked_name(entity_id, "entity_id")

@@ -15,7 +15,7 @@ from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.blocks import Source
 from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ContextEngineError, RpcError, ServerUnavailable
+from contextengine.core.errors import ConfigError, ContextEngineError, RpcError, ServerUnavailable
 from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
@@ -89,6 +89,9 @@ class ContextEngine(PlanningMethods):
             "memory_model": memory_model,
             **other_settings,
         }
+        for name, function in {"redactor": redactor, "scorer": scorer}.items():
+            if function is not None and not callable(function):
+                raise ConfigError(f"`{name}` is a function.")
         self.config = config = with_arguments(config, mcps or (), cache_dir, memory_store, given)
         settings = config.settings
         self.events = events = Events()
@@ -107,7 +110,7 @@ class ContextEngine(PlanningMethods):
         self.prompts = Prompts(fleet, settings.separator)
         self.resources = Resources(fleet)
         self.stack = stack = CallStack(settings, events, database, tokenizers)
-        self.memory = Memory(config, database, events, tokenizers, embedder, models)
+        self.memory = Memory(config, database, events, tokenizers, embedder, models, redactor)
         self.catalog = catalog = Catalog(
             fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
         )
@@ -142,8 +145,9 @@ class ContextEngine(PlanningMethods):
         return cls(config=config, **arguments)
 
     async def start(self) -> None:
-        if not self._parts.scopes.running:
-            await self.start_for(self._connection)
+        async with self._changing_servers:
+            if not self._parts.scopes.running:
+                await self.start_for(self._connection)
 
     async def start_for(self, sole_client: Connection | None) -> None:
         """Starts on behalf of one MCP client, or of many. It waits for no server, model or download."""

@@ -82,6 +82,13 @@ class Conversations:
             head = await _head(conversation, session)
             return Transcript(*head, [_message(id, details) for id, details in await conversation.messages()])
 
+    async def resume(self, session: Session) -> Transcript:
+        """A task state that was set with no role before the first turn goes to the role that takes that turn."""
+        transcript = await self.load(session)
+        if session.scope.role is None or transcript.messages:
+            return transcript
+        return await self.load(session) if await self._store.claim(session.scope, session.id) else transcript
+
     async def append(self, session: Session, message: Json, id: str, about: Json) -> Message:
         """`about` has the message's `refs` and `usage`."""
         content = await asyncio.to_thread(redacted, message["content"], self._redact)

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from contextengine.core.records import now
 
@@ -40,23 +40,23 @@ _RELATIVE = re.compile(
 _EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
-def parse_time(given: str | datetime, *, end_of_day: bool = False) -> datetime:
+def parse_time(given: str | date, *, end_of_day: bool = False) -> datetime:
     """ISO 8601, or Unix seconds. A date alone is its start, or its end if it closes a range."""
-    text = given.isoformat() if isinstance(given, datetime) else given.strip()
+    text = given.isoformat() if isinstance(given, date) else str(given).strip()
     with contextlib.suppress(ValueError, OverflowError):
         if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
             return datetime.fromtimestamp(float(text), UTC)
         moment = datetime.fromisoformat(text.upper())
         moment = min(max(moment if moment.tzinfo else moment.replace(tzinfo=UTC), _EARLIEST), _LATEST).astimezone(UTC)
-        return moment + _DAY - timedelta(microseconds=1) if end_of_day and len(text) <= len("2000-01-01") else moment
+        return moment + (_DAY - timedelta.resolution) if end_of_day and len(text) <= len("2000-01-01") else moment
     raise ValueError("write a time in ISO 8601, such as 2026-03-01 or 2026-03-01T14:30:00Z")
 
 
 def parse_expiry(given: str | datetime | timedelta) -> datetime:
     """A time, or how long from now."""
-    if isinstance(given, timedelta):
-        return now() + given
     try:
+        if isinstance(given, timedelta):
+            return now() + given
         if isinstance(given, str) and (duration := _DURATION.fullmatch(given.strip())):
             return now() + timedelta(seconds=float(duration[1]) * _UNITS[(duration[2] or "s").lower()])
         return parse_time(given)

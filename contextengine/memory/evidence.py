@@ -69,7 +69,7 @@ class EvidenceLocker:
             raise InputError("The evidence is blank, so there is nothing to keep.")
         if len(given.text) > MAX_CHARACTERS:
             raise InputError(f"Evidence has at most {MAX_CHARACTERS:,} characters. Ingest it in parts.")
-        text = await asyncio.to_thread(self._redact, well_formed(given.text).replace("\0", ""))
+        text = await asyncio.to_thread(self._redact, well_formed(given.text).replace("\0", "").removeprefix("\ufeff"))
         link = {"time": now().isoformat(), **{key: value for key, value in given.link.items() if value is not None}}
         # Cold, and found by its start alone: it is for citing, and would crowd out what memory is for.
         record = Record(

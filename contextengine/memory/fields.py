@@ -4,6 +4,7 @@ import json
 import unicodedata
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypeVar
+from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError, WithJsonSchema
 
@@ -29,6 +30,19 @@ def one_line(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", storable(name)).split())
 
 
+def name_of(given: object) -> str:
+    """An entity, key or id as a program has it, which may be a number. Empty if there is none."""
+    if not isinstance(given, str | int | UUID | None):
+        raise CallRefused(f"An entity, key or id is a text, and not a {type(given).__name__}.")
+    return "" if given is None else one_line(str(given))
+
+
+def text_of(given: object) -> str:
+    if not isinstance(given, str | None):
+        raise CallRefused(f"A query, pattern or message is a text, and not a {type(given).__name__}.")
+    return storable(given or "")
+
+
 def checked(model: type[M], given: Any) -> M:
     try:
         return model.model_validate(given)
@@ -41,7 +55,7 @@ def _text(given: Any) -> Any:
 
 
 def _name(given: Any) -> Any:
-    return one_line(given) if isinstance(given, str) else given
+    return name_of(given) if isinstance(given, str | UUID) else given
 
 
 def _blank_as_none(given: Any) -> Any:
@@ -60,7 +74,7 @@ def _names(given: Any) -> Any:
 
 
 def _time(given: Any) -> datetime | None:
-    return None if given in (None, "") else parse_time(given if isinstance(given, datetime) else str(given))
+    return None if given in (None, "") else parse_time(given)
 
 
 def _expiry(given: Any) -> datetime | None:

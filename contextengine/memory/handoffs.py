@@ -44,10 +44,10 @@ class Handoffs:
         handoff = Record(
             kind="handoff",
             entity=entity,
-            text=given.summary,
+            text=self._writer.redacted(given.summary),
             author=scope.role,
             visibility=tuple(sorted({to, scope.role or to})),
-            details={"to": to, "open_items": given.open_items or []},
+            details={"to": to, "open_items": list(map(self._writer.redacted, given.open_items or ()))},
         )
         Policy(self._settings, scope.role).check_write(handoff)
         async with self._store.writing(scope) as records:

@@ -1,6 +1,6 @@
 """Memory as the engine offers it: `engine.memory`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, Unpack
 
@@ -12,7 +12,7 @@ from contextengine.core.tools import Toolset
 from contextengine.memory import exchange
 from contextengine.memory.compaction import Compacted, Compactor
 from contextengine.memory.extraction import Extractor, Turn, WrittenBack, named_result
-from contextengine.memory.fields import checked, one_line
+from contextengine.memory.fields import checked, name_of, text_of
 from contextengine.memory.handoffs import Handoff, Handoffs
 from contextengine.memory.linking import Linker
 from contextengine.memory.model import MemoryModel
@@ -41,11 +41,12 @@ class Memory(MemoryReader):
         tokenizers: Tokenizers,
         embedder: Embedder,
         models: LanguageModels,
+        redactor: Callable[[str], str] | None = None,
     ) -> None:
         settings, store, model = config.settings, RecordStore(database), MemoryModel(config.settings, models)
         self._erasure = Erasure(database)
         super().__init__(config, store, tokenizers, embedder, model, Upkeep(database, self._erasure, embedder))
-        self._writer = writer = Writer(settings, store, self._upkeep.written)
+        self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)
         self._handoffs = Handoffs(settings, store, writer)
         self._compactor = Compactor(settings, store, writer, model)
         self._linker = Linker(store, model)
@@ -54,12 +55,14 @@ class Memory(MemoryReader):
 
     def start(self) -> None:
         """Starts the background work."""
+        self._running = True
         self._upkeep.start(self._compactor.where_due)
 
     async def close(self) -> None:
         """Ends the background work."""
         for part in (self._write_backs, self._linker, self._upkeep):
             await part.close()
+        self._running = False
 
     async def settle(self) -> None:
         """Waits for write-backs, the model's graph and every vector. Recall works without; a measurement does not."""
@@ -99,7 +102,7 @@ class Memory(MemoryReader):
         self,
         user_message: str = "",
         assistant_response: str = "",
-        tool_results: Iterable[object] = (),
+        tool_results: Iterable[object] | None = None,
         *,
         entity: str | None = None,
         visibility: Sequence[str] | None = None,
@@ -112,10 +115,11 @@ class Memory(MemoryReader):
         read by the roles that can read all that the caller can about the entities that a recall would search.
         """
         scope, home = self._resolve(**caller)
-        entity = one_line(entity or "")
-        turn = Turn(now(), user_message, assistant_response, [named_result(result) for result in tool_results])
+        entity = name_of(entity)
+        results = [named_result(result) for result in tool_results or ()]
+        turn = Turn(now(), text_of(user_message), text_of(assistant_response), results)
         if visibility is None and sources is None:
-            searched = await self._finder.meant(scope, entity, home, user_message)
+            searched = await self._finder.meant(scope, entity, home, turn.user)
             visibility = await self._extractor.discreet(scope, searched, turn)
         return await self._extractor.write_back(scope, entity or home, turn, visibility, sources or ())
 
@@ -136,14 +140,14 @@ class Memory(MemoryReader):
 
     async def accept(self, id: str, **caller: Unpack[Caller]) -> Recalled:
         """Closes a handoff, and gives it with its records."""
-        return await self._present(await self._handoffs.accept(self._resolve(**caller)[0], one_line(id)))
+        return await self._present(await self._handoffs.accept(self._resolve(**caller)[0], name_of(id)))
 
     async def erase(self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[Caller]) -> Erased:
         """Erases an entity or a record, and all that was derived from it."""
         scope, _ = self._resolve(**caller)
         policy = Policy(self._settings, scope.role)
         policy.check_erase()
-        entity, id = one_line(entity or ""), one_line(id or "")
+        entity, id = name_of(entity), name_of(id)
         if bool(entity) == bool(id):
             raise CallRefused("Nothing was erased. Give either `entity` or `id`; there is no default.")
         if entity:
@@ -164,7 +168,7 @@ class Memory(MemoryReader):
                 raise CallRefused('"memory_cold_days" is off, so say for how long records must have gone unused.')
             unused_for = timedelta(days=self._settings.memory_cold_days)
         before, outcome = now() - unused_for, Compacted()
-        for name in [one_line(entity)] if entity else await self.entities(**caller):
+        for name in [name_of(entity)] if name_of(entity) else await self.entities(**caller):
             await self._compactor.compact(scope, name, before, outcome)
         return outcome
 

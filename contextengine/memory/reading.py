@@ -3,22 +3,23 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import TypedDict, Unpack
 
 from contextengine.config.model import Config
+from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, ConfigError
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.memory import exchange
 from contextengine.memory.answers import Answer, answer
 from contextengine.memory.dates import parse_time
-from contextengine.memory.fields import one_line
+from contextengine.memory.fields import name_of, storable, text_of
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
 from contextengine.memory.projects import Projects
@@ -41,6 +42,7 @@ class Caller(TypedDict, total=False):
 
     role: str | None
     workspace: str | None
+    scope: Scope | None
     project: str | None
     """The entity that an omitted `entity` means."""
 
@@ -62,6 +64,7 @@ class MemoryReader:
         self._finder = Finder(store, embedder)
         self._model = model
         self._upkeep = upkeep
+        self._running = False
 
     async def recall(
         self,
@@ -75,7 +78,9 @@ class MemoryReader:
     ) -> Recalled:
         """The best matches within `memory_budget`; with no query, the current state and the open handoffs."""
         scope, home = self._resolve(**caller)
-        query, entity = (query or "").strip(), one_line(entity or "")
+        query, entity = text_of(query), name_of(entity)
+        if not isinstance(limit, int) or limit < 1:
+            raise CallRefused("`limit` is a whole number above 0.")
         entities = await self._finder.meant(scope, entity, home, query)
         if query:
             found, more = await self._finder.search(scope, entities, query, limit, deep=deep, messages=messages), 0
@@ -102,7 +107,7 @@ class MemoryReader:
     async def offer(self, query: str, context: CallContext, *, entity: str | None = None) -> Sequence[Block]:
         """Memory as a Source: the entity's hot records, and those that match. Pins and handoffs come first."""
         scope, home = context.scope, await self.projects.current(context) or USER
-        entities = await self._finder.meant(scope, one_line(entity or ""), home, query)
+        entities = await self._finder.meant(scope, name_of(entity), home, query)
         hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
         search = partial(self._finder.search, deep=False, messages=())  # no other conversation's words unasked
         matching = await search(scope, entities, query, _OFFERED) if query.strip() else []
@@ -116,11 +121,11 @@ class MemoryReader:
 
     async def get(self, id: str, **caller: Unpack[Caller]) -> Record | None:
         async with self._store.reading(self._resolve(**caller)[0]) as records:
-            return next(iter(await numbered(records, await records.get([one_line(id)]))), None)
+            return next(iter(await numbered(records, await records.get([name_of(id)]))), None)
 
     async def facts(self, pattern: str = "*", *, entity: str | None = None, **caller: Unpack[Caller]) -> list[Hit]:
         """The current value of each key that matches a glob, cold ones included, with any values in conflict."""
-        scope, entity = self._about(entity, caller)
+        (scope, entity), pattern = self._about(entity, caller), text_of(pattern) or "*"
         async with self._store.reading(scope) as records:
             keyed = await records.versions([entity])
             current = {v.key: v.id for v in keyed if v.kind == "fact" and fnmatchcase(v.key, pattern)}
@@ -130,12 +135,12 @@ class MemoryReader:
         """Every version of a key, oldest first."""
         scope, entity = self._about(entity, caller)
         async with self._store.reading(scope) as records:
-            return await numbered(records, await records.find(entity=entity, kind="fact", key=one_line(key)))
+            return await numbered(records, await records.find(entity=entity, kind="fact", key=name_of(key)))
 
     async def events(
         self,
-        since: datetime | str | None = None,
-        until: datetime | str | None = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
         *,
         entity: str | None = None,
         **caller: Unpack[Caller],
@@ -169,7 +174,7 @@ class MemoryReader:
         scope, _ = self._resolve(**caller)
         Policy(self._settings, scope.role).check_export()
         async with self._store.reading(scope) as records:
-            return await exchange.export(records, one_line(entity or "") or None)
+            return await exchange.export(records, name_of(entity) or None)
 
     async def _present(self, found: Sequence[Hit], query: str = "", more: int = 0, closing: str = "") -> Recalled:
         tokenizer, budget = await self._tokenizers.ready(), self._settings.memory_budget
@@ -177,12 +182,23 @@ class MemoryReader:
 
     def _about(self, entity: str | None, caller: Caller) -> tuple[Scope, str]:
         scope, home = self._resolve(**caller)
-        return scope, one_line(entity or "") or home
+        return scope, name_of(entity) or home
 
     def _resolve(
-        self, role: str | None = None, workspace: str | None = None, project: str | None = None
+        self,
+        role: str | None = None,
+        workspace: str | None = None,
+        scope: Scope | None = None,
+        project: str | None = None,
     ) -> tuple[Scope, str]:
         """The caller's scope, and the entity that it means by naming none."""
         settings = self._settings
-        scope = Scope(workspace or settings.workspace, settings.role if role is None else role)
+        if not self._running:
+            raise ConfigError(NOT_RUNNING)
+        if scope and (role or workspace):
+            raise CallRefused("Give either `scope`, or `role` and `workspace`.")
+        scope = scope or Scope(workspace or settings.workspace, settings.role if role is None else role)
+        for name in (scope.workspace, *(() if scope.role is None else [scope.role])):
+            if not isinstance(name, str) or not name.strip() or storable(name) != name.strip():
+                raise CallRefused("A role or a workspace is a name. Leave it out to mean the configured one.")
         return scope, project or self.projects.configured or USER

@@ -12,9 +12,9 @@ from contextengine.calls.builtin import Arguments
 from contextengine.config.settings import Settings
 from contextengine.core.errors import CallRefused
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, now, shared_by
-from contextengine.core.redaction import redact
+from contextengine.core.redaction import MASK, redact
 from contextengine.core.scope import Scope
-from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time
+from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time, storable
 from contextengine.memory.graph import draw_links
 from contextengine.memory.policy import Policy
 from contextengine.memory.versions import Versions, party
@@ -67,10 +67,21 @@ class Remembered:
 
 
 class Writer:
-    def __init__(self, settings: Settings, store: RecordStore, on_write: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: RecordStore,
+        on_write: Callable[[], None],
+        redactor: Callable[[str], str] | None = None,
+    ) -> None:
         self._settings = settings
         self._store = store
         self._on_write = on_write
+        self._redactor = redactor
+
+    def redacted(self, text: str) -> str:
+        """By the user's own redactor. The built-in one has run when the text was checked."""
+        return (storable(self._redactor(text)) or MASK) if self._redactor else text
 
     async def remember(
         self,
@@ -84,7 +95,9 @@ class Writer:
         began: datetime | None = None,
     ) -> Remembered:
         """`began` is when the work that led here started. An erasure since then wins over it."""
-        record = replace(draft.record(entity, scope.role), source=source, sources=tuple(sources))
+        record = replace(
+            draft.record(entity, scope.role), text=self.redacted(draft.text), source=source, sources=tuple(sources)
+        )
         Policy(self._settings, scope.role).check_write(record)
         async with self._store.writing(scope, entity) as records:
             if began and await records.erased_since(entity, began):

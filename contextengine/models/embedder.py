@@ -46,7 +46,7 @@ class Embedder:
         self._downloads = downloads
         self._model: _OnnxModel | None = None
         self._settled = asyncio.Event()
-        self._indexer = ThreadPoolExecutor(1, "embedder", initializer=_yield_to_requests)
+        self._indexer: ThreadPoolExecutor | None = None
 
     @property
     def ready(self) -> bool:
@@ -86,10 +86,13 @@ class Embedder:
     async def embed_documents(self, texts: Sequence[str]) -> Vectors:
         """Unit vectors, computed at low priority so that requests keep their speed."""
         assert self._model
+        self._indexer = self._indexer or ThreadPoolExecutor(1, "embedder", initializer=_yield_to_requests)
         return await asyncio.get_running_loop().run_in_executor(self._indexer, self._model.embed, texts)
 
     def close(self) -> None:
-        self._indexer.shutdown(wait=False, cancel_futures=True)
+        if self._indexer:
+            self._indexer.shutdown(wait=False, cancel_futures=True)
+            self._indexer = None
 
 
 class _OnnxModel:

@@ -45,7 +45,7 @@ def input_rates(model: str) -> InputRates | None:
 
 
 @cache
-def context_window(model: str) -> int | None:
+def listed_window(model: str) -> int | None:
     """In tokens, or None for a model that is not in the table."""
     found = _priced(model, input_tokens=1)
     return found.model.context_window if found else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contextengine.core.errors import ConfigError
+from contextengine.models.prices import listed_window
 
 Compression = Literal["tight", "balanced", "light"]
 
@@ -38,10 +39,8 @@ def profile_of(model: str) -> ModelProfile:
     """Takes `gpt-4o`, `openai:gpt-4o` or `openai/gpt-4o`."""
     from tiktoken import encoding_name_for_model
 
-    names = re.split("[:/]", model.strip().lower())
-    family = (window for family, window in _FAMILY_WINDOWS.items() if family in model.lower())
-    window = next(filter(None, map(_listed_window, names)), None) or next(family, None)
-    if window is None:
+    names = _names(model)
+    if (window := context_window(model)) is None:
         raise ConfigError(
             f'The model "{model}" is not known. Use a name such as gpt-4o or claude-sonnet-4-5, '
             "or leave out the model and set max_tokens."
@@ -55,10 +54,11 @@ def profile_of(model: str) -> ModelProfile:
     return ModelProfile(model, own or DEFAULT_VOCABULARY, own is not None, window, budget, compression)
 
 
-def _listed_window(name: str) -> int | None:
-    from genai_prices import Usage, calc_price
+def context_window(model: str) -> int | None:
+    """In tokens: the price table's, or else the least that the model's family has."""
+    family = (window for family, window in _FAMILY_WINDOWS.items() if family in model.lower())
+    return next(filter(None, map(listed_window, _names(model))), None) or next(family, None)
 
-    try:
-        return calc_price(Usage(), name).model.context_window
-    except LookupError:
-        return None
+
+def _names(model: str) -> list[str]:
+    return re.split("[:/]", model.strip().lower())

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, delete, insert, literal, select
+from sqlalchemy import ColumnElement, delete, exists, insert, literal, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json, digest
@@ -96,6 +96,15 @@ class ConversationStore:
     async def writing(self, scope: Scope, session: str) -> AsyncIterator[Conversation]:
         async with self._database.write(f"conversation:{_conversation_id(scope, session)}") as connection:
             yield Conversation(connection, scope, session)
+
+    async def claim(self, scope: Scope, session: str) -> bool:
+        """Makes the owner's conversation this role's, if nothing was said in it and the role has none."""
+        owners, own = _conversation_id(Scope(scope.workspace), session), _conversation_id(scope, session)
+        unused = (~exists().where(table.c.conversation == owners) for table in (conversation_messages, chunks))
+        rival = exists().where(conversations.alias().c.id == own)
+        claiming = update(conversations).where(conversations.c.id == owners, ~rival, *unused)
+        async with self._database.write(f"conversation:{owners}", f"conversation:{own}") as connection:
+            return bool((await connection.execute(claiming.values(id=own, role=scope.role))).rowcount)
 
     async def roles(self, scope: Scope, session: str) -> list[str | None]:
         """Those that have a conversation under this id, as far as the caller may know."""

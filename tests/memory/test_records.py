@@ -1,7 +1,9 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from uuid import uuid4
 
 import pytest
 
+from contextengine import Scope
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import compact
 from tests.memory.helpers import as_role, ids, texts
@@ -156,3 +158,14 @@ async def test_a_broken_export_names_the_record_and_imports_nothing(memory):
     with pytest.raises(CallRefused, match=r'Record 2 .*"text"'):
         await memory.import_({"records": [{"entity": "a", "text": "fine"}, {"entity": "a"}]})
     assert await memory.entities() == {}
+
+
+async def test_a_program_names_things_by_the_numbers_dates_and_scopes_that_it_has(memory):
+    for entity in (42, uuid4()):
+        await memory.remember("Signed", kind="event", time=date(2026, 3, 1), entity=entity, visibility=["sales"])
+        assert texts(await memory.events(date(2026, 3, 1), date.max, entity=entity)) == ["Signed"]
+        assert texts(await memory.recall("signed", entity=entity, scope=Scope(role="support"))) == []
+        assert (await memory.erase(entity=entity)).records == 1
+    for cause, wrong in {"`limit`": {"limit": -1}, "is a text": {"query": 5}, "is a name": {"role": ""}}.items():
+        with pytest.raises(CallRefused, match=cause):
+            await memory.recall(**wrong)

@@ -185,3 +185,13 @@ async def test_an_erasure_leaves_documents_and_the_work_of_other_entities(start)
     assert (await engine.evidence(prices.id)).text == prices.text
     await engine.memory.erase(entity="user")
     assert len(await plans.recent()) == 1
+
+
+async def test_a_task_set_before_the_first_turn_stays_with_that_conversation(engine):
+    await engine.set_task_state("s", {"step": "packing"})
+    assert "packing" in sent(await engine.prepare_turn("s", "Hello", entity_id="acme", **SUPPORT))
+    await engine.commit_assistant_message("s", "Welcome")
+    assert await texts(engine, **SUPPORT) == ["Hello", "Welcome"]
+    await engine.set_task_state("own", "confidential")
+    await engine.prepare_turn("own", "Hello")
+    assert "confidential" not in sent(await engine.prepare_turn("own", "Hello", **SUPPORT))

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from pathlib import Path
 
 import anthropic
 import pytest
@@ -46,6 +47,7 @@ async def test_servers_come_and_go_while_it_runs(home):
     [
         (lambda: ContextEngine(budgett=5), 'did you mean "budget"'),
         (lambda: ContextEngine(budget=2000), "reserved_output"),
+        (lambda: ContextEngine(redactor="secret"), "is a function"),
         (lambda: ContextEngine(tokenizer="words"), "`tokenizer` is one of"),
         (lambda: ContextEngine(telemetry_sinks=[print]), r"write\(batch\)"),
         (lambda: ContextEngine(memory_store="mysql://db"), "mysql is not supported"),
@@ -61,6 +63,7 @@ def test_a_wrong_argument_is_named_at_once(build, cause):
 
 async def test_with_no_budget_the_models_window_sets_it(start):
     assert (await (await start(model="gpt-4o")).assemble("Hello")).budget == 128_000 - 4096
+    assert (await (await start(model="claude-of-next-year")).assemble("Hello")).budget == 200_000 - 4096
     with pytest.raises(ConfigError, match="Give a `budget`"):
         await (await start(model="my-own-model")).assemble("Hello")
 
@@ -154,3 +157,46 @@ async def test_the_budget_holds_by_anthropics_count_when_that_is_the_higher(star
     context = await engine.assemble("Go on.", chat(15, words=20))
     assert 500 < context.total_tokens == len(provider.requests[-1].prompt) <= 1000
     assert len(provider.requests) <= 6
+
+
+async def test_a_closed_engine_starts_again(start, embedding_model):
+    engine = await start("weather", embedding_model=embedding_model)
+    for _ in range(2):
+        await engine.memory.remember("Hail is due", kind="event")
+        await engine.memory.settle()
+        assert not (await engine.execute(call("weather__forecast"))).is_error
+        assert names(await engine.assemble("The weather forecast?")) == ["weather__forecast"]
+        await engine.close()
+        with pytest.raises(ConfigError, match="not running"):
+            await engine.memory.recall("hail")
+        await asyncio.gather(engine.start(), engine.start())
+    assert len(await engine.memory.events()) == 2
+
+
+async def test_what_a_caller_has_in_hand_is_taken_or_refused_by_name(start, caplog):
+    engine = await start(tokenizer=lambda text: len(text) / 4, redactor=lambda text: text.replace("Ada", "[name]"))
+    assembled = asyncio.Queue()
+    engine.events.subscribe(Event, assembled.put)
+    policy = await engine.ingest("\ufeffRefunds take a week.", source=Path("policy.md"))
+    assert (await engine.ingest("Refunds take a week.")).id == (await engine.evidence(policy)).id == policy.id
+    assert (await asyncio.wait_for(assembled.get(), 60)).id == policy.id
+    await engine.execute(call("ce_remember", text="Ada called"))
+    await engine.memory.handoff("support", "Call Ada", open_items=["Thank Ada"])
+    failed = {"type": "tool_result", "tool_use_id": "call_1", "content": "", "is_error": True}
+    context = await engine.assemble([failed], [("user", "Go"), call("billing__refund")], evidence=policy)
+    assert all(said in sent(context) for said in ("a week", "The call failed.", "[name] called", "Thank [name]"))
+    assert "Ada" not in sent(context) and isinstance(context.total_tokens, int)
+    for cause, refused in {
+        "nothing for the model": lambda: engine.assemble(" "),
+        "Decode bytes": lambda: engine.assemble(b"Hello"),
+        "`memory` is a text": lambda: engine.assemble("Hello", memory={"plan": "gold"}),
+        "`role` is a text": lambda: engine.assemble("Hello", scope=Scope(role="")),
+        "`source`": lambda: engine.assemble([{"type": "image", "source": "cat.png"}]),
+        "`tool_calls`": lambda: engine.assemble("Hello", [{"role": "assistant", "tool_calls": 5}]),
+        "Read a file": lambda: engine.ingest(Path("policy.md")),
+        "no record": lambda: engine.evidence("\ud800"),
+        "A reference": lambda: engine.evidence(policy, 5),
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            await refused()
+    assert "Going on without" not in caplog.text

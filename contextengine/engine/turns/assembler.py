@@ -45,7 +45,9 @@ class Assembler:
     async def assemble(self, request: Request) -> AssembledContext:
         with trace(self.events, "turn", "assemble", request.context, turn=request.turn):
             room, count = await self.counter.room(request.budget), await self.counter.count()
-            before = self.standings.before(await asyncio.to_thread(lambda: request.prefixes))
+            # `current` refuses a turn with nothing to answer, before any Source is asked.
+            _, prefixes = await asyncio.to_thread(lambda: (request.current, request.prefixes))
+            before = self.standings.before(prefixes)
             said, tools, memory, evidence, sources = await _together(
                 self._phase(request, "history", self.offers.history(request, count)),
                 self._phase(request, "tools", self.tools.blocks(request, before, room, count)),

@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
+from functools import partial
 from hashlib import blake2b
+from numbers import Real
 from typing import Any
 
 from contextengine.config.settings import Settings
@@ -13,7 +16,7 @@ from contextengine.core.turns import InputError
 from contextengine.models.anthropic_tokens import AnthropicTokenizer
 from contextengine.models.messages import to_anthropic
 from contextengine.models.messages.prompt import Count, Prompt
-from contextengine.models.prices import context_window
+from contextengine.models.profiles import context_window
 from contextengine.models.tokens import Counting, Estimator, Tokenizer, Tokenizers
 
 log = logging.getLogger(__name__)
@@ -89,4 +92,13 @@ def _local(chosen: TokenizerChoice | None, downloads: bool) -> Tokenizers:
     if isinstance(chosen, str) or not callable(count):
         names = ", ".join([*_VOCABULARIES, Estimator.name, AnthropicTokenizer.name])
         raise ConfigError(f"`tokenizer` is one of {names}, a function from a text to its count, or has `count`.")
-    return Tokenizers(downloads=downloads, own=Counting(count, str(getattr(chosen, "name", Counting.name))))
+    return Tokenizers(
+        downloads=downloads, own=Counting(partial(_whole, count), str(getattr(chosen, "name", Counting.name)))
+    )
+
+
+def _whole(count: Callable[[str], Any], text: str) -> int:
+    tokens = count(text)
+    if not isinstance(tokens, Real):
+        raise ConfigError(f"`tokenizer` gave a {type(tokens).__name__}. It has to give the number of tokens.")
+    return math.ceil(tokens)

@@ -79,7 +79,7 @@ class Archive:
             log.warning("The turn cannot be replayed. %s", error)
 
     async def replay(self, scope: Scope, id: str) -> Replay:
-        if (turn := await self._store.turn(scope, one_line(id))) is None:
+        if (turn := await self._store.turn(scope, one_line(str(id)))) is None:
             days = f"{self._settings.turn_days:g}"
             raise InputError(f"There is no such turn. Give a context's `id`; turns are kept for {days} days.")
         listed, then = turn["blocks"], turn["now"]

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -12,11 +12,13 @@ from contextengine.core.blocks import Ref, Source
 from contextengine.core.payloads import Json, digest, well_formed
 from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError, TurnContext
+from contextengine.memory.evidence import Evidence
+from contextengine.memory.fields import one_line
 from contextengine.models.messages.pairing import Exchange, exchanges
 from contextengine.models.messages.parts import said
 from contextengine.routing.wording import ends
 
-Refs = Iterable[Ref | str | tuple[str, str | None]] | Ref | str | None
+Refs = Iterable[Evidence | Ref | str | tuple[str, str | None]] | Evidence | Ref | str | None
 
 _QUERY_CHARACTERS = 8000
 
@@ -110,22 +112,26 @@ class Request:
 
 
 def texts_of(given: object, name: str) -> list[str]:
-    listed = [given] if isinstance(given, str) or not isinstance(given, Iterable | None) else list(given or ())
+    listed = (
+        [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable | None) else list(given or ())
+    )
     if not all(isinstance(text, str) for text in listed):
         raise InputError(f"`{name}` is a text or a list of texts.")
     return [well_formed(str(text)) for text in listed if str(text).strip()]
 
 
 def refs_of(given: Refs) -> list[Ref]:
-    """From ids, `id#selector` texts and pairs."""
+    """From evidence, ids, `id#selector` texts and pairs."""
     refs = []
-    for ref in [given] if isinstance(given, str | Ref) else given or ():
+    for ref in [given] if isinstance(given, str | Ref) or not isinstance(given, Iterable | None) else given or ():
         match ref:
+            case Evidence():
+                refs.append(ref.ref())
             case str():
-                id, _, selector = ref.partition("#")
-                refs.append(Ref(id, selector or None))
+                id, _, selector = well_formed(ref).partition("#")
+                refs.append(Ref(one_line(id), selector or None))
             case (str() as id, str() | None as part):
-                refs.append(Ref(id, part))
+                refs.append(Ref(one_line(id), part and well_formed(part)))
             case _:
                 raise InputError('A reference is an id, "id#selector" or Ref(id, selector).')
     return list(dict.fromkeys(refs))

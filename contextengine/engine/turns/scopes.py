@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import PurePath
 from uuid import UUID
 
 from contextengine.config.settings import Settings
+from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.context import Connection
 from contextengine.core.errors import ConfigError
 from contextengine.core.scope import Scope
@@ -23,7 +25,7 @@ class Scopes:
 
     def check_running(self) -> None:
         if not self.running:
-            raise ConfigError("The engine is not running. Use `async with engine:`, or `await engine.start()` first.")
+            raise ConfigError(NOT_RUNNING)
 
     def of(self, caller: Caller) -> Scope:
         _refuse_unknown(caller, Caller.__optional_keys__)
@@ -55,7 +57,8 @@ class Scopes:
             return Scope(workspace, self._settings.role if role is None else checked_name(role, "role"))
         if not isinstance(scope, Scope) or role is not None or workspace is not None:
             raise InputError("Give either `scope=Scope(workspace, role)`, or `role` and `workspace`.")
-        return scope
+        role = None if scope.role is None else checked_name(scope.role, "role")
+        return Scope(checked_name(scope.workspace, "workspace"), role)
 
     def _context(self, scope: Scope, entity_id: str | None) -> TurnContext:
         if scope not in self._connections:
@@ -66,7 +69,7 @@ class Scopes:
 
 def checked_name(given: object, argument: str) -> str:
     """An empty one is refused, because it would mean the owner, or everyone's entity."""
-    name = one_line(str(given)) if isinstance(given, str | int | UUID) else ""
+    name = one_line(str(given)) if isinstance(given, str | int | UUID | PurePath) else ""
     if not 0 < len(name) <= LONGEST_NAME:
         raise InputError(f"`{argument}` is a text of 1 to {LONGEST_NAME} characters.")
     return name

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
+from pathlib import PurePath
+
+from pydantic import BaseModel
 
 from contextengine.config.settings import Settings
 from contextengine.core.errors import CallRefused
@@ -29,8 +32,12 @@ async def write_back(
     visibility: Sequence[str] | None,
 ) -> WrittenBack:
     scope, redact = context.scope, parts.redact
-    caller: Caller = {"role": scope.role, "workspace": scope.workspace}
-    listed = [results] if isinstance(results, str | Mapping | ToolResult) else results or ()
+    caller: Caller = {"scope": scope}
+    listed = (
+        [results]
+        if isinstance(results, str | Mapping | BaseModel) or not isinstance(results, Iterable | None)
+        else results or ()
+    )
     named = [(name, redact(text)) for name, text in map(_named, listed)]
     texts = redact(spoken(user, "user")), redact(spoken(assistant, "assistant"))
     await parts.library.cited(texts[1], context)
@@ -52,8 +59,8 @@ def spoken(given: object, role: str) -> str:
 
 
 def evidence_text(content: object, kind: str) -> str:
-    if isinstance(content, bytes | None):
-        raise InputError("Evidence is a text or a JSON value. Decode bytes first.")
+    if isinstance(content, bytes | PurePath | None):
+        raise InputError("Evidence is a text or a JSON value. Read a file, or decode bytes, first.")
     if isinstance(content, str | ToolResult):
         return str(content)
     return spoken(content, "assistant") if kind == "model_output" else compact(plain(content))

@@ -24,7 +24,7 @@ def result_part(call_id: str, content: list[Json], *, is_error: bool = False) ->
     return {
         "type": "tool_result",
         "tool_use_id": call_id,
-        "content": content,
+        "content": content or ([text_part("The call failed.")] if is_error else []),  # Anthropic refuses an empty error
         **({"is_error": True} if is_error else {}),
     }
 

@@ -76,6 +76,8 @@ def read_messages(given: object, what: str = "history") -> list[Json]:
 
 def read_said(given: object, role: str) -> list[Json]:
     """What one side says: a text, a list of parts, a message or a provider's response, or a list of those."""
+    if isinstance(given, bytes):
+        raise InputError("A message is a text. Decode bytes first.")
     messages: list[Json] = []
     for item in map(plain, given if isinstance(given, list | tuple) else [] if given is None else [given]):
         is_part = isinstance(item, str) or not ({"role", "choices", "output"} & as_object(item).keys() or _role(item))
@@ -164,6 +166,8 @@ def _body(item: Json, role: str) -> list[Json]:
     parts = _content(item.get("content") or item.get("refusal"))
     if item.get("type") == "message" and "status" in item and item.get("id"):
         parts = [{**part, ITEM_ID: item["id"]} for part in parts]
+    if not isinstance(item.get("tool_calls") or [], list):
+        raise InputError("Its `tool_calls` is not a list.")
     calls = [_call(call) for key in ("tool_calls", "invalid_tool_calls") for call in item.get(key) or ()]
     # LangChain has a call both in `tool_calls` and, as its provider sent it, in `content`.
     listed = {call["id"] for call in calls}
@@ -200,6 +204,8 @@ def _part(part: Any) -> Json:
 
 def _media(kind: str, part: Json) -> Json:
     if kind in MEDIA and "source" in part:
+        if not isinstance(part["source"], dict):
+            raise InputError(f'The `source` of this {kind} is an object, such as {{"type": "url", "url": "…"}}.')
         return part
     held = as_object(part.get("image_url") or part.get("file")) or part
     url = held.get("url") or held.get("image_url") or held.get("file_data") or held.get("file_url")
