@@ -100,6 +100,13 @@ class EvidenceLocker:
             raise InputError(f"There is no record {', '.join(missing[:5])}. It may be erased, or another role's.")
         return await asyncio.to_thread(lambda: [_evidence(found[ref.id], ref.selector) for ref in refs])
 
+    async def tie(self, scope: Scope, refs: Sequence[Ref], entity: str) -> None:
+        """Notes that these results came up in a turn about the entity, so that they are erased with it."""
+        async with self._store.writing(scope) as records:
+            for record in await records.get([ref.id for ref in refs]):
+                if entity not in (record.entity, *(tied := record.details.get("entities", ()))):
+                    await records.amend([record.id], details={**record.details, "entities": [*tied, entity]})
+
     async def standing(self, scope: Scope, refs: Sequence[Ref]) -> list[Ref]:
         """Those that still lead somewhere."""
         async with self._store.reading(scope) as records:

@@ -12,13 +12,15 @@ from pydantic import AfterValidator, Field, model_validator
 from contextengine.calls.builtin import Arguments
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, as_object
-from contextengine.core.records import ID_PATTERN, Link, Record, now
+from contextengine.core.records import EVIDENCE, ID_PATTERN, Link, Record, now
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Name, Names, OptionalName, Text, Texts, Time, checked
 from contextengine.memory.policy import Policy
 from contextengine.memory.versions import numbered
 from contextengine.memory.writing import indexed
+from contextengine.models.messages.editing import redacted_value
+from contextengine.models.messages.reading import plain
 from contextengine.store.records import Entry, Records, RecordStore
 
 FORMAT = "contextengine-memory-1"
@@ -33,6 +35,13 @@ class _HandoffDetails(Arguments):
     to: Name
     open_items: Texts = Field(default_factory=list)
     accepted: str | None = None
+
+
+class _EvidenceDetails(Arguments):
+    kind: Name
+    content: str
+    links: list[Json] = Field(default_factory=list)
+    entities: list[Name] | None = None
 
 
 class _Exported(Arguments):
@@ -69,6 +78,13 @@ class _Exported(Arguments):
         if record.kind == "handoff":
             details = checked(_HandoffDetails, self.details)
             record = replace(record, details={"open_items": [], **details.model_dump(exclude_none=True)})
+        else:
+            kept = (
+                checked(_EvidenceDetails, self.details).model_dump(exclude_none=True)
+                if record.kind == EVIDENCE
+                else self.details
+            )
+            record = replace(record, details=redacted_value(plain(kept), redact))
         if role is not None:  # a role cannot write in another's name
             record = replace(record, author=role, source=None)
         readers = None if self.visibility is None else tuple(sorted({*self.visibility, *([role] if role else [])}))
@@ -85,10 +101,10 @@ class Imported:
 
 
 def as_json(record: Record) -> Json:
-    def plain(value: object) -> object:
+    def held(value: object) -> object:
         return value.isoformat() if isinstance(value, datetime) else list(value) if isinstance(value, tuple) else value
 
-    return {field.name: plain(getattr(record, field.name)) for field in fields(record)}
+    return {field.name: held(getattr(record, field.name)) for field in fields(record)}
 
 
 async def export(records: Records, entity: str | None) -> Json:

@@ -31,7 +31,7 @@ async def quoting_results(
 
     def result(details: str) -> str:
         held = json.loads(details)
-        return str(held.get("content")) if held.get("kind") == "tool_result" else ""
+        return "\n".join([held["content"], *held.get("entities", ())]) if held.get("kind") == "tool_result" else ""
 
     query = select(records.c.id, cast(records.c.details, Text)).where(readable(reach), records.c.kind == EVIDENCE)
     return await ids_holding(connection, query.where(*among), phrases, result)

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from contextengine import BudgetError, ConflictFound, InputError, Ref, StreamGapError
+from contextengine import BudgetError, ConflictFound, ContextEngineError, InputError, Ref, StreamGapError
 from tests.sdk.support import SECRET, answering, call, chat, check_anthropic, sent
 
 pytestmark = pytest.mark.both_stores
@@ -195,3 +195,21 @@ async def test_a_task_set_before_the_first_turn_stays_with_that_conversation(eng
     await engine.set_task_state("own", "confidential")
     await engine.prepare_turn("own", "Hello")
     assert "confidential" not in sent(await engine.prepare_turn("own", "Hello", **SUPPORT))
+
+
+async def test_a_turns_results_go_with_its_entity_and_an_export_brings_back_no_secret(start):
+    engine = await start("billing")
+    result = await engine.execute(call("billing__invoices", **answering("Owes a quokka")), **SUPPORT)
+    await engine.process_turn("acme", "What do I owe?", "A lot.", iter([result]), **SUPPORT)
+    exported = await engine.memory.export()
+    await engine.memory.erase(entity="acme")
+    assert await engine.memory.entities() == {}
+
+    details = exported["records"][0]["details"]
+    details["content"] += f" {SECRET}\ud800"
+    await engine.memory.import_(exported)
+    text = (await engine.evidence(result.evidence)).text
+    assert text.startswith("Owes a quokka") and SECRET not in text
+    details["links"] = 3
+    with pytest.raises(ContextEngineError, match="Record 1 of the export"):
+        await engine.memory.import_(exported)

@@ -101,4 +101,4 @@ def _whole(count: Callable[[str], Any], text: str) -> int:
     tokens = count(text)
     if not isinstance(tokens, Real):
         raise ConfigError(f"`tokenizer` gave a {type(tokens).__name__}. It has to give the number of tokens.")
-    return math.ceil(tokens)
+    return math.ceil(float(tokens))

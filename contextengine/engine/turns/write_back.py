@@ -33,11 +33,11 @@ async def write_back(
 ) -> WrittenBack:
     scope, redact = context.scope, parts.redact
     caller: Caller = {"scope": scope}
-    listed = (
-        [results]
-        if isinstance(results, str | Mapping | BaseModel) or not isinstance(results, Iterable | None)
-        else results or ()
-    )
+    several = isinstance(results, Iterable | None) and not isinstance(results, str | Mapping | BaseModel)
+    listed = list(results or ()) if several else [results]
+    refs = [result.evidence for result in listed if isinstance(result, ToolResult) and result.evidence]
+    if context.entity and refs:
+        await parts.locker.tie(scope, refs, context.entity)
     named = [(name, redact(text)) for name, text in map(_named, listed)]
     texts = redact(spoken(user, "user")), redact(spoken(assistant, "assistant"))
     await parts.library.cited(texts[1], context)
