@@ -11,7 +11,7 @@ from sqlalchemy import select
 from contextengine import ContextEngine, MCPServer, Scope
 from contextengine.engine.reports import Reports
 from contextengine.server.auth.authority import Authority
-from contextengine.store.copying import all_tables
+from contextengine.store.copying import all_tables, copy_store
 from contextengine.store.database import FILE_NAME, Database
 from contextengine.store.definitions import DefinitionStore
 from contextengine.store.tokens import TokenStore
@@ -32,9 +32,18 @@ def old(request, tmp_path):
 
 
 @pytest.fixture
-async def engine(old, tmp_path):
-    offline = {"downloads": False, "embedding_model": None}
-    async with ContextEngine([MCPServer("crm", **CRM)], cache_dir=tmp_path, **offline, **LASTING) as engine:
+def url(store, request):
+    return request.getfixturevalue("postgres") if store == "postgresql" else None
+
+
+@pytest.fixture
+async def engine(old, url, tmp_path):
+    """On the file itself, or on what `memory migrate` makes of it."""
+    if url:
+        async with Database(tmp_path) as source, Database(tmp_path, url) as target:
+            await copy_store(source, target)
+    settings = {"downloads": False, "embedding_model": None, **LASTING}
+    async with ContextEngine([MCPServer("crm", **CRM)], cache_dir=tmp_path, memory_store=url, **settings) as engine:
         yield engine
 
 
@@ -54,6 +63,7 @@ async def test_every_row_is_still_there_and_decodes(old, tmp_path):
     assert all(before.values())
 
 
+@pytest.mark.both_stores
 async def test_memory_reads_as_it_was_written_and_takes_more(engine):
     memory, acme = engine.memory, {"entity": "acme"}
     assert await memory.entities() == {"ada": 5, "acme": 11}
@@ -81,6 +91,7 @@ async def test_memory_reads_as_it_was_written_and_takes_more(engine):
     assert await memory.entities() == {"ada": 5}
 
 
+@pytest.mark.both_stores
 async def test_a_conversation_goes_on_with_its_evidence_turns_and_plans(engine, old):
     chat = await engine.conversation("chat", scope=SUPPORT)
     said = [(message.role, message.content[0]["text"]) for message in chat.messages]
@@ -100,6 +111,7 @@ async def test_a_conversation_goes_on_with_its_evidence_turns_and_plans(engine, 
     assert plan.outputs == {"find": "Order 12 was a kettle."}
 
 
+@pytest.mark.both_stores
 async def test_what_the_proxy_kept_is_there(engine, old):
     reports = Reports(engine.config, engine.database, None)
     listing = await reports.listing(Selection(Scope()), 100)
