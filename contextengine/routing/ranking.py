@@ -12,7 +12,7 @@ from contextengine.models.embedder import Embedder, Reading
 from contextengine.routing.index import Meanings, ToolIndex
 from contextengine.routing.lessons import Lessons
 from contextengine.routing.scoring import Evidence
-from contextengine.routing.wording import ends, steps
+from contextengine.routing.wording import SYNONYMS, ends, steps
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
 
@@ -135,7 +135,10 @@ def _fit(index: ToolIndex, evidence: Evidence, scores: Scores, texts: Sequence[s
 
 
 def _share_of_words(index: ToolIndex, positions: list[int], text: str) -> float:
-    """The largest share of the text's words that one of these tools has."""
+    """The largest share of the text's words that one of these tools has. A synonym counts half."""
     words = set(terms(text))
-    found = sum((index.lexical.scores([word])[positions] > 0 for word in words), np.zeros(len(positions)))
+    found = np.zeros(len(positions))
+    for word in words:
+        itself, alike = (index.lexical.scores(group)[positions] > 0 for group in ([word], SYNONYMS.get(word, [])))
+        found += np.maximum(itself, alike / 2)
     return float(found.max()) / max(len(words), 1)

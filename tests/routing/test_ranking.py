@@ -104,3 +104,10 @@ async def test_a_request_after_a_long_paste_is_heard(desk, start, ranking):
     paste = "".join(f"12:{minute:02} worker {minute} heartbeat acknowledged\n" for minute in range(600))
     async with start() as routes:
         assert "weather__get_forecast" in await routes.names(f"{paste}Now get me the weather forecast.", limit=3)
+
+
+async def test_everyday_words_find_a_tool_without_doubt(desk, start, ranking):
+    async with start() as routes:
+        names, text, _ = await routes.ask("what's in this folder", limit=3)
+    assert "files__list_directory" in names
+    assert not text.startswith("No tool")
