@@ -9,12 +9,14 @@ import argparse
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import time
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -45,9 +47,14 @@ def echo_servers(count):
 def catalog_servers(data, copies):
     """The large catalog on a few servers, so that starting hundreds of processes is not what gets measured."""
     servers = json.loads((data / "routing/livemcp-xl/catalog.json").read_text(encoding="utf-8"))["servers"]
-    tools = [definition for server in servers for definition in server["tools"]] * copies
-    numbered = [{**definition, "name": f"{definition['name']}_{number}"} for number, definition in enumerate(tools)]
-    return {**{f"c{n}": numbered[n::CATALOG_SERVERS] for n in range(CATALOG_SERVERS)}, **echo_servers(1)}
+    tools = [definition for server in servers for definition in server["tools"]]
+    catalog = defaultdict(list)
+    # Copies differ only in underscores, so each has its own row in the index but none has to be embedded again.
+    for (number, definition), copy in product(enumerate(tools), range(1, copies + 1)):
+        catalog[f"c{number % CATALOG_SERVERS}"].append(
+            {**definition, "name": f"{definition['name']}{'_' * copy}{number}"}
+        )
+    return {**catalog, **echo_servers(1)}
 
 
 def peer_client(*command):
@@ -179,8 +186,10 @@ async def measure_route(folder, data):
     report("Median call", {"while the index is built": median(busy), "idle": idle}, "ms")
     ratio("building / idle", median(busy) / idle, 2)
 
-    tenfold = new_home(peers.TOOLS, "tenfold", catalog_servers(data, 10))
-    tenfold.run("catalog")  # its vectors take minutes, so they are kept between runs
+    tenfold = new_home(folder, "tenfold", catalog_servers(data, 10))
+    home.run("catalog")
+    shutil.copytree(home.data, tenfold.data)
+    tenfold.run("catalog")
     async with home.raw() as ours, tenfold.raw() as larger, fastmcp(home) as gateway:
         await at_rest(ours)
         await at_rest(larger)
