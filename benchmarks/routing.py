@@ -134,7 +134,7 @@ class Benchmark:
                 for query in suite.queries:
                     context = client(engine, "routed")
                     answers.append(self.count((await route(engine, query, context, DEFAULT_LIMIT)).text))
-                    after.append(self.count(compact(await exposure.tools(context.connection))))
+                    after.append(self.count(compact(await exposure.tools(context.scope, context.connection))))
                 sizes = {
                     "every tool listed": await engine.router.catalog_tokens(),
                     "first tools/list": first,
