@@ -113,7 +113,9 @@ async def export(records: Records, entity: str | None) -> Json:
     for name in {record.entity for record in found}:
         for id, link in await records.graph.links([name]):
             links[id].append(list(astuple(link)))
-    listed = await asyncio.to_thread(lambda: [{**as_json(record), "links": links[record.id]} for record in found])
+    listed = await asyncio.to_thread(
+        lambda: [{**as_json(record), "links": sorted(links[record.id])} for record in found]
+    )
     return {"format": FORMAT, "records": listed}
 
 
