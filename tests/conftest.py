@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import os
 import re
 from pathlib import Path
@@ -62,6 +63,13 @@ def home(tmp_path, store, request):
     log = home.log.read_text(errors="replace") if home.log.exists() else ""
     print(log)
     assert "Traceback" not in log
+
+
+@pytest.fixture(autouse=True)
+def default_log_levels():
+    """A command that an earlier test ran in this process has set its own."""
+    logging.getLogger().setLevel(logging.WARNING)
+    logging.getLogger("contextengine").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(params=ERAS)

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from contextengine.core.scope import Scope
@@ -100,9 +102,9 @@ async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(
         other.reconnect(Scope("elsewhere"))
         assert not await learned()
         other.reconnect()
-        home.sql("DELETE FROM traces")
+        await asyncio.to_thread(home.sql, "DELETE FROM traces")  # the engines may have to finish a write first
         assert await learned()
-        home.sql("DELETE FROM tool_uses WHERE query LIKE '%release%'")
+        await asyncio.to_thread(home.sql, "DELETE FROM tool_uses WHERE query LIKE '%release%'")
         assert not await learned()
 
 
@@ -115,8 +117,9 @@ async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(hom
         await use(routes, "read a file", "files__read_file")
     async with start(learn_from_use=True) as routes:
         assert await place(routes, REQUEST, USED) == 0
-        assert home.json("learned") == [{"server": "pager", "tool": "broadcast", "uses": 1, "requests": 1}]
-        assert "1 use" in home.run("learned", "--reset").stdout
+        learned = await asyncio.to_thread(home.json, "learned")
+        assert learned == [{"server": "pager", "tool": "broadcast", "uses": 1, "requests": 1}]
+        assert "1 use" in (await asyncio.to_thread(home.run, "learned", "--reset")).stdout
         assert await place(routes, REQUEST, USED) > 0
 
 

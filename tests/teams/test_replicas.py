@@ -71,7 +71,7 @@ async def test_the_rate_limit_ends_with_its_minute_and_holds_without_the_store(h
     home.settings["limits"] = {"*": {"calls_per_minute": 2}}
     async with engine_of(home) as engine:
         if away:
-            rename_table(home, "call_counts", "away")
+            await asyncio.to_thread(rename_table, home, "call_counts", "away")
         now = time.time
         for minutes in (0, 1):
             monkeypatch.setattr(time, "time", lambda minutes=minutes: now() + 61 * minutes)

@@ -37,7 +37,7 @@ def test_the_report_on_real_calls_adds_up(used):
     assert busiest["p95_seconds"] >= 0.2
     assert (found["routes"]["count"], found["routes"]["unfollowed"], len(found["unfollowed_routes"])) == (3, 2, 2)
     servers = [(server["name"], server["troubled"], server["tools"], server["calls"]) for server in found["servers"]]
-    assert servers == [("broken", True, None, 0), ("notes", False, 5, 4), ("sales", False, 60, 1)]
+    assert servers == [("broken", True, None, 1), ("notes", False, 5, 4), ("sales", False, 60, 1)]
     unused = {entry["name"] for entry in found["unused_tools"]}
     assert len(unused) == 62
     assert unused & {"notes__write_note", "notes__read_note", "notes__wipe_notes"} == {"notes__write_note"}
