@@ -100,7 +100,9 @@ async def at_rest(client):
         if time.monotonic() > deadline:
             raise SystemExit("Ranking never became hybrid: the embedding model is needed.")
         await asyncio.sleep(0.5)
-    await asyncio.sleep(2)
+    process = psutil.Process(client.process.pid)
+    while await asyncio.to_thread(process.cpu_percent, 2) > 5:  # ranking is hybrid well before the index is whole
+        pass
 
 
 def megabytes(client):
@@ -180,7 +182,7 @@ async def measure_route(folder, data):
         busy = []
         while not await is_hybrid(ours):
             busy.append((await interleaved(echo, rounds=1, burst=100))["echo"])
-        await asyncio.sleep(2)
+        await at_rest(ours)
         idle = (await interleaved(echo, rounds=20, burst=100))["echo"]
         after_indexing = megabytes(ours)
     report("Median call", {"while the index is built": median(busy), "idle": idle}, "ms")
