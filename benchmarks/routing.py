@@ -37,7 +37,9 @@ PARTS = ("recall", "peer", "lists", "absent", "learning")
 APART = "livemcp-xl"  # the same requests as livemcp, so it is left out of the mean
 LIST_SUITE = "livemcp"
 LEARNING_SUITE = "metatool"
-ABSENT_SAMPLE = 50
+ABSENT_SAMPLE = 100
+FEW_SERVERS = 10
+RANDOM_HALVES = 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,18 @@ class Answer:
     @property
     def says_nothing_fits(self) -> bool:
         return self.text.startswith("No tool")
+
+
+Pair = tuple[Answer, Answer]
+
+
+def share(outcomes: Iterable[bool]) -> float:
+    return 100 * fmean(list(outcomes) or [0])
+
+
+def change(pairs: Sequence[Pair]) -> tuple[float, float, float]:
+    before, after = (recall(answers, 5) for answers in zip(*pairs, strict=True))
+    return before, after, after - before
 
 
 def recall(answers: Iterable[Answer], at: int) -> float:
@@ -146,48 +160,75 @@ class Benchmark:
             show((suite.name, "tokens"), sizes.items())
 
     async def absent(self) -> None:
-        """Routes a sample of requests with their right servers there, and again with those removed."""
-        rows = []
+        """Routes a sample of requests with their right servers removed, and again with them there."""
         for label, settings in self.local.items():
+            rows = []
             for suite in (suite for suite in self.suites if suite.name != APART):
-                sample = random.Random(0).sample(suite.queries, min(ABSENT_SAMPLE, len(suite.queries)))
-                by_servers = defaultdict(list)
-                for query in sample:
-                    by_servers[suite.right_servers(query)].append(query)
-                async with self.engine(suite, settings) as engine:
-                    present, absent = [await route(engine, query) for query in sample], []
-                    for servers, queries in by_servers.items():
-                        config = suite.write_config(self.work, settings, without=servers)
-                        await engine.fleet.configure(load_config(config, data_dir=self.work / "data"))
-                        await engine.router.finish_indexing()
-                        absent += [await route(engine, query) for query in queries]
-                shares = [
-                    100 * fmean(map(test, answers))
-                    for answers in (absent, present)
-                    for test in (lambda answer: answer.says_nothing_fits, lambda answer: not answer.found)
-                ]
-                rows.append([f"{suite.name}, {label}", *shares])
-        show(("% of requests", "removed: says so", "shows no tool", "present: says so", "shows no tool"), rows)
+                names = [server["name"] for server in suite.servers]
+                catalogs = {suite.name: set()}
+                if len(names) > FEW_SERVERS:
+                    catalogs[f"  among {FEW_SERVERS} servers"] = {
+                        *random.Random(0).sample(names, len(names) - FEW_SERVERS)
+                    }
+                for name, dropped in catalogs.items():
+                    removed, present = await self._without_and_with(suite, settings, dropped)
+                    helped = [answer for answer in present if answer.query.recall(answer.found)]
+                    says = [share(a.says_nothing_fits for a in answers) for answers in (removed, present, helped)]
+                    rows.append([name, *says, share(not answer.found for answer in removed)])
+            headings = ("removed", "present", "a right tool shown", "removed, and no tool shown")
+            show((f"{label}: % that say nothing fits", *headings), rows)
+
+    async def _without_and_with(
+        self, suite: Suite, settings: dict[str, Any], dropped: set[str]
+    ) -> tuple[list[Answer], list[Answer]]:
+        by_servers = defaultdict(list)
+        for query in random.Random(0).sample(suite.queries, min(ABSENT_SAMPLE, len(suite.queries))):
+            by_servers[suite.right_servers(query)].append(query)
+        removed, present = [], []
+        async with self.engine(suite, settings) as engine:
+            for servers, queries in by_servers.items():
+                for answers, without in ((removed, dropped | servers), (present, dropped - servers)):
+                    config = suite.write_config(self.work, settings, without)
+                    await engine.fleet.configure(load_config(config, data_dir=self.work / "data"))
+                    await engine.router.finish_indexing()
+                    answers += [await route(engine, query) for query in queries]
+        return removed, present
 
     async def learning(self) -> None:
         """Routes half of the requests and calls their right tools, then routes the other half."""
-        rows = []
         for suite in (suite for suite in self.suites if suite.name == LEARNING_SUITE):
-            even, odd = suite.queries[::2], suite.queries[1::2]
-            shuffled, half = random.Random(0).sample(suite.queries, len(suite.queries)), len(suite.queries) // 2
-            splits = {"even": (even, odd), "odd": (odd, even), "random": (shuffled[:half], shuffled[half:])}
-            for label, (replayed, held_out) in splits.items():
-                async with self.engine(suite, {"idle_timeout": 2}) as engine:
-                    before = [await route(engine, query) for query in held_out]
-                    for query in replayed:
-                        await replay(engine, query)
-                    after = [await route(engine, query) for query in held_out]
-                rows.append([label, recall(before, 5), recall(after, 5), recall(after, 5) - recall(before, 5)])
-                used = {tool for query in replayed for tool in query.relevant}
-                if unused := [at for at, query in enumerate(held_out) if used.isdisjoint(query.relevant)]:
-                    was, now = (recall([answers[at] for at in unused], 5) for answers in (before, after))
-                    rows.append([f"  its {len(unused)} requests for unused tools", was, now, now - was])
-            show((f"{suite.name}, half replayed", "recall@5 before", "after", "gain"), rows)
+            count = len(suite.queries)
+            shuffles = [random.Random(seed).sample(range(count), count) for seed in range(RANDOM_HALVES)]
+            halves = {
+                "even": [range(0, count, 2)],
+                "odd": [range(1, count, 2)],
+                f"{RANDOM_HALVES} random": [shuffled[: count // 2] for shuffled in shuffles],
+            }
+            for label, settings in self.local.items():
+                async with self.engine(suite, settings) as engine:
+                    unlearned = [await route(engine, query) for query in suite.queries]
+                rows, for_unused = [], []
+                for name, draws in halves.items():
+                    trials = [await self._before_and_after(suite, settings, unlearned, {*half}) for half in draws]
+                    gains = [change(pairs)[-1] for pairs, _ in trials]
+                    spread = f"{min(gains):.1f} to {max(gains):.1f}" if len(gains) > 1 else ""
+                    rows.append([name, *change([pair for pairs, _ in trials for pair in pairs]), spread])
+                    for_unused += [pair for _, pairs in trials for pair in pairs]
+                if for_unused:
+                    rows.append([f"the {len(for_unused)} requests for unused tools", *change(for_unused), ""])
+                show((f"{label}: half of {suite.name} replayed", "recall@5 before", "after", "gain", "range"), rows)
+
+    async def _before_and_after(
+        self, suite: Suite, settings: dict[str, Any], unlearned: Sequence[Answer], replayed: set[int]
+    ) -> tuple[list[Pair], list[Pair]]:
+        """For the other half, and for those of its requests whose tools were never used."""
+        async with self.engine(suite, {**settings, "idle_timeout": 2}) as engine:
+            for at in sorted(replayed):
+                await replay(engine, suite.queries[at])
+            held_out = [answer for at, answer in enumerate(unlearned) if at not in replayed]
+            pairs = [(before, await route(engine, before.query)) for before in held_out]
+        used = {tool for at in replayed for tool in suite.queries[at].relevant}
+        return pairs, [pair for pair in pairs if used.isdisjoint(pair[0].query.relevant)]
 
 
 async def replay(engine: ContextEngine, query: Query) -> None:

@@ -16,10 +16,11 @@ from contextengine.packing.packer import pack_text
 from contextengine.routing import answer, browsing
 from contextengine.routing.answer import Count
 from contextengine.routing.costs import remembering
+from contextengine.routing.fit import Fit
 from contextengine.routing.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.index import ToolIndex
 from contextengine.routing.inventory import View
-from contextengine.routing.ranking import Fit, Match, Ranking
+from contextengine.routing.ranking import Match, Ranking
 
 _MAPPED_SERVERS = {"weak": 12, "none": 80}
 

@@ -5,11 +5,12 @@ import asyncio
 from contextengine.core.context import CallContext
 from contextengine.core.trace import span
 from contextengine.models.embedder import Embedder
+from contextengine.routing.fit import Fit
 from contextengine.routing.index import ToolIndex
 from contextengine.routing.inventory import View
 from contextengine.routing.learning import Learner
 from contextengine.routing.llm.chooser import Chooser
-from contextengine.routing.ranking import NEAR_MISSES, Fit, Match, Ranking, rank
+from contextengine.routing.ranking import NEAR_MISSES, Match, Ranking, rank
 
 
 class Finder:

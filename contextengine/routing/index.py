@@ -16,6 +16,8 @@ from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 
 T = TypeVar("T")
+Key = tuple[str, str]
+"""A server's name, and its own name for a tool."""
 
 _SERVER_CHARACTERS = 200
 _TEXT_CHARACTERS = 4000

@@ -17,7 +17,8 @@ from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import Trace
 from contextengine.models.embedder import Embedder
-from contextengine.routing.lessons import Key, Lessons
+from contextengine.routing.index import Key
+from contextengine.routing.lessons import Lessons
 from contextengine.store.usage import StoredUse, UsageStore, Use
 
 log = logging.getLogger(__name__)

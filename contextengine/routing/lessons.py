@@ -5,20 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contextengine.models.embedder import Vectors, unit
-from contextengine.routing.index import Meanings, ToolIndex, politely
+from contextengine.models.embedder import Vectors
+from contextengine.routing.associations import LearnedMeanings, LearnedWords
+from contextengine.routing.index import Key, ToolIndex, politely
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
 from contextengine.search.vectors import cosines
 from contextengine.store.usage import StoredUse
 
-Key = tuple[str, str]
-
-_FEW_USES = 10
 # From "begins to count" to "the same request", as the cosine of vectors and of sets of words.
-_ALIKE_IN_MEANING = (0.5, 0.9)
+_ALIKE_IN_MEANING = (0.6, 0.9)
 _ALIKE_IN_WORDS = (0.25, 0.75)
-# However much was learned, the best unused tool loses no more places than these two together.
 _MAX_REPEATS = 3
 _MAX_FOLLOWERS = 2
 _LEADERS = 2
@@ -33,27 +30,22 @@ class Lessons:
         repeats = Counter[tuple[str, Key]]()
         pairs: dict[Key, Counter[Key]] = defaultdict(Counter)
         self._postings: dict[str, list[int]] = defaultdict(list)
-        self._lengths = np.ones(len(uses), dtype=np.float32)
+        words = [sorted(set(terms(use.query))) for use in politely(uses)]
+        self._lengths = np.array([max(len(found), 1) for found in words], dtype=np.float32)
         for number, use in enumerate(politely(uses)):
             self._times[use.tool] += use.times
             repeats[use.query, use.tool] += use.times
             if use.previous:
                 pairs[use.previous][use.tool] += use.times
-            for term in (words := set(terms(use.query))):
+            for term in words[number]:
                 self._postings[term].append(number)
-            self._lengths[number] = max(len(words), 1)
         self._repeats = [repeats[use.query, use.tool] for use in uses]
         self._followers = dict(pairs)
         self._embedded = [number for number, use in enumerate(uses) if use.vector]
         self._vectors = np.array([np.frombuffer(use.vector, dtype=np.float32) for use in uses if use.vector])
-        self._pulls = self._pulls_by_tool()
-
-    def moved(self, index: ToolIndex, meanings: Meanings) -> tuple[list[int], Vectors]:
-        """The used tools' positions, and their vectors moved towards the requests that they served."""
-        pulls = {index.positions[key]: pull for key, pull in self._pulls.items() if key in index.positions}
-        positions = [position for position in pulls if meanings.known[position]]
-        vectors = meanings.vectors[positions]
-        return positions, unit(vectors + np.array([pulls[position] for position in positions]).reshape(vectors.shape))
+        served = [self._tools[number] for number in self._embedded]
+        self.meanings = LearnedMeanings(served, self._vectors) if served else None
+        self.words = LearnedWords(zip(self._tools, words, strict=True))
 
     def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> float:
         """Lifts tools towards the top as far as the request is like one that they served. Returns the best likeness."""
@@ -93,11 +85,3 @@ class Lessons:
                 cosines(vector[np.newaxis], self._vectors)[0], _ALIKE_IN_MEANING, (0, 1)
             )
         return likeness.astype(np.float32)
-
-    def _pulls_by_tool(self) -> dict[Key, Vectors]:
-        # Less what all requests share, or a used tool would gain on every request, and bury the unused.
-        own = unit(self._vectors - self._vectors.sum(axis=0) / (len(self._embedded) + _FEW_USES))
-        rows: dict[Key, list[int]] = defaultdict(list)
-        for row, number in enumerate(self._embedded):
-            rows[self._tools[number]].append(row)
-        return {key: unit(own[numbers].sum(axis=0)) for key, numbers in politely(rows.items())}

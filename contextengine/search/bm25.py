@@ -3,8 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from contextengine.search.fusion import Scores
+
+
+def rarity(size: int, frequency: ArrayLike) -> Scores:
+    """The weight of a term that `frequency` of `size` documents have."""
+    return np.asarray(np.log((size + 1) / np.add(frequency, 0.5)), dtype=np.float32)
 
 
 class Bm25:
@@ -18,12 +24,11 @@ class Bm25:
         pairs, counts = np.unique(occurrences * size + np.repeat(np.arange(size), lengths), return_counts=True)
         posting_terms, posting_documents = np.divmod(pairs, max(size, 1))
         frequency = np.bincount(posting_terms, minlength=len(ids))
-        rarity = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
         relative_length = lengths[posting_documents] * size / max(int(lengths.sum()), 1)
         saturated = counts * (k1 + 1) / (counts + k1 * (1 - b + b * relative_length))
         self._starts = np.concatenate(([0], np.cumsum(frequency)))
         self._documents = posting_documents.astype(np.int32)
-        self._weights = (rarity[posting_terms] * saturated).astype(np.float32)
+        self._weights = (rarity(size, frequency)[posting_terms] * saturated).astype(np.float32)
 
     def __contains__(self, term: str) -> bool:
         return term in self._term_ids
@@ -35,3 +40,8 @@ class Bm25:
                 postings = slice(self._starts[term_id], self._starts[term_id + 1])
                 scores[self._documents[postings]] += self._weights[postings]
         return scores
+
+    def presence(self, term: str) -> Scores:
+        """The term's scores without its rarity: 1 for one mention in a document of the usual length."""
+        scores = self.scores([term])
+        return scores / rarity(self._size, np.count_nonzero(scores))

@@ -84,7 +84,47 @@ async def test_heavy_use_does_not_bury_an_unused_tool(home, desk, start, ranking
     async with start() as routes:
         for _ in range(5):
             await use(routes, "read the contents of a file", *others)
-        assert "files__read_file" in await routes.names("read the contents of a file", limit=6)
+        for limit in (2, 5):
+            assert "files__read_file" in await routes.names("read the contents of a file", limit=limit)
+
+
+async def test_one_word_of_an_earlier_request_finds_its_tool_with_no_model(home, desk, start):
+    add_pager(home)
+    request = "the last word on that Zephyr channel message"
+    async with start() as routes:
+        assert USED not in await routes.names(request)
+        await use(routes, "wake up whoever looks after the Zephyr cluster tonight, it keeps falling over", USED)
+        assert USED in await routes.names(request)
+        assert USED not in await routes.names("the last word on that channel message")
+
+
+async def test_use_teaches_the_model_requests_that_share_no_word_with_the_earlier(home, desk, start, embedding_model):
+    home.scripted("ops", [tool("rb7", "Run runbook seven.")])
+    request = "my laptop has frozen"
+    async with start(embedding_model=embedding_model) as routes:
+        assert "ops__rb7" not in await routes.names(request, limit=3)
+        for query in ("the computer hangs", "this machine stopped responding", "PC crashed again"):
+            await use(routes, query, "ops__rb7")
+        assert "ops__rb7" in await routes.names(request, limit=3)
+        assert "ops__rb7" not in await routes.names("will it rain tomorrow", limit=1)
+
+
+async def test_uses_of_a_tool_that_has_left_the_catalog_do_no_harm(home, desk, start, ranking):
+    add_pager(home)
+    async with start() as routes:
+        await use(routes, REQUEST, USED)
+    del home.servers["pager"]
+    async with start() as routes:
+        assert (await routes.names(REQUEST))[0] == "chat__post_message"
+
+
+async def test_a_request_that_no_tool_matched_is_answered_once_a_tool_has_served_it(home, desk, start, ranking):
+    add_pager(home)
+    async with start() as routes:
+        assert (await routes.text("knit woollen socks")).startswith("No tool")
+        await use(routes, "knit woollen socks", USED)
+        names, text, _ = await routes.ask("knit woollen socks")
+        assert (names[0], text.startswith("No tool")) == (USED, False)
 
 
 async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, desk, start):

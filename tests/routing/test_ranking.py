@@ -72,6 +72,30 @@ async def test_a_doubtful_match_is_shown_with_the_doubt(desk, start):
         assert "\nweather: " in text
 
 
+async def test_a_request_is_doubted_without_its_server_and_not_with_it(home, desk, start, embedding_model):
+    requests = {
+        "weather": "get the temperature outside in Oslo",
+        "chat": "send my colleagues a note in Slack",
+        "git": "show who changed the code in the last commits",
+    }
+    async with start(embedding_model=embedding_model) as routes:
+        for request in requests.values():
+            assert not (await routes.text(request)).startswith("No tool"), request
+    for server in requests:
+        del home.servers[server]
+    async with start() as routes:
+        for request in requests.values():
+            assert (await routes.text(request)).startswith("No tool"), request
+
+
+async def test_a_rare_word_in_common_is_never_withheld_for_its_meaning(home, desk, start, embedding_model):
+    home.scripted(
+        "ops", [tool("rb7", "Run runbook seven on the hosts, rotating certificates and logs (alias: socks).")]
+    )
+    async with start(embedding_model=embedding_model) as routes:
+        assert "ops__rb7" in await routes.names("knit woollen socks")
+
+
 async def test_a_server_narrows_the_search(desk, start, ranking):
     async with start() as routes:
         assert {name.split("__")[0] for name in await routes.names("read a file", server="git")} == {"git"}
