@@ -103,7 +103,7 @@ class Hierarchies:
             if not (model and due):
                 return
             try:
-                for key, outline in (await self._cache.get(list(due))).items():
+                for key, (outline, _) in (await self._cache.get(list(due))).items():
                     self._adopt(due.pop(key), key, outline)
             except StoreError as error:
                 log.warning("%s", error)

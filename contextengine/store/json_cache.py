@@ -1,0 +1,35 @@
+"""JSON values by key, of which those that are not written again expire."""
+
+import time
+from collections.abc import Collection
+from typing import ClassVar
+
+from sqlalchemy import Table, delete, insert, select
+
+from contextengine.core.payloads import Json
+from contextengine.store.database import Database
+
+
+class JsonCache:
+    table: ClassVar[Table]
+    """Its columns are the key, the time of writing and the value, in that order."""
+    kept_days: ClassVar[int]
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._key, self._written, self._value = self.table.columns
+
+    async def get(self, keys: Collection[str]) -> dict[str, tuple[Json, float]]:
+        """Each known key's value, and when it was written."""
+        async with self._database.read() as connection:
+            rows = await connection.execute(select(self.table).where(self._key.in_(keys)))
+            return {key: (value, written) for key, written, value in rows}
+
+    async def put(self, key: str, value: Json) -> None:
+        now = time.time()
+        outdated = (self._key == key) | (self._written < now - self.kept_days * 86_400)
+        async with self._database.write(self.table.name) as connection:
+            await connection.execute(delete(self.table).where(outdated))
+            await connection.execute(
+                insert(self.table).values({self._key: key, self._written: now, self._value: value})
+            )
