@@ -2,12 +2,14 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 from contextengine.cli import approve, catalog, demo, index, login, memory, pack, routing, serve, setup, token, traces
+from contextengine.config.environment import BLAS_THREADS
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.redaction import redact
 from contextengine.core.version import VERSION
@@ -32,6 +34,7 @@ def _options(
 
 def main() -> None:
     gc.set_threshold(20_000)  # at the default, collections take a seventh of the time that imports do
+    os.environ[BLAS_THREADS] = "1"  # our matrices are small, and each idle thread spins for a tenth of a second
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe or a file a code page that lacks most letters
     try:

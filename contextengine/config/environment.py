@@ -9,6 +9,8 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 
 PREFIX = "CONTEXTENGINE_"
+BLAS_THREADS = "OPENBLAS_DEFAULT_NUM_THREADS"
+"""The commands set it for their own process."""
 
 
 def variable_of(setting: str) -> str:

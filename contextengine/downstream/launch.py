@@ -3,6 +3,7 @@
 import logging
 import os
 
+from contextengine.config.environment import BLAS_THREADS, PREFIX
 from contextengine.config.servers import ServerEntry
 from contextengine.core.redaction import redact
 from contextengine.downstream.wire import NotDelivered
@@ -13,7 +14,14 @@ GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itsel
 LAST_WORDS_SECONDS = 0.2
 
 # A server that needs one of these gets it through its entry's `env`.
-_OWN_VARIABLES = ("CONTEXTENGINE_", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
+_OWN_VARIABLES = (
+    PREFIX,
+    BLAS_THREADS,
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "OPENAI_API_KEY",
+    "OPENAI_ADMIN_KEY",
+)
 _FLOOD_BYTES = 8192
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 800

@@ -3,6 +3,7 @@
 import psutil
 
 from tests.relay.support import add, engine_of, report
+from tests.support.home import tool
 from tests.support.raw import text
 
 
@@ -14,6 +15,13 @@ async def test_a_server_inherits_the_environment_less_the_proxys_own_secrets(hom
         pid = report(await engine.call("child__act"))["pid"]
         inherited = {name for name, value in psutil.Process(pid).environ().items() if value == "set"}
     assert inherited == {"HTTPS_CERTS", "OPENAI_API_KEY"}
+
+
+async def test_the_proxys_limit_on_its_own_threads_does_not_reach_a_server(home):
+    home.scripted("child", [tool("act", "Act.")])
+    async with home.raw() as client:
+        await client.call("child__act")
+        assert "OPENBLAS_DEFAULT_NUM_THREADS" not in psutil.Process(home.starts("child")[-1]).environ()
 
 
 async def test_a_tasks_result_is_held_to_the_budget(home):
