@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import well_formed
-from contextengine.models.model_files import model_files
+from contextengine.models.model_files import identity, model_files
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ class Reading:
 class Embedder:
     def __init__(self, model: str | None, *, downloads: bool) -> None:
         """`model` is a Hugging Face repository or a folder with the same files; None turns embedding off."""
-        self.name = model or ""
+        self._source = model or ""
+        self.name = identity(self._source)
         self.problem: str | None = None
         """Why there will be no model, once that is known."""
         self._downloads = downloads
@@ -62,11 +63,11 @@ class Embedder:
             if not self.name:
                 self.problem = "`embedding_model` is turned off"
                 return
-            files = await in_daemon_thread(lambda: model_files(self.name, downloads=self._downloads))
+            files = await in_daemon_thread(lambda: model_files(self._source, downloads=self._downloads))
             self._model = await asyncio.to_thread(_OnnxModel, *files)
         except Exception as error:
             cause = str(error) if isinstance(error, ConfigError) else type(error).__name__
-            self.problem = f"the embedding model {self.name} could not be had ({cause})"
+            self.problem = f"the embedding model {self._source} could not be had ({cause})"
             log.warning("Search is lexical: %s", self.problem)
             log.debug("The embedding model failed to load", exc_info=True)
         finally:

@@ -1,6 +1,9 @@
 """Finds an embedding model's weights and tokenizer: in a folder, in the hub's cache, or on the hub."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from contextengine.core.errors import ConfigError
@@ -15,13 +18,22 @@ _WEIGHTS = (
     "model.onnx",
 )
 _TOKENIZERS = ("tokenizer.json", "onnx/tokenizer.json")
+_SAMPLE_BYTES = 1 << 20
 
 Finder = Callable[[str], Path | None]
 
 
+def identity(model: str) -> str:
+    """What stored vectors are kept under. A folder's weights can be replaced, so a sample of them is part of it."""
+    if _folder(model):
+        with suppress(ConfigError, OSError), model_files(model, downloads=False)[0].open("rb") as weights:
+            weights.seek(weights.seek(0, os.SEEK_END) // 2)
+            return f"{model}@{sha256(weights.read(_SAMPLE_BYTES)).hexdigest()[:16]}"
+    return model
+
+
 def model_files(model: str, *, downloads: bool) -> tuple[Path, Path]:
-    folder = Path(model).expanduser()
-    if folder.is_absolute() or model.startswith("."):
+    if folder := _folder(model):
         if not folder.is_dir():
             raise ConfigError("there is no such folder")
         return _both(lambda name: _existing(folder / name))
@@ -31,6 +43,11 @@ def model_files(model: str, *, downloads: bool) -> tuple[Path, Path]:
         if not downloads:
             raise ConfigError("`downloads` is off") from None
     return _both(lambda name: _downloaded(model, name))
+
+
+def _folder(model: str) -> Path | None:
+    folder = Path(os.path.expanduser(model))  # noqa: PTH111 - `Path.expanduser` raises for an unknown user
+    return folder if folder.is_absolute() or model.startswith(".") else None
 
 
 def _both(find: Finder) -> tuple[Path, Path]:

@@ -41,6 +41,20 @@ async def test_a_model_can_be_a_folder_in_a_usual_layout(home, desk, start, embe
         assert (names[0], method) == ("weather__get_forecast", "hybrid")
 
 
+async def test_other_weights_in_the_same_folder_get_vectors_of_their_own(home, desk, start, embedding_model):
+    folder = home.path / "model"
+    folder.mkdir()
+    weights, tokenizer = model_files(embedding_model, downloads=False)
+    (folder / "tokenizer.json").symlink_to(tokenizer)
+    counts = []
+    for note in (b"", b"", b"\x32\x03new"):  # an ONNX file's description, which makes it another file
+        (folder / "model.onnx").write_bytes(weights.read_bytes() + note)
+        async with start(embedding_model=str(folder)) as routes:
+            assert (await routes.names("will it rain tomorrow"))[0] == "weather__get_forecast"
+        counts += home.sql("SELECT count(*) FROM vectors")[0]
+    assert counts == [counts[0], counts[0], 2 * counts[0]]
+
+
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
