@@ -30,11 +30,14 @@ Words = dict[str, str]
 class Hierarchy:
     summary: str
     categories: dict[str, tuple[Tool, ...]]
+    described: bool = True
+    """Otherwise the summary only repeats its tools."""
 
 
 def derived(description: str, tools: Sequence[Tool]) -> Hierarchy:
     own = description.strip() or (tools[0].description.strip() if len(tools) == 1 else "")
-    return Hierarchy(clip(own or ", ".join(tool.original for tool in tools), SUMMARY_CHARACTERS), categories(tools))
+    summary = clip(own or ", ".join(tool.original for tool in tools), SUMMARY_CHARACTERS)
+    return Hierarchy(summary, categories(tools), bool(description.strip()))
 
 
 def categories(tools: Sequence[Tool]) -> dict[str, tuple[Tool, ...]]:

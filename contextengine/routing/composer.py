@@ -69,16 +69,15 @@ class Composer:
         if ranking.fit != "good":
             likely = (match.tool.server for match in [*ranking.matches, *near])
             most = _MAPPED_SERVERS[ranking.fit]
-            blocks += browsing.server_map(self._hierarchies.of(index), index.descriptions, likely, most, count)
+            blocks += browsing.server_map(self._hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
         render = partial(answer.render, doubtful=ranking.fit != "good", server_count=servers)
         return self._packed(ranking, blocks, render, missing)
 
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
-        hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}))
-        described = bool(index.descriptions.get(server))
-        tools, blocks = browsing.contents(server, hierarchy, described, count)
+        hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}, described=False))
+        tools, blocks = browsing.contents(server, hierarchy, count)
         missing = answer.unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
         blocks += answer.missing_servers(missing, count)
         method = "hybrid" if index.meanings and self._embedder.ready else "lexical"

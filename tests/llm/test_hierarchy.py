@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from contextengine.config.settings import Settings
 from contextengine.core.events import CatalogChanged, Events
-from contextengine.core.tools import Tool
+from contextengine.core.tools import Tool, result_text
 from contextengine.models.llm import LanguageModels
 from contextengine.routing.categories import MAX_CATEGORIES, Hierarchy, categories
 from contextengine.routing.hierarchy import Hierarchies
@@ -176,3 +176,11 @@ async def test_the_memo_forgets_what_was_used_longest_ago():
 
         assert await memo.get(key, ask) == key
     assert asked == ["a", "b", "c", "b"]
+
+
+async def test_browsing_shows_the_models_summary_of_a_server_that_has_no_description(home, model):
+    async with running(home) as proxy:
+        await proxy.engine.warm_up()
+        assert "mail has 2 tools. All about mail." in result_text(await proxy.route("", server="mail"))
+        model.tools = {"tools": []}
+        assert "mail (All about mail.): mail things" in result_text(await proxy.route())
