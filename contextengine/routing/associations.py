@@ -56,6 +56,9 @@ class LearnedWords:
         self._tools = list(words)
         self._lexical = Bm25(list(words.values()))
 
+    def has(self, tool: Key, word: str) -> bool:
+        return tool in self._tools and bool(self._lexical.scores([word])[self._tools.index(tool)])
+
     def gains(self, index: ToolIndex, words: Iterable[str]) -> Scores:
         """How BM25 would change if a tool's requests were part of its text. A word that many had loses weight."""
         size = len(index.tools)

@@ -11,7 +11,7 @@ import numpy as np
 
 from contextengine.routing.index import ToolIndex
 from contextengine.routing.scoring import Evidence
-from contextengine.routing.wording import SYNONYMS
+from contextengine.routing.wording import with_synonyms
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import rarity
 from contextengine.search.fusion import Scores, best
@@ -46,7 +46,7 @@ def fit(index: ToolIndex, evidence: Evidence, scores: Scores) -> Fit:
         unrelated, bars = strength < _UNRELATED and shared < _FEW_SHARED, _BARS
     else:
         names = [set(terms(f"{index.tools[at].server} {index.tools[at].original}")) for at in leaders]
-        alike = words.union(*(SYNONYMS.get(word, ()) for word in words))
+        alike = with_synonyms(words)
         of_name = max(len(name & alike) / max(len(name), 1) for name in names)
         strength = _LEXICAL_SHARED_WEIGHT * shared + _LEXICAL_NAME_WEIGHT * of_name
         unrelated, bars = not shared, _LEXICAL_BARS

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ _MAX_FOLLOWERS = 2
 _LEADERS = 2
 _OFTEN_TIMES = 2
 _OFTEN_SHARE = 0.3
+
+
+class Repeat(NamedTuple):
+    """How like a served request this one is, from 0 to 1, and how often that one was served."""
+
+    likeness: float = 0.0
+    times: int = 0
 
 
 class Lessons:
@@ -47,19 +55,20 @@ class Lessons:
         self.meanings = LearnedMeanings(served, self._vectors) if served else None
         self.words = LearnedWords(zip(self._tools, words, strict=True))
 
-    def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> float:
-        """Lifts tools towards the top as far as the request is like one that they served. Returns the best likeness."""
+    def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> Repeat:
+        """Lifts tools towards the top as far as the request is like one that they served. Returns the likest."""
         likeness = self._likeness(request, vector)
-        lifts: dict[int, tuple[float, int]] = {}
+        lifts: dict[int, Repeat] = {}
         for number in np.flatnonzero(likeness):
             position = index.positions.get(self._tools[number])
             if position is not None and np.isfinite(scores[position]):
-                lifts[position] = max(lifts.get(position, (0.0, 0)), (float(likeness[number]), self._repeats[number]))
+                repeat = Repeat(float(likeness[number]), self._repeats[number])
+                lifts[position] = max(lifts.get(position, repeat), repeat)
         top = scores.max()
         for position in sorted(lifts, key=lifts.__getitem__, reverse=True)[:_MAX_REPEATS]:
             share, times = lifts[position]
             scores[position] += share * (top + np.log1p(times) - scores[position])
-        return max((share for share, _ in lifts.values()), default=0.0)
+        return max(lifts.values(), default=Repeat())
 
     def lift_followers(self, scores: Scores, index: ToolIndex) -> None:
         """Lifts the tools that are often used after the best ones towards them, never past them."""

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from numpy.typing import NDArray
 
 from contextengine.core.tools import Tool
 from contextengine.models.embedder import Embedder, Reading
@@ -13,14 +12,14 @@ from contextengine.routing.fit import Fit, fit
 from contextengine.routing.index import Meanings, ToolIndex
 from contextengine.routing.lessons import Lessons
 from contextengine.routing.scoring import Evidence, Nearness
-from contextengine.routing.wording import ends, steps
-from contextengine.search.fusion import Scores, best
+from contextengine.routing.seating import lift_named, put_first, seat
+from contextengine.routing.wording import ends, steps, with_synonyms
+from contextengine.search.analyser import terms
+from contextengine.search.fusion import best
 
 NEAR_MISSES = 20
 
 _REQUEST_CHARACTERS = 8000
-_STEP_PLACES = 8
-_OVERTAKEN_PLACES = 5
 _FAMILIAR = 0.5
 
 
@@ -29,7 +28,7 @@ class Match:
     tool: Tool
     score: float
     named: bool = False
-    """The request was this tool's name."""
+    """The request was this tool's name, or nearly."""
 
 
 @dataclass(frozen=True)
@@ -74,48 +73,32 @@ def _ranked(
     unaided = evidence.scores()
     if server is not None:
         unaided[index.servers != index.server_numbers[server]] = -np.inf
+    judged = fit(index, evidence, unaided)
+    first_unaided = int(unaided.argmax()) if unaided.max() > 0 else None
     scores = unaided + evidence.add_use(lessons)
     unlifted = scores.copy()
-    judged = fit(index, evidence, scores)
-    if lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None) > _FAMILIAR:
+    repeat = lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None)
+    if first_unaided is not None and _asks_for(first_unaided, int(scores.argmax()), index, evidence, lessons):
+        put_first(scores, first_unaided)
+    # Use teaches a request's particulars too, such as a city. Only a request much like a served one ends doubt.
+    if repeat.likeness > _FAMILIAR and (judged != "none" or repeat.times > 1):
         judged = "good"
+    elif judged == "none" and (repeat.likeness > _FAMILIAR or fit(index, evidence, scores) != "none"):
+        judged = "weak"
     if judged == "good":
         lessons.lift_followers(scores, index)
-    # However much use favours others, the tool that would have been first stays in sight.
-    overtaken = {int(unaided.argmax())} - {int(scores.argmax())} if unaided.max() > 0 else set()
-    _seat(scores, overtaken, min(limit, _OVERTAKEN_PLACES))
-    _seat(scores, overtaken | _step_leaders(evidence, np.isfinite(scores)), min(limit, _STEP_PLACES))
-    if _lift_named(scores, index.spelling.named(request)):
+    seat(scores, evidence, first_unaided, limit)
+    if lift_named(scores, index.spelling.named(request)):
         judged = "good"
     if not meanings and server is None:  # by words alone, a tool with none in common is no match at all
         scores[(evidence.lexical[0] <= 0) & (scores <= unlifted)] = -np.inf
-    ranked = best(scores, limit + NEAR_MISSES)
-    matches = [Match(index.tools[at], float(scores[at])) for at in ranked if np.isfinite(scores[at])]
-    return Ranking(matches, method, judged)
+    ranked = (at for at in best(scores, limit + NEAR_MISSES) if np.isfinite(scores[at]))
+    looked_up = index.spelling.looked_up(request)
+    return Ranking([Match(index.tools[at], float(scores[at]), at in looked_up) for at in ranked], method, judged)
 
 
-def _step_leaders(evidence: Evidence, allowed: NDArray[np.bool_]) -> set[int]:
-    """Each step's best tool, which keeps a place however many look-alikes another step has."""
-    return {
-        leader
-        for row, words in zip(evidence.rows[1:], evidence.lexical[1:], strict=True)
-        if words[leader := int(np.where(allowed, row, -np.inf).argmax())] > 0
-    }
-
-
-def _seat(scores: Scores, leaders: set[int], places: int) -> None:
-    """Puts these tools among the first `places`, but not in place of the very best."""
-    others = [at for at in best(scores, places + len(leaders)) if at not in leaders] if leaders else []
-    if others:
-        bar = scores[others[min(max(places - len(leaders), 1), len(others) - 1)]]
-        for leader in leaders:
-            scores[leader] = max(scores[leader], bar + 0.001)
-
-
-def _lift_named(scores: Scores, names: Sequence[Sequence[int]]) -> bool:
-    """Puts the named tools above all others. Namesakes keep their order."""
-    top = scores.max()
-    allowed = [found for namesakes in names if (found := [at for at in namesakes if np.isfinite(scores[at])])]
-    for namesakes in allowed:
-        scores[namesakes] = top + 1 + 1 / (2 + scores[namesakes].max() - scores[namesakes])
-    return bool(allowed)
+def _asks_for(tool: int, rival: int, index: ToolIndex, evidence: Evidence, lessons: Lessons) -> bool:
+    """Whether a word of the request names the tool, and is new to the rival: "write it" after "read it"."""
+    ours, theirs = (with_synonyms(terms(index.tools[at].original)) for at in (tool, rival))
+    key = index.tools[rival].server, index.tools[rival].original
+    return any(not lessons.words.has(key, word) for word in (ours - theirs).intersection(evidence.words))

@@ -41,6 +41,11 @@ class Spelling:
             guesses = [whole, *_slips(whole), bare, *_slips(bare)]
         return [self._names[guess] for guess in guesses if guess in self._names][:1]
 
+    def looked_up(self, request: str) -> list[int]:
+        """The tools whose name, or nearly, is all that the request says."""
+        found = self.named(request) if len(request.split()) == 1 else []
+        return found[0] if len(found) == 1 else []
+
     def mended(self, request: str) -> str:
         """The request, with each unknown word that is one slip from a word in a tool's name put right."""
         is_name = len(request.split()) == 1 and _COMPOUND.search(request)

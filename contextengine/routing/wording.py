@@ -1,12 +1,13 @@
 """How people word a request: in several steps, and in other words than the tool's author chose."""
 
 import re
+from collections.abc import Iterable
 
 from contextengine.search.analyser import terms
 
 _MAX_STEPS = 8
 _LAST_STEPS = 2
-_STEP_BREAK = re.compile(r"[.;?!] |[。；？！\n]|,? (?:and then|then|and also|also|after that|and) ")
+_STEP_BREAK = re.compile(r"[.;?!] |[。，；？！\n]|,? (?:and then|then|and also|also|after that|and) ")
 
 # The everyday and the technical words for what software commonly does and holds.
 _ALIKE = """
@@ -20,6 +21,10 @@ _ALIKE = """
 SYNONYMS = {
     term: [other for other in group if other != term] for group in map(terms, _ALIKE.split(",")) for term in group
 }
+
+
+def with_synonyms(words: Iterable[str]) -> set[str]:
+    return {alike for word in words for alike in (word, *SYNONYMS.get(word, ()))}
 
 
 def ends(request: str, characters: int) -> str:

@@ -54,7 +54,7 @@ async def test_a_route_within_one_server_needs_only_the_second_pass_and_keeps_to
 
 async def test_a_tools_name_in_any_spelling_needs_no_call(home, model):
     async with running(home) as proxy:
-        for query in ("mail__send", "`mail.send`", "send"):
+        for query in ("mail__send", "`mail.send`", "send", "MailSend", "mcp__proxy__mail__send", "mail_sned"):
             result = await proxy.route(query)
             assert (routed(result)[0], ranking(result)) == ("mail__send", "lexical")
         await proxy.route("ce_call")

@@ -118,13 +118,37 @@ async def test_uses_of_a_tool_that_has_left_the_catalog_do_no_harm(home, desk, s
         assert (await routes.names(REQUEST))[0] == "chat__post_message"
 
 
-async def test_a_request_that_no_tool_matched_is_answered_once_a_tool_has_served_it(home, desk, start, ranking):
+async def test_a_request_that_no_tool_matched_is_doubted_until_a_tool_has_served_it_twice(home, desk, start, ranking):
     add_pager(home)
     async with start() as routes:
         assert (await routes.text("knit woollen socks")).startswith("No tool")
-        await use(routes, "knit woollen socks", USED)
-        names, text, _ = await routes.ask("knit woollen socks")
-        assert (names[0], text.startswith("No tool")) == (USED, False)
+        for doubted in (True, False):
+            await use(routes, "knit woollen socks", USED)
+            names, text, _ = await routes.ask("knit woollen socks")
+            assert (names[0], text.startswith("No tool")) == (USED, doubted)
+
+
+async def test_a_place_named_in_a_served_request_does_not_make_another_request_fit(desk, start, ranking):
+    async with start() as routes:
+        await use(routes, "the weather forecast for Paris", "weather__get_forecast")
+        for request in ("book a flight to Paris", "Paris population"):
+            assert (await routes.text(request)).startswith("No tool"), request
+
+
+async def test_another_action_on_the_same_thing_keeps_its_own_tool_first(desk, start, ranking):
+    async with start() as routes:
+        await use(routes, "read the file notes.txt", "files__read_file", path="notes.txt")
+        assert await routes.names("write the file notes.txt", limit=1) == ["files__write_file"]
+        assert await routes.names("move the file notes.txt", limit=1) == ["files__move_file"]
+
+
+@pytest.mark.parametrize("spelling", ["GitStatus", "mcp__proxy__git__git_status", "git_stauts"])
+async def test_looking_up_nearly_a_name_leaves_the_credit_with_the_request(home, desk, start, spelling):
+    async with start() as routes:
+        for query in ("what did I touch today", spelling):
+            await routes.ask(query)
+        await routes.call("git__git_status")
+    assert home.sql("SELECT tool, query FROM tool_uses") == [("git_status", "what did I touch today")]
 
 
 async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, desk, start):

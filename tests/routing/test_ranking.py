@@ -41,7 +41,7 @@ async def test_look_alikes_do_not_crowd_out_the_other_steps(home, desk, start, r
         )
     request = "Search the tracker for issues, then check the forecast, and then tell the channel"
     async with start() as routes:
-        for limit in (4, 8):
+        for limit in (3, 4, 8):
             names = await routes.names(request, limit=limit)
             assert {"weather__get_forecast", "chat__post_message"} < set(names)
             assert any(name.startswith("tracker") for name in names)
@@ -51,6 +51,19 @@ async def test_words_inside_a_chinese_sentence_are_found(home, desk, start):
     home.scripted("rail", [tool("tickets", "查询火车票的余票信息"), tool("stations", "获取城市的车站代码")])
     async with start() as routes:
         assert (await routes.names("帮我查一下明天的火车票"))[0] == "rail__tickets"
+
+
+async def test_each_clause_of_a_chinese_sentence_keeps_a_place(home, desk, start):
+    home.scripted("rail", [tool(f"tickets_{number}", "查询火车票的余票信息") for number in range(4)])
+    home.scripted("sky", [tool("forecast", "获取城市未来一周的天气预报")])
+    async with start() as routes:
+        assert "sky__forecast" in await routes.names("查询火车票的余票信息，再看看天气", limit=2)
+
+
+async def test_a_step_that_shares_no_word_with_its_tool_keeps_a_place(home, desk, start, embedding_model):
+    home.scripted("tracker", [tool(f"search_issues_{number}", "Search issues in the tracker.") for number in range(6)])
+    async with start(embedding_model=embedding_model) as routes:
+        assert "weather__get_forecast" in await routes.names("Search issues in the tracker. Rain tomorrow?", limit=2)
 
 
 async def test_when_nothing_fits_the_answer_says_so_and_maps_the_servers(desk, start, ranking):

@@ -41,7 +41,7 @@ class Chooser:
     ) -> Ranking:
         """The method is `llm` only if the model chose. No matches then means that it found that nothing fits."""
         model = self._models.router_model
-        if model and _needs_choosing(query, [tool for tool in index.tools if server in (None, tool.server)]):
+        if model and _needs_choosing(query, index, server):
             with span("choose", router=self._settings.router, model=model) as step:
                 try:
                     await self._models.client_for(model)  # loading its package is not the model's time
@@ -94,9 +94,12 @@ class Chooser:
         return await self._questions.servers(asker, roster.text, question, offered, steps=hybrid)
 
 
-def _needs_choosing(query: str, tools: list[Tool]) -> bool:
+def _needs_choosing(query: str, index: ToolIndex, server: str | None) -> bool:
     """Not when there is nothing to choose from or by, or when the query is a tool's name."""
     name = query.strip(" `\"'\n")
+    tools = [tool for tool in index.tools if server in (None, tool.server)]
     if not (name.strip() and tools) or _BUILTIN_NAME.fullmatch(name):
+        return False
+    if any(server in (None, index.tools[at].server) for at in index.spelling.looked_up(name)):
         return False
     return not any(name in (tool.name, tool.original) or name in tool.aliases for tool in tools)
