@@ -29,12 +29,25 @@ ensure_venv() {
     echo "$wanted $root" >"$venv/.installed${1:+-$1}"
 }
 
-# The reference servers, the TypeScript client and the conformance suite.
+# ensure_node_packages [FOLDER]. By default the reference servers, the TypeScript client and the conformance suite.
 ensure_node_packages() {
-    wanted=$(cksum <"$root/tests/node/package.json")
-    stamp=$root/tests/node/node_modules/.installed
+    folder=$root/${1:-tests/node}
+    wanted=$(cksum <"$folder/package.json")
+    stamp=$folder/node_modules/.installed
     [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
-    (cd "$root/tests/node" &&
+    (cd "$folder" &&
         npm install --no-package-lock --no-audit --no-fund --no-update-notifier --loglevel=error >&2)
     echo "$wanted" >"$stamp"
+}
+
+# Checked first, because the installs are slow and an older Node fails much later with an obscure error.
+require_node_22() {
+    node_version=$(node --version 2>/dev/null) || node_version=none
+    case $node_version in
+        v2[2-9].* | v[3-9][0-9].*) ;;
+        *)
+            echo "This needs Node 22 or later on PATH (found: $node_version)." >&2
+            exit 2
+            ;;
+    esac
 }

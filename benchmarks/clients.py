@@ -1,0 +1,119 @@
+"""What ten small calls cost in the real Claude Code, Codex and Gemini CLI, directly and after a plain `init`.
+
+    scripts/check-clients --install && python benchmarks/clients.py DATA/routing [--tools 136] [--exposure stable all]
+
+A scripted model on loopback uses only what it is shown. The bill is its input tokens at cache prices.
+"""
+
+import argparse
+import json
+import random
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.suites import Suite
+from contextengine.models.tokens import Tiktoken
+from tests.clients.agents import Step
+from tests.clients.rig import RIGS, why_unavailable
+
+CALLS = 10
+
+
+def catalog(data, size):
+    """The first tools of livemcp-xl, whose first 527 are livemcp's. A client's server names are plain words."""
+    servers, left = {}, size
+    for server in Suite.read(data / "livemcp-xl").servers:
+        name = re.sub(r"[^A-Za-z0-9]+", "-", server["name"]).strip("-")[:30].strip("-") or "server"
+        if tools := server["tools"][:left]:
+            servers[f"{name}-{len(servers)}" if name in servers else name] = {**server, "tools": tools}
+            left -= len(tools)
+    return servers
+
+
+def job(servers, seed):
+    """Tools drawn from the whole catalog. The model asks for each in the first words of its description."""
+    tools = [(name, tool) for name, server in servers.items() for tool in server["tools"] if tool.get("description")]
+    return [
+        Step(name, tool["name"], required_arguments(tool["inputSchema"]), " ".join(tool["description"].split()[:12]))
+        for name, tool in random.Random(seed).sample(tools, CALLS)
+    ]
+
+
+def required_arguments(schema):
+    """Gemini CLI checks a call against the schema."""
+
+    def sample(part):
+        part = next(iter(part.get("anyOf", ())), part)
+        values = {
+            "string": lambda: "https://example.com" if part.get("format") in ("uri", "url") else "sample",
+            "array": lambda: [sample(part.get("items", {}))],
+            "object": lambda: required_arguments(part),
+            "boolean": lambda: True,
+        }
+        return (
+            part["enum"][0] if "enum" in part else values.get(str(part.get("type")), lambda: part.get("minimum", 1))()
+        )
+
+    return {name: sample(schema.get("properties", {}).get(name, {})) for name in schema.get("required", ())}
+
+
+def measure(client, servers, jobs, exposures, count):
+    """For each way to connect: the mean bill and number of requests, and how many calls reached their tool."""
+    with tempfile.TemporaryDirectory() as home:
+        rig = RIGS[client](Path(home))
+        rig.desk.write("own/config.json", {"contextengine": {}})
+        rig.configure(
+            {
+                name: rig.server(name, server["tools"], instructions=server.get("description") or "")
+                for name, server in servers.items()
+            }
+        )
+        for way in ("direct", "init", *exposures):
+            if way != "direct":
+                rig.init(*(() if way == "init" else ("--exposure", way)))
+            runs = [rig.run(lambda agent, steps=steps: agent.work(steps)) for steps in jobs]
+            answers = [
+                pair for steps, run in zip(jobs, runs, strict=True) for pair in zip(steps, run.outcome, strict=True)
+            ]
+            yield {
+                "way": way,
+                "bill": round(sum(run.bill(count) for run in runs) / len(runs)),
+                "requests": sum(len(run.windows) for run in runs) / len(runs),
+                "answered": sum(f'"tool": {json.dumps(step.tool)}' in result for step, result in answers),
+                "calls": len(answers),
+            }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of routing suites")
+    parser.add_argument("--client", nargs="+", choices=RIGS, default=[*RIGS])
+    parser.add_argument("--tools", nargs="+", type=int, default=[30, 136, 527, 2774])
+    parser.add_argument("--jobs", type=int, default=3, help="how many draws of ten tools to average over")
+    parser.add_argument("--exposure", nargs="+", default=[], help="also measure these, in place of init's choice")
+    options = parser.parse_args()
+    if reason := why_unavailable():
+        sys.exit(f"Cannot run: {reason}.")
+    count = Tiktoken().count
+    print("| Client | Tools | Connection | Bill | Over direct | Requests | Calls answered |")
+    print("|---" * 7 + "|")
+    for size in options.tools:
+        servers = catalog(options.data, size)
+        jobs = [job(servers, seed) for seed in range(options.jobs)]
+        for client in options.client:
+            direct = None
+            for row in measure(client, servers, jobs, options.exposure, count):
+                direct = direct or row["bill"]
+                print(
+                    f"| {client} | {size:,} | {row['way']} | {row['bill']:,} | {row['bill'] / direct:.2f} "
+                    f"| {row['requests']:.1f} | {row['answered']} of {row['calls']} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
