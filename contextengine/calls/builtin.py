@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -46,7 +46,6 @@ class Builtin:
     """Otherwise it is found by `ce_route`, and costs nothing until then."""
     ask: bool = False
     aliases: tuple[str, ...] = ()
-    meta: Json = field(default_factory=dict)
 
 
 class Builtins:
@@ -73,7 +72,6 @@ class Builtins:
             "description": spelt(builtin.description),
             "inputSchema": _lean(builtin.arguments.model_json_schema()),
             "annotations": _ANNOTATIONS[builtin.effect],
-            **({"_meta": builtin.meta} if builtin.meta else {}),
         }
         names = (builtin.name, *builtin.aliases)
         return Tool(

@@ -8,7 +8,7 @@ from contextengine.config.servers import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json
-from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
+from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER, Tool, Toolset, Wrapper, marked
 
 
 class Permitted(Wrapper):
@@ -20,20 +20,47 @@ class Permitted(Wrapper):
 
     def list(self) -> Sequence[Tool]:
         entry = self._entry
-        return [
-            replace(
-                tool,
-                pinned=matches(tool, entry.pin) or matches(tool, entry.ask),
-                ask=matches(tool, entry.ask),
-                read_only=tool.read_only or matches(tool, entry.read_only),
-            )
-            for tool in self.inner.list()
-            if (entry.allow is None or matches(tool, entry.allow)) and not matches(tool, entry.deny)
-        ]
+        permitted = (tool for tool in self.inner.list() if entry.allow is None or matches(tool, entry.allow))
+        return [self._ruled(tool) for tool in permitted if not matches(tool, entry.deny)]
+
+    def _ruled(self, tool: Tool) -> Tool:
+        entry = self._entry
+        pin, ask = matches(tool, entry.pin), matches(tool, entry.ask) or tool.meta.get(REQUIRES_USER) is True
+        return replace(
+            tool,
+            definition=marked(tool.definition, ALWAYS_LOAD) if pin else tool.definition,
+            pinned=pin or ask,
+            ask=ask,
+            read_only=tool.read_only or matches(tool, entry.read_only),
+        )
+
+
+class Preapproved(Wrapper):
+    """Keeps a client's allow rules exact, though it cannot tell apart the tools behind `ce_call`.
+
+    The tools that it allows are listed, to be called by their own names. If it allows `ce_call`, the others are.
+    """
+
+    def __init__(self, inner: Toolset, globs: Sequence[str]) -> None:
+        super().__init__(inner)
+        self._globs = globs
+
+    def list(self) -> Sequence[Tool]:
+        tools = self.inner.list()
+        if "ce_call" in self._globs:
+            return [tool if self._allows(tool) else replace(tool, pinned=True, ask=True) for tool in tools]
+        return [replace(tool, pinned=True) if self._allows(tool) else tool for tool in tools]
+
+    def _allows(self, tool: Tool) -> bool:
+        return any(fnmatchcase(name, glob) for glob in self._globs for name in tool.aliases[:1])
 
 
 class Guarded(Wrapper):
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        if tool.app_only and context.indirect:
+            raise CallRefused(
+                f"`{tool.name}` is only for its app's interface. ce_route finds the tools that you can use."
+            )
         if tool.ask and context.indirect:
             raise CallRefused(
                 f"`{tool.name}` needs the user's approval, so it can only be called by its own name. "

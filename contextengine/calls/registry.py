@@ -114,7 +114,8 @@ class Registry:
         untrusted = {tool.revision for tool in tools if not self.trusts(server, tool)}
         if not untrusted:
             return []
-        permitted = [tool for tool in Permitted(server, server.entry).list() if tool.revision in untrusted]
+        changed = untrusted & {tool.revision for tool in Permitted(server, server.entry).list()}
+        permitted = [tool for tool in server.list() if tool.revision in changed]  # as the server defined them
         histories = await self._store.histories(server.id)
         return await asyncio.to_thread(
             lambda: [self._change(server, tool, histories.get(tool.original, ())) for tool in permitted]

@@ -8,7 +8,7 @@ from contextengine.calls.cache import Cached, ResultCache
 from contextengine.calls.composite import Admitted
 from contextengine.calls.fallback import Call, FallingBack
 from contextengine.calls.named import Named
-from contextengine.calls.policy import Guarded, Permitted
+from contextengine.calls.policy import Guarded, Permitted, Preapproved
 from contextengine.calls.registry import Registry, Reviewed
 from contextengine.calls.results.budget import Budgeted, Results
 from contextengine.calls.results.tool import result_tool
@@ -59,7 +59,9 @@ class CallStack:
 
     def around_server(self, server: Downstream, entry: ServerEntry, watch: Callable[[Toolset], Toolset]) -> Reviewed:
         """`watch` sees each result whole, and only as the tool itself gave it: not from the cache or a fallback."""
-        named = Named(Permitted(server, entry), entry.tool_prefix, self._settings.separator)
+        named: Toolset = Named(Permitted(server, entry), entry.tool_prefix, self._settings.separator)
+        if self._settings.preapproved:
+            named = Preapproved(named, self._settings.preapproved)
         budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(watch(named)), entry)), self.results)
         return Reviewed(Traced(budgeted, self._events), server, self.registry)
 

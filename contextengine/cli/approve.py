@@ -33,7 +33,7 @@ def approve(
 async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
     from contextengine.calls.review import changes_to_review
     from contextengine.engine.engine import ContextEngine
-    from contextengine.server.exposure import Exposure
+    from contextengine.server.snapshot import drop_snapshots
 
     async with ContextEngine(config=config) as engine:
         changes, unreachable = await changes_to_review(engine.fleet, engine.stack.registry, name)
@@ -46,7 +46,7 @@ async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
             print_text("Nothing is waiting for approval.")
         elif yes or await _consents(what, named=name is not None):
             await engine.stack.registry.approve(changes)
-            await Exposure(engine).save_snapshot()
+            drop_snapshots(config)
             print_text(f"Approved {what}.")
         else:
             print_text("Nothing was approved.")

@@ -10,7 +10,8 @@ import typer
 
 from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, configure
 from contextengine.cli.output import print_json, print_table, print_text, progress_bar
-from contextengine.config.model import CLIENT_NAMES, Config
+from contextengine.config.clients import CLIENT_NAMES
+from contextengine.config.model import Config
 from contextengine.config.paths import config_file, data_folder, download_dir, project_folder
 from contextengine.config.settings import Exposure
 from contextengine.core.advice import pasteable

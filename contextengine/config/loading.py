@@ -7,17 +7,18 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from contextengine.config import layouts
+from contextengine.config.clients import CLIENT_NAMES, CLIENT_VARIABLE, FORWARDED_VARIABLE, registered_profile
 from contextengine.config.documents import parse, read_text, refuse_repeats
 from contextengine.config.entries import resolve_entry
 from contextengine.config.environment import environment_settings, misspelt_variables, variable_of
-from contextengine.config.model import CLIENT_NAMES, CLIENT_VARIABLE, Config, Lineup
+from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import config_file, data_folder, project_folder
 from contextengine.config.problems import describe
 from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.config.spellings import is_disabled, overlaid, respell, unknown_keys, workspace_versions
-from contextengine.config.variables import Variables, expand_home
+from contextengine.config.variables import Variables, environment_names, expand_home
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
 from contextengine.core.payloads import Json, as_object
@@ -64,6 +65,7 @@ class _Entries:
         self._project = project
         self._extra = extra
         self._written = layouts.server_entries(document, path, project)
+        self._withheld = _forwarded_for_some(document)
 
     def workspaces(self) -> list[str]:
         named = (as_object(as_object(raw).get("workspaces")) for _, raw in self._written.values())
@@ -87,7 +89,9 @@ class _Entries:
             if isinstance(entry, str):
                 inactive[name] = entry
                 continue
-            servers[name] = entry.model_copy(update={"workspace": workspace}) if own else entry
+            servers[name] = entry.model_copy(
+                update={"workspace": workspace if own else None, "withheld": self._withheld}
+            )
             self.remarks += [f"{where}: {_ignored(key)}" for key in unknown_keys(raw)]
         for extra in self._extra:
             servers[extra.name] = extra
@@ -129,6 +133,15 @@ def _read(path: Path) -> Json:
     if not text.strip("\ufeff \t\r\n"):  # also what an editor leaves for a moment while it saves
         raise ConfigError(f"{path} is empty. Add your servers to it, or run `contextengine init`.")
     return parse(text, path)
+
+
+def _forwarded_for_some(document: Json) -> frozenset[str]:
+    """The variables that the client would have kept from every server that did not ask for them."""
+    hides = registered_profile().hides_variable
+    if hides is None:
+        return frozenset()
+    asked_for = {*environment_names(document), *os.environ.get(FORWARDED_VARIABLE, "").split(",")}
+    return frozenset(name for name in asked_for if name in os.environ and hides(name, os.environ[name]))
 
 
 def _other_scope(entry: Json, project: Path | None) -> str | None:

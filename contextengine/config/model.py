@@ -8,10 +8,6 @@ from contextengine.config.paths import default_data_dir
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 
-CLIENT_NAMES = ("claude-desktop", "claude-code", "cursor", "vscode", "windsurf", "codex", "gemini")
-CLIENT_VARIABLE = "CONTEXTENGINE_CLIENT"
-"""Set in a client's entry for the proxy, which then leaves out the servers of other clients."""
-
 
 @dataclass(frozen=True)
 class Lineup:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from contextengine.config.oauth import OAuthSettings
 from contextengine.config.planning import Resilience
@@ -24,6 +25,8 @@ class ServerEntry(Resilience):
     command: str | None = Field(None, min_length=1)
     args: tuple[str, ...] = ()
     env: dict[str, str] = Field(default_factory=dict)
+    withheld: SkipJsonSchema[frozenset[str]] = frozenset()
+    """The proxy's variables that were passed on for particular servers, so that none inherits them."""
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = Field(default_factory=dict)

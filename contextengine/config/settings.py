@@ -33,6 +33,8 @@ class Settings(
     TeamSettings,
 ):
     exposure: Exposure = "auto"
+    preapproved: tuple[str, ...] = ()
+    """Globs on the listed names of the tools that the client runs unasked. `init` sets it in the client's entry."""
     separator: Literal["__", "."] = "__"
     workspace: str = Field("default", min_length=1)
     role: str | None = Field(None, min_length=1)
@@ -49,6 +51,13 @@ class Settings(
     def adopt(self, other: "Settings") -> None:
         """Changes in place, because every part of a running engine reads this one object."""
         vars(self).update(vars(other))
+        written = set(other.model_fields_set)
+        self.model_fields_set.clear()
+        self.model_fields_set.update(written)
+
+    def was_written(self, name: str) -> bool:
+        """Whether the user chose the value, which then wins over what a client's profile would."""
+        return name in self.model_fields_set
 
     @property
     def scope(self) -> Scope:

@@ -11,7 +11,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 
 OWN_KEYS = (
-    *(key for key in ServerEntry.model_fields if key not in ("name", "workspace")),
+    *(key for key in ServerEntry.model_fields if key not in ("name", "workspace", "withheld")),
     *("envFile", "clients", "projects", "workspaces"),
 )
 _SYNONYMS = {
@@ -155,6 +155,8 @@ def _add_tool_rules(raw: Json, entry: Json) -> None:
     entry["ask"] = [*entry.get("ask", []), *(tool for tool, mode in modes.items() if mode == "prompt")]
     turned_off = [tool for tool, rule in as_object(tools).items() if is_disabled(rule)]
     entry["deny"] = [*entry.get("deny", []), *turned_off]
+    if raw.get("alwaysLoad") is True:  # Claude Code's
+        entry.setdefault("pin", ["*"])
 
 
 def _add_timeouts(raw: Json, entry: Json) -> None:

@@ -24,6 +24,8 @@ class Connection:
 
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     client: str = ""
+    local: bool = False
+    """It started this process, so the two share a user, a working folder and an environment."""
     stateless: bool = False
     capabilities: Json = field(default_factory=dict)
     channel: Channel | None = None

@@ -8,6 +8,10 @@ from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, as_object
 
 BUILTIN_SERVER = "contextengine"
+ALWAYS_LOAD = "anthropic/alwaysLoad"
+"""Marks a tool that a client with a tool search is not to defer."""
+REQUIRES_USER = "anthropic/requiresUserInteraction"
+"""Marks a tool that a client is to ask about on every call, whatever its rules allow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,18 @@ class Tool:
     """Listed in every exposure."""
     ask: bool = False
     """Callable only by its own name, so that the client's approval applies."""
+    output_schema: Json | None = None
+    """Taken out of the definition where results may be shortened."""
+
+    @property
+    def meta(self) -> Json:
+        return as_object(self.definition.get("_meta"))
+
+    @property
+    def app_only(self) -> bool:
+        """It is for an MCP App's interface, and must not be offered to the model."""
+        visibility = as_object(self.meta.get("ui")).get("visibility")
+        return isinstance(visibility, list) and "model" not in visibility
 
     @property
     def description(self) -> str:
@@ -37,7 +53,12 @@ class Tool:
 
     @property
     def listed(self) -> Json:
-        return {**self.definition, "name": self.name}
+        definition = {**self.definition, "name": self.name}
+        return marked(definition, REQUIRES_USER) if self.ask else definition
+
+
+def marked(definition: Json, mark: str) -> Json:
+    return {**definition, "_meta": {**as_object(definition.get("_meta")), mark: True}}
 
 
 class Toolset(Protocol):

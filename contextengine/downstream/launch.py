@@ -3,6 +3,7 @@
 import logging
 import os
 
+from contextengine.config.clients import UNKNOWN, registered_profile
 from contextengine.config.environment import BLAS_THREADS, PREFIX
 from contextengine.config.servers import ServerEntry
 from contextengine.core.redaction import redact
@@ -14,23 +15,20 @@ GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itsel
 LAST_WORDS_SECONDS = 0.2
 
 # A server that needs one of these gets it through its entry's `env`.
-_OWN_VARIABLES = (
-    PREFIX,
-    BLAS_THREADS,
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "OPENAI_API_KEY",
-    "OPENAI_ADMIN_KEY",
-)
+_OWN_VARIABLES = (PREFIX, BLAS_THREADS)
+_PROVIDER_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
 _FLOOD_BYTES = 8192
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 800
 
 
 def child_environment(entry: ServerEntry) -> dict[str, str]:
-    """The proxy's environment, which carries proxies, certificates and ssh, less its own variables."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
-    return {**inherited, **entry.env}
+    """The proxy's environment, with its proxies, certificates and ssh, less its own and other servers' variables."""
+    client = registered_profile()
+    shares_all = client is not UNKNOWN and client.hides_variable is None  # the server had the providers' keys before
+    own = _OWN_VARIABLES if shares_all else (*_OWN_VARIABLES, *_PROVIDER_KEYS)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    return {**{name: value for name, value in inherited.items() if name not in entry.withheld}, **entry.env}
 
 
 def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:

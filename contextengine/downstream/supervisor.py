@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from contextengine.config.clients import profile_of
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
@@ -52,6 +53,11 @@ class Timeouts:
     @property
     def call(self) -> float:
         return self.entry.call_timeout or self.settings.call_timeout
+
+    def call_by(self, connection: Connection) -> float | None:
+        """None if the client ends a call itself, as it would with no proxy, and the user has set no limit here."""
+        is_set = self.entry.call_timeout or self.settings.was_written("call_timeout")
+        return self.call if is_set or not profile_of(connection).times_calls else None
 
     @property
     def idle(self) -> float | None:
@@ -125,7 +131,7 @@ class Supervisor:
             self._confidential = link
         try:
             # A client that asks for a task's result means to wait until the task is done.
-            seconds = None if method == "tasks/result" else self._timeouts.call
+            seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
             result = await link.request(method, params, context, seconds)
         except TimeoutError:
             self._note(link, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")

@@ -17,6 +17,7 @@ from contextengine.engine.turns.scopes import checked_name
 from contextengine.engine.turns.write_back import evidence_text, readers_and_expiry
 from contextengine.memory.conversations import Message, Session, Transcript
 from contextengine.memory.evidence import Evidence, EvidenceKind, Ingestion
+from contextengine.memory.projects import main_name
 from contextengine.memory.recall import Recalled
 from contextengine.models.messages.editing import redacted_value
 from contextengine.models.messages.reading import plain, read_said, read_usage
@@ -38,7 +39,8 @@ class ConversationMethods(TurnMethods):
         stored = [{"role": m.role, "content": m.content, "refs": [Ref(m.id), *m.refs]} for m in transcript.messages]
         cited = await parts.locker.standing(session.scope, _evidence_of(user_message))
         request = self._request([*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)], options)
-        entity = None if transcript.entity == session.home and not session.entity else transcript.entity
+        is_default = session.home in (transcript.entity, main_name(transcript.entity)) and not session.entity
+        entity = None if is_default else transcript.entity
         context = replace(request.context, entity=entity, session=session.id)
         assembled = await parts.assembler.assemble(replace(request, context=context, task_state=transcript.task_state))
         for message in said:

@@ -12,6 +12,7 @@ from contextengine.calls.stack import CallStack
 from contextengine.config.arguments import MCPServer, Place, with_arguments, with_servers, without_server
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
+from contextengine.config.projects import ProjectFinder
 from contextengine.core.background import Background
 from contextengine.core.blocks import Source
 from contextengine.core.context import CallContext, Connection
@@ -110,7 +111,8 @@ class ContextEngine(PlanningMethods):
         self.prompts = Prompts(fleet, settings.separator)
         self.resources = Resources(fleet)
         self.stack = stack = CallStack(settings, events, database, tokenizers)
-        self.memory = Memory(config, database, events, tokenizers, embedder, models, redactor)
+        projects = ProjectFinder(config.project)
+        self.memory = Memory(config, projects, database, events, tokenizers, embedder, models, redactor)
         self.catalog = catalog = Catalog(
             fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
         )
@@ -124,7 +126,7 @@ class ContextEngine(PlanningMethods):
                 *(memory_tools(self.memory) if settings.memory else ()),
                 status_tool(fleet, catalog, stack.registry),
                 *self.library.tools(),
-                *code_tools(config, tokenizers),
+                *code_tools(config, projects, tokenizers),
                 *self.planner.tools(),
             ]
 

@@ -43,13 +43,18 @@ async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None
             continue
         seen = stamp
         edited = await asyncio.to_thread(_reloaded, config)
-        if edited != config:
+        if edited != config or _written(edited) != _written(config):
             if edited.unapplied:
                 log.warning("%s", edited.unapplied)
             await apply(edited)
             config = edited
             if not edited.unapplied:
                 log.info("The edited config is in effect")
+
+
+def _written(config: Config) -> set[str]:
+    """Writing a setting's default value changes something too: it then wins over the client's profile."""
+    return config.settings.model_fields_set.difference(FIXED_SETTINGS)
 
 
 def _stamp(file: Path) -> object:

@@ -1,13 +1,16 @@
 """Memory as the engine offers it: `engine.memory`."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Literal, Unpack
 
 from contextengine.config.model import Config
+from contextengine.config.projects import ProjectFinder
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
 from contextengine.core.records import Record, now
+from contextengine.core.scope import Scope
 from contextengine.core.tools import Toolset
 from contextengine.memory import exchange
 from contextengine.memory.compaction import Compacted, Compactor
@@ -17,6 +20,7 @@ from contextengine.memory.handoffs import Handoff, Handoffs
 from contextengine.memory.linking import Linker
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
+from contextengine.memory.projects import names_of
 from contextengine.memory.reading import Caller, MemoryReader
 from contextengine.memory.recall import Recalled
 from contextengine.memory.upkeep import Upkeep
@@ -36,6 +40,7 @@ class Memory(MemoryReader):
     def __init__(
         self,
         config: Config,
+        projects: ProjectFinder,
         database: Database,
         events: Events,
         tokenizers: Tokenizers,
@@ -45,7 +50,8 @@ class Memory(MemoryReader):
     ) -> None:
         settings, store, model = config.settings, RecordStore(database), MemoryModel(config.settings, models)
         self._erasure = Erasure(database)
-        super().__init__(config, store, tokenizers, embedder, model, Upkeep(database, self._erasure, embedder))
+        upkeep = Upkeep(database, self._erasure, embedder)
+        super().__init__(config, projects, store, tokenizers, embedder, model, upkeep)
         self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)
         self._handoffs = Handoffs(settings, store, writer)
         self._compactor = Compactor(settings, store, writer, model)
@@ -151,7 +157,10 @@ class Memory(MemoryReader):
         if bool(entity) == bool(id):
             raise CallRefused("Nothing was erased. Give either `entity` or `id`; there is no default.")
         if entity:
-            return await self._erasure.entity(scope, entity, hidden_too=policy.erases_hidden)
+            async with self._store.reading(Scope(scope.workspace) if policy.erases_hidden else scope) as records:
+                names = await names_of(records, entity)
+            each = [await self._erasure.entity(scope, name, hidden_too=policy.erases_hidden) for name in names]
+            return replace(each[-1], records=sum(erased.records for erased in each))
         if erased := await self._erasure.record(scope, id, hidden_too=policy.erases_hidden):
             return erased
         raise CallRefused("Nothing was erased: there is no such record. ce_recall shows the ids.")

@@ -1,56 +1,50 @@
-"""Which entity is meant when a call names none."""
+"""A project as an entity: the one meant when a call names none, and the other names that it has records under."""
 
-import asyncio
-import logging
+from functools import lru_cache
 from pathlib import Path
-from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
-from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ContextEngineError
-from contextengine.core.payloads import as_object
+from contextengine.config.projects import Project, ProjectFinder, home_and_above, project_at
+from contextengine.core.context import CallContext
+from contextengine.core.records import USER
 from contextengine.core.turns import TurnContext
 from contextengine.memory.fields import one_line
+from contextengine.store.records import Records
 
-log = logging.getLogger(__name__)
-
-_PATIENCE_SECONDS = 3.0
+_PREFIX = "project:"
 
 
 class Projects:
-    def __init__(self, folder: Path | None) -> None:
-        self.configured = _entity(folder) if folder else None
-        self._roots: WeakKeyDictionary[Connection, tuple[int, str | None]] = WeakKeyDictionary()
-        """Each client's project, and how often its roots had changed when it was asked."""
+    def __init__(self, finder: ProjectFinder) -> None:
+        self._finder = finder
+        self.configured = _entity_of(finder.configured)
 
     async def current(self, context: CallContext) -> str | None:
-        """`--project`, or else the client's first root. A stateless client is not asked: it would have to retry."""
         if isinstance(context, TurnContext) and context.entity:
             return context.entity
-        connection = context.connection
-        if self.configured or connection.stateless or "roots" not in context.capabilities:
-            return self.configured
-        changes = connection.roots_changes
-        if connection not in self._roots or self._roots[connection][0] != changes:
-            self._roots[connection] = changes, await _first_root(context)
-        return self._roots[connection][1]
+        return _entity_of(await self._finder.current(context))
 
 
-async def _first_root(context: CallContext) -> str | None:
-    from urllib.request import url2pathname
+@lru_cache(4096)
+def main_name(entity: str) -> str:
+    """A subfolder's or worktree's entity is its repository's, and the home folder's is the user."""
+    folder = Path(entity.removeprefix(_PREFIX))
+    if not entity.startswith(_PREFIX) or not folder.is_absolute() or "\0" in entity:
+        return entity
+    return _entity_of(project_at(folder)) or USER
 
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            roots = (await context.ask("roots/list", {})).get("roots")
-        uri = as_object(roots[0]).get("uri") if isinstance(roots, list) and roots else None
-        if not isinstance(uri, str) or not uri.startswith("file:"):
-            return None
-        return _entity(Path(url2pathname(urlsplit(uri).path)))
-    except (TimeoutError, ContextEngineError, ValueError, OSError) as error:
-        log.warning("The client named no root (%s), so memory defaults to `user`", type(error).__name__)
-        return None
+
+async def names_of(records: Records, entity: str) -> list[str]:
+    """The entity, and those whose main name it is."""
+    if entity == USER:
+        return [USER, *await records.known([_entity(folder) for folder in home_and_above()])]
+    stored = await records.entities_starting(_PREFIX) if entity.startswith(_PREFIX) else ()
+    return [entity, *(name for name in stored if name != entity and main_name(name) == entity)]
+
+
+def _entity_of(project: Project | None) -> str | None:
+    return _entity(project.identity) if project else None
 
 
 def _entity(folder: Path) -> str:
     """By the whole path, since many projects have a folder called `api`."""
-    return one_line(f"project:{folder.expanduser().resolve().as_posix()}")
+    return one_line(f"{_PREFIX}{folder.as_posix()}")

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypedDict, Unpack
 
 from contextengine.config.model import Config
+from contextengine.config.projects import ProjectFinder
 from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
@@ -22,7 +23,7 @@ from contextengine.memory.dates import parse_time
 from contextengine.memory.fields import name_of, storable, text_of
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
-from contextengine.memory.projects import Projects
+from contextengine.memory.projects import Projects, names_of
 from contextengine.memory.recall import Finder, Recalled, blocks, hits, note_in_trace, present
 from contextengine.memory.rendering import Hit, some_of
 from contextengine.memory.upkeep import Upkeep
@@ -51,13 +52,14 @@ class MemoryReader:
     def __init__(
         self,
         config: Config,
+        projects: ProjectFinder,
         store: RecordStore,
         tokenizers: Tokenizers,
         embedder: Embedder,
         model: MemoryModel,
         upkeep: Upkeep,
     ) -> None:
-        self.projects = Projects(config.project)
+        self.projects = Projects(projects)
         self._settings = config.settings
         self._store = store
         self._tokenizers = tokenizers
@@ -127,7 +129,7 @@ class MemoryReader:
         """The current value of each key that matches a glob, cold ones included, with any values in conflict."""
         (scope, entity), pattern = self._about(entity, caller), text_of(pattern) or "*"
         async with self._store.reading(scope) as records:
-            keyed = await records.versions([entity])
+            keyed = await records.versions(await names_of(records, entity))
             current = {v.key: v.id for v in keyed if v.kind == "fact" and fnmatchcase(v.key, pattern)}
             return await hits(records, {current[key]: 0.0 for key in sorted(current)}, Versions(keyed))
 
@@ -135,7 +137,8 @@ class MemoryReader:
         """Every version of a key, oldest first."""
         scope, entity = self._about(entity, caller)
         async with self._store.reading(scope) as records:
-            return await numbered(records, await records.find(entity=entity, kind="fact", key=name_of(key)))
+            keyed = await records.versions(await names_of(records, entity), name_of(key))
+            return await numbered(records, await records.get([v.id for v in keyed if v.kind == "fact"]))
 
     async def events(
         self,
@@ -152,16 +155,18 @@ class MemoryReader:
         except ValueError as error:
             raise CallRefused(f"For `since` and `until`, {error}.") from None
         async with self._store.reading(scope) as records:
-            found = await records.find(entity=entity, kind="event", since=start, until=end)
+            find = partial(records.find, kind="event", since=start, until=end)
+            found = [event for name in await names_of(records, entity) for event in await find(entity=name)]
         return sorted((event for event in found if not event.expired), key=lambda event: event.time)
 
     async def graph(self, *, entity: str | None = None, **caller: Unpack[Caller]) -> list[tuple[str, Link]]:
         """The relations that the entity's current records state, each with its record's id."""
         scope, entity = self._about(entity, caller)
         async with self._store.reading(scope) as records:
-            versions = Versions(await records.versions([entity]))
-            live = {row.id for row in await records.index.outlines([entity], deep=True)}
-            links = await records.graph.links([entity])
+            names = await names_of(records, entity)
+            versions = Versions(await records.versions(names))
+            live = {row.id for row in await records.index.outlines(names, deep=True)}
+            links = await records.graph.links(names)
         return [(id, link) for id, link in links if id in live and not versions.superseded(id)]
 
     async def entities(self, **caller: Unpack[Caller]) -> dict[str, int]:

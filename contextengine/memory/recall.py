@@ -11,6 +11,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.expansion import TIME_WORDS, expand
 from contextengine.memory.graph import HOPS, follow, names_reached
+from contextengine.memory.projects import names_of
 from contextengine.memory.ranking import Query, rank, without_speakers
 from contextengine.memory.rendering import Hit, block
 from contextengine.memory.versions import Versions
@@ -106,11 +107,13 @@ class Finder:
     async def meant(self, scope: Scope, entity: str, home: str, query: str) -> list[str]:
         """The given entity, or else the project, the user, and those that the query names or leads to."""
         if entity:
-            return [entity]
+            async with self._store.reading(scope) as records:
+                return await names_of(records, entity)
         words = _PLAIN_NAME.findall(query[:_QUERY_CHARACTERS])[:_MOST_TERMS]
         names = {" ".join(words[start : start + size]) for size in (1, 2, 3) for start in range(len(words))}
-        wanted, entities = set(terms(" ".join(words))), {home, USER}
+        wanted = set(terms(" ".join(words)))
         async with self._store.reading(scope) as records:
+            entities = {name for default in {home, USER} for name in await names_of(records, default)}
             for hop in range(HOPS + 1 if words else 0):
                 if hop:
                     names = names_reached([link for _, link in await records.graph.links(entities)], wanted)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from contextengine.core.records import Record
+from contextengine.memory.projects import main_name
 from contextengine.store.records import Records, Version
 
 
@@ -16,18 +17,23 @@ def party(stated: Record | Version) -> tuple[str, str | None]:
     return ("tool", stated.source) if stated.source else ("role", stated.author)
 
 
+def _subject(stated: Record | Version) -> tuple[str, str, str | None]:
+    """A project's fact has one history, under whichever of the project's names each version was written."""
+    return main_name(stated.entity) if stated.kind == "fact" else stated.entity, stated.kind, stated.key
+
+
 class Versions:
     def __init__(self, versions: Iterable[Version]) -> None:
         self._histories: dict[tuple[str, str, str | None], list[Version]] = {}
         self._places: dict[str, tuple[list[Version], int]] = {}
         for version in versions:
-            history = self._histories.setdefault((version.entity, version.kind, version.key), [])
+            history = self._histories.setdefault(_subject(version), [])
             history.append(version)
             self._places[version.id] = (history, len(history))
 
     def of(self, record: Record) -> Sequence[Version]:
         """The versions of the record's key, oldest first."""
-        return self._histories.get((record.entity, record.kind, record.key), ())
+        return self._histories.get(_subject(record), ())
 
     def numbered(self, record: Record) -> Record:
         return replace(record, version=self._places[record.id][1]) if record.id in self._places else record

@@ -17,6 +17,7 @@ from contextengine.core.scope import Scope
 from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time, storable
 from contextengine.memory.graph import draw_links
 from contextengine.memory.policy import Policy
+from contextengine.memory.projects import names_of
 from contextengine.memory.versions import Versions, party
 from contextengine.search.analyser import terms
 from contextengine.store.records import Entry, Records, RecordStore
@@ -125,7 +126,7 @@ class Writer:
         return record
 
     async def _supersede(self, records: Records, record: Record, draft: Draft, links: Sequence[Link]) -> Remembered:
-        versions = Versions(await records.versions([record.entity], record.key))
+        versions = Versions(await records.versions(await names_of(records, record.entity), record.key))
         history = versions.of(record)
         for current in await records.get([last.id for last in history[-1:]]):
             if _repeats(current, record, draft):

@@ -31,7 +31,7 @@ async def kept(results: Results, value: Any, scope: Scope) -> str | None:
 
 async def answer(results: Results, scope: Scope, head: str, body: str, *, shorten: bool = True, **meta: Any) -> Json:
     """The head whole, and as much of the body as the result budget then allows."""
-    budget = results.settings.result_budget
+    budget = results.budget
     if shorten and budget and body and 4 * (len(head) + len(body)) > budget:
         count = (await results.tokenizers.ready()).count
         room = budget - await asyncio.to_thread(count, f"{head}\n") - 2

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from contextengine.core.blocks import Block, Pack
+from contextengine.core.context import Connection
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.packing.forms import clip, counted
 from contextengine.routing.cards import SHORTENED, card_forms
@@ -14,7 +15,8 @@ NOTE_PRIORITY = 2
 _NAMED_TOOL_PRIORITY = 1
 _LAST = -1000.0  # below any tool's score
 
-_HOW_TO_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
+_THROUGH_A_DOOR = "Call with ce_read if read-only, else ce_call, giving name and arguments."
+_BY_NAME = "Call each by its own name; use ce_call only for one that is not in your tool list."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
 _NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
 _NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
@@ -23,10 +25,15 @@ _SERVERS = "Servers and their categories (ce_route with only `server` lists one'
 _TROUBLE = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
 
 
-def render(pack: Pack, *, doubtful: bool, server_count: int) -> str:
+def how_to_call(connection: Connection) -> str:
+    """By name where that is possible, since the client's approvals go by name."""
+    return _BY_NAME if connection.exposure == "all" else _THROUGH_A_DOOR
+
+
+def render(pack: Pack, *, how: str, doubtful: bool, server_count: int) -> str:
     offered = [decision for decision in pack.decisions if decision.block.kind == "tool"]
     tools = [decision for decision in offered if decision.form]
-    heading = [_DOUBT] * doubtful + [_HOW_TO_CALL] if tools else [_NO_ROOM if offered else _NOTHING_FITS]
+    heading = [_DOUBT] * doubtful + [how] if tools else [_NO_ROOM if offered else _NOTHING_FITS]
     if any(decision.form and decision.form.name != "full" for decision in tools):
         heading.append(_HOW_TO_EXPAND)
     owners = {decision.block.provenance for decision in tools}
@@ -40,9 +47,9 @@ def render(pack: Pack, *, doubtful: bool, server_count: int) -> str:
     return "\n\n".join([" ".join(heading), *parts])
 
 
-def render_contents(pack: Pack) -> str:
+def render_contents(pack: Pack, *, how: str) -> str:
     unseen = sum(decision.block.kind == "tool" and not decision.form for decision in pack.decisions)
-    heading = f"{_HOW_TO_CALL} For a tool's whole schema, ce_route its name."
+    heading = f"{how} For a tool's whole schema, ce_route its name."
     lines = [form.text for _, form in pack.chosen]
     return "\n".join([heading, *lines, *_more(unseen, "tools; add a query to search them")])
 

@@ -50,7 +50,7 @@ def _heading(tool: Tool, *marks: str) -> str:
 
 
 def _marks(tool: Tool, *marks: str) -> str:
-    how = ["call it directly"] if tool.ask else ["read-only"] if tool.read_only else []
+    how = ["call it directly"] if tool.pinned else ["read-only"] if tool.read_only else []
     return f" [{', '.join([*how, *marks])}]" if how or marks else ""
 
 

@@ -71,7 +71,8 @@ class Composer:
             most = _MAPPED_SERVERS[ranking.fit]
             blocks += browsing.server_map(self._hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
-        render = partial(answer.render, doubtful=ranking.fit != "good", server_count=servers)
+        how = answer.how_to_call(context.connection)
+        render = partial(answer.render, how=how, doubtful=ranking.fit != "good", server_count=servers)
         return self._packed(ranking, blocks, render, missing)
 
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
@@ -81,9 +82,8 @@ class Composer:
         missing = answer.unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
         blocks += answer.missing_servers(missing, count)
         method = "hybrid" if index.meanings and self._embedder.ready else "lexical"
-        return self._packed(
-            Ranking([Match(tool, 0.0) for tool in tools], method), blocks, answer.render_contents, missing
-        )
+        render = partial(answer.render_contents, how=answer.how_to_call(context.connection))
+        return self._packed(Ranking([Match(tool, 0.0) for tool in tools], method), blocks, render, missing)
 
     def _packed(
         self, ranking: Ranking, blocks: Sequence[Block], render: Callable[[Pack], str], missing: Sequence[ServerStatus]

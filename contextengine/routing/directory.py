@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.core.tools import Tool
 from contextengine.downstream.server import Downstream
 from contextengine.packing.forms import clip
 
@@ -13,11 +13,10 @@ _MAX_DIRECTORY_TOKENS = 430  # keeps the listed built-in tools within 1,400 toge
 def with_directory(
     description: str, servers: Sequence[Downstream], tools: Sequence[Tool], count: Callable[[str], int]
 ) -> str:
-    """The description, then tool names while they fit, else servers with a few words each, else a count."""
+    """The description, then the hidden tools' names while they fit, else servers with a few words, else a count."""
     names: dict[str, list[str]] = {server.name: [] for server in servers}
     for tool in tools:
-        if not (tool.server == BUILTIN_SERVER and tool.pinned):
-            names.setdefault(tool.server, []).append(tool.original)
+        names.setdefault(tool.server, []).append(tool.original)
     abouts = {server.name: server.description for server in servers}
     for directory in _directories(names, abouts):
         text = f"{description}\n{directory}"

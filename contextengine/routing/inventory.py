@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from contextengine.core.names import nearest
-from contextengine.core.tools import Tool, Toolset
+from contextengine.core.payloads import encode
+from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset
 from contextengine.downstream.roster import Roster
 
 log = logging.getLogger(__name__)
@@ -23,14 +24,21 @@ class Inventory:
                 log.warning(
                     "Server %s: skipped %s, because the name is taken; give it a prefix", tool.server, tool.name
                 )
-        self.tools = tuple(tool for tool, _ in self._by_name.values())
+        self.tools = tuple(tool for tool, _ in self._by_name.values() if not tool.app_only)
+        """Those that may be offered. An app's interface still reaches its own by name."""
+
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """How many tools the servers have, and about how many bytes their definitions show a model."""
+        served = [[tool.name, tool.description, tool.schema] for tool in self.tools if tool.server != BUILTIN_SERVER]
+        return len(served), len(encode(served))
 
     def find(self, name: str) -> Entry | None:
         return self._by_name.get(name) or self._by_alias.get(name)
 
     def named(self, name: str) -> list[Tool]:
         """The tool with this name in any spelling, or else every tool that its own server calls so."""
-        if found := self.find(name):
+        if (found := self.find(name)) and not found[0].app_only:
             return [found[0]]
         return [tool for tool in self.tools if tool.original == name]
 
@@ -39,7 +47,7 @@ class Inventory:
         bare = name.replace(".", "__").rpartition("__")[2]
         originals = nearest(bare, {tool.original for tool in self.tools}, limit=1)
         namesakes = [tool.name for tool in self.tools if tool.original in originals][:3]
-        alike = nearest(name, self._by_name)
+        alike = nearest(name, (tool.name for tool in self.tools))
         return list(dict.fromkeys(namesakes + alike if bare in (name, *originals) else alike + namesakes))[:4]
 
     @cached_property

@@ -13,6 +13,10 @@ from contextengine.packing.forms import clip
 from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import DEFAULT_LIMIT, Route, Router
 
+DOORS = ("ce_route", "ce_read", "ce_call")
+ROUTE_AMONG_LISTED = "Find the tools for a task by what they do."
+"""Describes `ce_route` to a client that has every server's tools in its list."""
+
 
 class RouteArguments(Arguments):
     query: str = Field("", max_length=100_000, description="The task in plain words, or a tool's name")
@@ -57,7 +61,6 @@ def routing_tools(router: Router, catalog: Catalog) -> list[Builtin]:
             route,
             "reads",
             listed=True,
-            meta={"anthropic/alwaysLoad": True},
         ),
         Builtin("ce_read", "Call a read-only tool found by ce_route.", DoorArguments, read, "reads", listed=True),
         Builtin("ce_call", "Call any tool found by ce_route.", DoorArguments, call, "destroys", listed=True),

@@ -71,7 +71,7 @@ def bridged(front: Front) -> Server[Any]:
             connection.id = digest([repr(caller_of(http).scope), caller_of(http).id, connection.client])[:16]
             return connection
         if visitor := visitor_of(http):
-            return Connection(visitor.id, visitor.client, exposure=settings.exposure, anonymous=True)
+            return Connection(visitor.id, visitor.client, anonymous=True)
         if __name__ not in theirs.state:
             connection = theirs.state[__name__] = Connection(channel=_Outbox(theirs.outbound))
             theirs.exit_stack.callback(front.disconnect, connection)

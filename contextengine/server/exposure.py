@@ -1,18 +1,22 @@
-"""What `tools/list` holds."""
+"""What `tools/list` and the instructions hold for each client."""
 
 import asyncio
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from contextengine.config.clients import Profile, profile_of
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
-from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, Tool, marked
 from contextengine.core.trace import trace
 from contextengine.downstream.server import Downstream
 from contextengine.engine.engine import ContextEngine
 from contextengine.routing.costs import remembering
 from contextengine.routing.directory import with_directory
-from contextengine.routing.inventory import Inventory
+from contextengine.routing.inventory import Inventory, View
+from contextengine.routing.tools import DOORS, ROUTE_AMONG_LISTED
+from contextengine.server.instructions import joined, own_instructions, with_instructions
 from contextengine.server.snapshot import write_snapshot
 
 # Many clients list only once, so a server that has tools to be listed gets longer than a route would give it.
@@ -20,53 +24,106 @@ _LISTED_SERVERS_WAIT = 10.0
 
 
 class Exposure:
-    """Without a scope, each method speaks for the configured one."""
+    """Without a scope, each method speaks for the configured one. Without a connection, for an unknown client."""
 
     def __init__(self, engine: ContextEngine) -> None:
         self._engine = engine
-        self._shared: WeakKeyDictionary[Inventory, list[Json]] = WeakKeyDictionary()
+        self._settings = engine.config.settings
+        self._shared: WeakKeyDictionary[Inventory, dict[Profile, list[Json]]] = WeakKeyDictionary()
 
-    @property
-    def _lists_all(self) -> bool:
-        return self._engine.config.settings.exposure == "all"
+    def choose(self, scope: Scope | None, connection: Connection | None) -> str:
+        """`all`, `stable` or `routed`. With `auto` it follows the catalog's size, and so can change."""
+        chosen: str = self._settings.exposure
+        if chosen == "auto":
+            profile, inventory = profile_of(connection), self._engine.catalog.of(scope).inventory
+            chosen = "all" if profile.most_bytes and profile.lists_whole(*inventory.size) else profile.routing
+        if connection is None:
+            return chosen
+        if chosen == "routed" and connection.stateless:  # there a list must not change because of another request
+            chosen = "stable"
+        if chosen != "routed":
+            connection.routed = {}
+        connection.exposure = chosen
+        return chosen
 
-    async def wait_until_known(self, scope: Scope) -> None:
-        await self._engine.fleet.wait_until_known(self._listed_servers(scope), _LISTED_SERVERS_WAIT)
+    async def wait_until_known(self, scope: Scope, connection: Connection) -> None:
+        await self._engine.fleet.wait_until_known(self._listed_servers(scope, connection), _LISTED_SERVERS_WAIT)
         await self._engine.fleet.wait_until_known(self._engine.catalog.of(scope).servers)
 
     async def tools(self, scope: Scope | None = None, connection: Connection | None = None) -> list[Json]:
-        count = (await self._engine.tokenizers.ready()).count
-        view = self._engine.catalog.of(scope)
-        inventory = view.inventory
-        if (shared := self._shared.get(inventory)) is None:
-            shared = self._shared[inventory] = []
-            for tool in inventory.tools:
-                if (tool.server, tool.original) == (BUILTIN_SERVER, "ce_route"):
-                    description = with_directory(tool.description, list(view.servers), inventory.tools, count)
-                    shared.append({**tool.listed, "description": description})
-                elif tool.pinned or self._lists_all:
-                    shared.append(tool.listed)
+        await self._engine.tokenizers.ready()
+        view, profile = self._engine.catalog.of(scope), profile_of(connection)
+        inventory, lists_all = view.inventory, self.choose(scope, connection) == "all"
+        lists = self._shared.setdefault(inventory, {})
+        if profile not in lists:
+            lists[profile] = self._list(view, profile, lists_all)
         found = [inventory.find(name) for name in connection.routed] if connection else []
         routed = [entry[0].listed for entry in found if entry and not entry[0].pinned]
-        return [*shared, *routed] if routed else shared
+        return [*lists[profile], *routed] if routed else lists[profile]
 
     async def trace_listing(self, tools: list[Json], context: CallContext) -> None:
         """Records what a list cost its client, and what listing everything would have."""
         everything = await self._engine.router.catalog_tokens(context.scope)
-        about = {"catalog_tokens": everything, "exposure": context.connection.exposure}
+        about = {"catalog_tokens": everything, "exposure": self.choose(context.scope, context.connection)}
         count = remembering(self._engine.tokenizers.current.count)
         listed = await asyncio.to_thread(lambda: sum(count(compact(tool)) for tool in tools))
         with trace(self._engine.events, "list", "tools/list", context, listed_tokens=listed, **about):
             pass
 
-    def instructions(self, scope: Scope | None = None) -> str:
-        """The servers' own, when there may be no route to bring them to the model."""
-        servers = self._engine.catalog.of(scope).servers if self._lists_all else ()
-        return "\n\n".join(f"{s.name}: {s.listing.instructions}" for s in servers if s.listing.instructions)
+    def instructions(self, scope: Scope | None, connection: Connection | None) -> str:
+        """A server's own are here if its tools are listed in full. Otherwise they come with a tool or a route."""
+        servers, profile = self._engine.catalog.of(scope).servers, profile_of(connection)
+        lists_all = self.choose(scope, connection) == "all"
+        own = own_instructions([server.name for server in servers], profile, lists_all=lists_all)
+        return own if profile.searches_tools else joined(own, _instructions(self._listed_servers(scope, connection)))
 
-    async def save_snapshot(self) -> None:
-        if all(server.listed for server in self._listed_servers(None)):
-            write_snapshot(self._engine.config, {"tools": await self.tools(), "instructions": self.instructions()})
+    async def save_snapshot(self, connection: Connection | None = None) -> None:
+        if all(server.listed for server in self._listed_servers(None, connection)):
+            await self.tools(None, connection)
+            profile, inventory = profile_of(connection), self._engine.catalog.inventory
+            snapshot = {"tools": self._shared[inventory][profile], "instructions": self.instructions(None, connection)}
+            write_snapshot(self._engine.config, profile, snapshot)
 
-    def _listed_servers(self, scope: Scope | None) -> list[Downstream]:
-        return [s for s in self._engine.catalog.of(scope).servers if self._lists_all or s.entry.pin or s.entry.ask]
+    def _list(self, view: View, profile: Profile, lists_all: bool) -> list[Json]:
+        """The part of a list that is the same for every connection of a client."""
+        # A client that pays for every definition is spared the rarer built-in tools, unless the user asked for all.
+        lists_own = lists_all and (profile.searches_tools or self._settings.exposure == "all")
+        listed: list[Tool] = []
+        hidden: list[Tool] = []
+        for tool in view.inventory.tools:
+            shown = tool.pinned or (lists_own if tool.server == BUILTIN_SERVER else lists_all)
+            (listed if shown else hidden).append(tool)
+        instructions = _instructions(view.servers) if profile.searches_tools else {}
+        definitions = []
+        for tool in listed:
+            definition = tool.listed
+            if tool.server == BUILTIN_SERVER and tool.original in DOORS:
+                definition = self._door(tool, view, hidden, profile, lists_all)
+            elif tool.server in instructions:
+                definition = with_instructions(definition, instructions[tool.server])
+            if profile.gets_whole_results and tool.output_schema is not None:
+                definition = {**definition, "outputSchema": tool.output_schema}
+            definitions.append(definition)
+        return definitions
+
+    def _door(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
+        """While tools are hidden behind the doors, a client must not spend a request on loading those."""
+        definition, count = tool.listed, self._engine.tokenizers.current.count
+        if tool.original == "ce_route":
+            description = ROUTE_AMONG_LISTED if lists_all else tool.description
+            if hidden or not lists_all:
+                lead = f"{description} It also finds:" if lists_all else description
+                description = with_directory(lead, () if lists_all else list(view.servers), hidden, count)
+            definition["description"] = description
+        if not lists_all and (tool.original == "ce_route" or profile.searches_tools):
+            return marked(definition, ALWAYS_LOAD)
+        return definition
+
+    def _listed_servers(self, scope: Scope | None, connection: Connection | None) -> list[Downstream]:
+        view, lists_all = self._engine.catalog.of(scope), self.choose(scope, connection) == "all"
+        pinning = {tool.server for tool in view.inventory.tools if tool.pinned}
+        return [s for s in view.servers if lists_all or s.entry.pin or s.entry.ask or s.name in pinning]
+
+
+def _instructions(servers: Iterable[Downstream]) -> dict[str, str]:
+    return {server.name: text for server in servers if (text := server.listing.instructions.strip())}

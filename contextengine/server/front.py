@@ -5,12 +5,13 @@ import importlib
 import logging
 from typing import TYPE_CHECKING
 
+from contextengine.config.clients import UNKNOWN, Profile, profile_of
 from contextengine.config.model import Config
 from contextengine.core import protocol
 from contextengine.core.context import Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.payloads import Json, as_object
-from contextengine.server.clients import choose_exposure
+from contextengine.server.instructions import own_instructions
 from contextengine.server.request import Request
 from contextengine.server.snapshot import read_snapshot
 
@@ -29,10 +30,7 @@ _CAPABILITIES = {
 }
 _HANDSHAKE_TASKS: Json = {"tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
 _STATELESS_TASKS: Json = {"extensions": {protocol.TASKS_EXTENSION: {}}}
-_INSTRUCTIONS = (
-    "This server fronts the user's other MCP servers. Call ce_route with the task in plain words to find their tools, "
-    "then call those with ce_read or ce_call."
-)
+_GREETING_WAIT = 5.0
 
 
 class Front:
@@ -42,7 +40,7 @@ class Front:
         """Set once the engine has started."""
         self.answering = 0
         """How many requests are in flight, not counting those that only listen."""
-        self._snapshot = read_snapshot(config)
+        self._snapshots: dict[Profile, Json] = {}
         self._starting: asyncio.Task[Methods] | None = None
         self._early: dict[Connection, list[Json] | None] = {}
         """The clients that came before the engine, each with the tool list that it was given."""
@@ -73,18 +71,17 @@ class Front:
             client, capabilities = params.get("clientInfo"), params.get("capabilities")
         connection.client = str(as_object(client).get("name", ""))[:100]
         connection.capabilities = as_object(capabilities)
-        connection.exposure = choose_exposure(self.config.settings.exposure, connection)
 
     async def answer(self, request: Request) -> Json:
         stateless, method = request.connection.stateless, request.method
         if stateless:
             request.check_envelope()
         if method == ("server/discover" if stateless else "initialize"):
-            result = self._greeting(request)
+            result = await self._greeting(request)
         elif method == "ping" and not stateless:
             result = {}
-        elif method == "tools/list" and not self.methods and "tools" in self._snapshot:
-            result = {"tools": self._snapshot["tools"]}
+        elif method == "tools/list" and not self.methods and "tools" in self._snapshot(request):
+            result = {"tools": self._snapshot(request)["tools"]}
             self._early[request.connection] = result["tools"]
         else:
             methods = self.methods or await asyncio.shield(self.start(request.connection))
@@ -105,12 +102,27 @@ class Front:
         if self.methods:
             self.methods.disconnect(connection)
 
-    def _greeting(self, request: Request) -> Json:
-        theirs = (
-            self.methods.exposure.instructions(request.scope) if self.methods else self._snapshot.get("instructions")
-        )
+    def _snapshot(self, request: Request) -> Json:
+        profile = profile_of(request.connection)
+        if profile not in self._snapshots:
+            self._snapshots[profile] = read_snapshot(self.config, profile)
+        return self._snapshots[profile]
+
+    async def _instructions(self, request: Request) -> str:
+        """A client reads them once, so with no snapshot they wait for the cached listings, though for no server."""
+        profile, settings = profile_of(request.connection), self.config.settings
+        if not self.methods and "instructions" in self._snapshot(request):
+            return str(self._snapshot(request)["instructions"])
+        if not self.methods and (profile is not UNKNOWN or settings.exposure == "all"):
+            await asyncio.wait([self.start(request.connection)], timeout=_GREETING_WAIT)
+        if self.methods:
+            return self.methods.exposure.instructions(request.scope, request.connection)
+        names = [] if settings.role else [entry.name for entry in self.config.servers]  # a role may not have them all
+        return own_instructions(names, profile, lists_all=settings.exposure == "all")
+
+    async def _greeting(self, request: Request) -> Json:
         tasks = _STATELESS_TASKS if request.connection.stateless else _HANDSHAKE_TASKS
-        greeting = {"capabilities": {**_CAPABILITIES, **tasks}, "instructions": theirs or _INSTRUCTIONS}
+        greeting = {"capabilities": {**_CAPABILITIES, **tasks}, "instructions": await self._instructions(request)}
         if request.connection.stateless:
             return {**greeting, "supportedVersions": [protocol.STATELESS_VERSION]}
         if self.methods:

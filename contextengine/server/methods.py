@@ -3,9 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
+from contextengine.calls.results.budget import whole_results
+from contextengine.config.clients import profile_of
 from contextengine.config.model import Config
 from contextengine.core import protocol
 from contextengine.core.background import Background
@@ -18,7 +20,6 @@ from contextengine.downstream.listing import Kind
 from contextengine.downstream.task_requests import list_tasks, relay_task_request
 from contextengine.engine.engine import ContextEngine
 from contextengine.engine.reloading import follow_config
-from contextengine.server.clients import choose_exposure
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
 from contextengine.server.questions import Questions
@@ -26,6 +27,7 @@ from contextengine.server.request import Request
 
 Handler = Callable[[Request], Awaitable[Json]]
 
+_PROGRAM_CALL = "exec-"  # how Codex numbers the calls that its model's JavaScript makes
 _RATE_LIMITED = ("tools/call", "prompts/get", "resources/read", "completion/complete")
 
 
@@ -62,7 +64,7 @@ class Methods:
 
     async def start(self, sole_client: Connection | None) -> None:
         await self.engine.start_for(sole_client)
-        self._background.spawn(self._notifier.run())
+        self._background.spawn(self._notifier.run(sole_client))
         self._background.spawn(follow_config(self.engine.config, self._reconfigure))
 
     def end_subscriptions(self) -> None:
@@ -100,10 +102,6 @@ class Methods:
         self.engine.fleet.release(connection)
 
     async def _reconfigure(self, config: Config) -> None:
-        for connection in self._listeners:
-            connection.exposure = choose_exposure(config.settings.exposure, connection)
-            if connection.exposure != "routed":
-                connection.routed = {}
         logging.getLogger("contextengine").setLevel(config.settings.log_level.upper())
         await self.engine.reconfigure(config)
 
@@ -122,7 +120,7 @@ class Methods:
         await fleet.wait_until_known(fleet.of(request.scope))
 
     async def _list_tools(self, request: Request) -> Json:
-        await self.exposure.wait_until_known(request.scope)
+        await self.exposure.wait_until_known(request.scope, request.connection)
         tools = self._seen(request, TOOLS, await self.exposure.tools(request.scope, request.connection))
         self._background.spawn(self.exposure.trace_listing(tools, CallContext(request.scope, request.connection)))
         return {"tools": tools}
@@ -137,7 +135,16 @@ class Methods:
 
     async def _call_tool(self, request: Request) -> Json:
         call = partial(self.engine.call, request.text("name"), request.params.get("arguments"))
-        return await self._questions.run(request, call)
+        self.exposure.choose(request.scope, request.connection)
+        with self._results_for(request):
+            return await self._questions.run(request, call)
+
+    def _results_for(self, request: Request) -> AbstractContextManager[None]:
+        """A program would take a preview for the data, so it gets the whole result whatever the budget."""
+        from_a_program = str(request.meta.get("callId", "")).startswith(_PROGRAM_CALL)
+        settings = self.engine.config.settings
+        unbudgeted = profile_of(request.connection).gets_whole_results and not settings.was_written("result_budget")
+        return whole_results() if from_a_program or unbudgeted else nullcontext()
 
     async def _get_prompt(self, request: Request) -> Json:
         params = {"arguments": request.params["arguments"]} if "arguments" in request.params else {}
@@ -164,9 +171,10 @@ class Methods:
     async def _about_task(self, request: Request) -> Json:
         answer = await relay_task_request(self.engine.fleet, request.method, request.text("taskId"), request.context())
         budgeted = partial(self.engine.stack.results.within_budget, scope=request.scope)
-        if request.method == "tasks/result":
-            return await budgeted(answer)
-        return {**answer, "result": await budgeted(answer["result"])} if as_object(answer.get("result")) else answer
+        with self._results_for(request):
+            if request.method == "tasks/result":
+                return await budgeted(answer)
+            return {**answer, "result": await budgeted(answer["result"])} if as_object(answer.get("result")) else answer
 
     async def _list_tasks(self, request: Request) -> Json:
         return {"tasks": await list_tasks(self.engine.fleet, request.context())}

@@ -83,16 +83,16 @@ class Notifier:
         if subscription := listener.subscriptions.pop(uri, None):
             subscription.supervisor.unsubscribe(subscription.original)
 
-    async def run(self) -> None:
+    async def run(self, sole_client: Connection | None) -> None:
         # What a cold start brings is news only to a client that has listed already, and its list waited for that.
         await self._engine.fleet.wait_until_known()
         saved: object = None
         while True:
             self._changed.clear()
             await self.compare(self._listeners)
-            if (tools := await self._exposure.tools()) is not saved:
-                saved = tools
-                await self._exposure.save_snapshot()
+            if (inventory := self._engine.catalog.inventory) is not saved:
+                saved = inventory
+                await self._exposure.save_snapshot(sole_client)
             await self._changed.wait()
             await asyncio.sleep(_BURST_SECONDS)
 

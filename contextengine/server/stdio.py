@@ -22,7 +22,7 @@ _LAST_ANSWERS_SECONDS = 3.0
 async def serve_stdio(config: Config) -> None:
     """Runs until the input ends or a signal comes."""
     front = Front(config)
-    connection = Connection()
+    connection = Connection(local=True)
     scope = config.settings.scope
     ended = asyncio.Event()
     identified = False

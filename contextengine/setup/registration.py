@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.model import CLIENT_VARIABLE
+from contextengine.config.clients import CLIENT_VARIABLE
 from contextengine.config.proxies import config_of, flag_values, runs_the_proxy
 from contextengine.config.variables import environment_names, needs_project
 from contextengine.core.errors import ConfigError

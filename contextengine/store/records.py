@@ -136,6 +136,16 @@ class Records:
             for entity in await self._connection.scalars(query.where(records.c.entity.in_(some)))
         ]
 
+    async def entities_starting(self, prefix: str) -> list[str]:
+        """It steps from name to name in the index, so the time does not grow with the number of records."""
+        found: list[str] = []
+        query = select(func.min(records.c.entity)).where(self._readable)
+        while name := await self._connection.scalar(query.where(records.c.entity > (found[-1] if found else prefix))):
+            if not name.startswith(prefix):
+                break
+            found.append(name)
+        return found
+
     async def erased_since(self, entity: str, began: datetime) -> bool:
         return await erased_since(self._connection, self.scope.workspace, entity, began.timestamp())
 

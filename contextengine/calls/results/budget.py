@@ -52,6 +52,11 @@ class Results:
         self.tokenizers = tokenizers
         self._store = store
 
+    @property
+    def budget(self) -> int:
+        """For the call that is running. 0 is none."""
+        return 0 if _whole.get() else self.settings.result_budget
+
     async def keep(self, document: Document, scope: Scope) -> str:
         """Stores it for `ce_result`, and returns its id."""
         id, settings = f"r{secrets.token_hex(5)}", self.settings
@@ -74,7 +79,7 @@ class Results:
 
     async def within_budget(self, result: Json, scope: Scope) -> Json:
         """The result itself if it fits, and otherwise its preview."""
-        budget = self.settings.result_budget
+        budget = self.budget
         text, value = joined_text(result), result.get("structuredContent")
         room = budget or DEFAULT_RESULT_BUDGET
         small = len(text) <= room and (value is None or is_within(value, room))
@@ -138,7 +143,8 @@ def _without_output_schema(tool: Tool) -> Tool:
     """A listed `outputSchema` promises `structuredContent`, and clients reject a result that has none."""
     if "outputSchema" not in tool.definition:
         return tool
-    return replace(tool, definition={key: value for key, value in tool.definition.items() if key != "outputSchema"})
+    definition = dict(tool.definition)
+    return replace(tool, output_schema=definition.pop("outputSchema"), definition=definition)
 
 
 def _as_shown(text: str, structured: object) -> list[str]:

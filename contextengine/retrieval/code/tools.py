@@ -9,6 +9,7 @@ from pydantic import Field
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.config.layouts import project_of
 from contextengine.config.model import Config
+from contextengine.config.projects import ProjectFinder
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
@@ -36,15 +37,17 @@ class PackArguments(Arguments):
     top_files: int | None = Field(None, gt=0)
 
 
-def code_tools(config: Config, tokenizers: Tokenizers) -> list[Builtin]:
+def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) -> list[Builtin]:
     async def run(given: PackArguments, context: CallContext) -> Json:
         tokenizer, settings = await tokenizers.ready(), config.settings
+        found = await projects.current(context)
+        roots = _roots(config, found.folder if found else None)
 
         def pack() -> tuple["Selection", int]:
             from contextengine.retrieval.code.job import Job
             from contextengine.retrieval.code.options import Options, locate
 
-            repositories, defaults = locate(_permitted(given.repo, config), None)
+            repositories, defaults = locate(_permitted(given.repo, roots), None)
             budget = given.max_tokens or min(defaults.max_tokens or settings.pack_budget, settings.pack_budget)
             budget = min(budget, settings.result_budget or budget)  # a smaller pack is better than a cut one
             options = Options(
@@ -72,13 +75,12 @@ def code_tools(config: Config, tokenizers: Tokenizers) -> list[Builtin]:
     return [Builtin("ce_pack_repo", _DESCRIPTION, PackArguments, run, "reads")]
 
 
-def _permitted(repo: str, config: Config) -> Path:
+def _permitted(repo: str, roots: list[Path]) -> Path:
     """The same refusal whether or not the folder exists, so that it tells nothing about the rest of the disk."""
-    roots = _roots(config)
     if not roots:
         raise CallRefused(
-            'No folder may be packed. The user can start the proxy with --project, or list folders under "repo_roots" '
-            "in their own config."
+            "No folder may be packed, since no project is open. The user can start the client in one, start the proxy "
+            'with --project, or list folders under "repo_roots" in their own config.'
         )
     if "\0" not in repo:
         written = os.path.expanduser(repo.strip())  # noqa: PTH111 - `Path.expanduser` raises for an unknown user
@@ -100,11 +102,11 @@ def _is_open_under(folder: Path, root: Path) -> bool:
     return folder.is_relative_to(root) and not any(map(skips_folder, folder.relative_to(root).parts))
 
 
-def _roots(config: Config) -> list[Path]:
+def _roots(config: Config, found: Path | None) -> list[Path]:
     """A config that a project ships, such as its `.mcp.json`, speaks for that project alone."""
-    shipped_by = project_of(config.file) if config.file else None
-    if config.file and not shipped_by and config.project and config.project != Path.home():
-        is_checked_in = config.file.is_relative_to(config.project) and (config.project / ".git").exists()
-        shipped_by = config.project if is_checked_in else None
+    project, shipped_by = config.project or found, project_of(config.file) if config.file else None
+    if config.file and not shipped_by and project and project != Path.home():
+        is_checked_in = config.file.is_relative_to(project) and (project / ".git").exists()
+        shipped_by = project if is_checked_in else None
     listed = () if shipped_by else map(Path, config.settings.repo_roots)
-    return [root.resolve() for root in (config.project or shipped_by, *listed) if root]
+    return [root.resolve() for root in (config.project or shipped_by or found, *listed) if root]

@@ -1,0 +1,32 @@
+"""The proxy's instructions, and where those of the servers behind it go."""
+
+from collections.abc import Mapping, Sequence
+
+from contextengine.config.clients import Profile
+from contextengine.core.payloads import Json
+
+_HOW_TO_ROUTE = "Call ce_route with the task in plain words to find them, then call them with ce_read or ce_call."
+
+
+def own_instructions(servers: Sequence[str], profile: Profile, *, lists_all: bool) -> str:
+    """One line that names the servers. It is short, because Codex repeats it in every tool's description."""
+    how = "" if lists_all else f" {_HOW_TO_ROUTE}"
+    if not servers:
+        return f"This server fronts the user's other MCP servers.{how}"
+    names = [" ".join(name.split()) for name in servers[: profile.instruction_bytes]]
+    while True:
+        more = f" and {len(servers) - len(names):,} more" if len(names) < len(servers) else ""
+        line = f"Tools of {', '.join(names)}{more}, each named after its server."
+        if len(f"{line}{how}".encode(errors="replace")) <= profile.instruction_bytes or not names:
+            return f"{line}{how}"
+        names.pop()
+
+
+def joined(own: str, theirs: Mapping[str, str]) -> str:
+    """For a client that shows every listed tool and the instructions whole."""
+    return "\n\n".join([own, *(f"{server}: {text}" for server, text in theirs.items())])
+
+
+def with_instructions(definition: Json, instructions: str) -> Json:
+    """For a client that loads tools one by one."""
+    return {**definition, "description": f"{definition.get('description') or ''}\n\n{instructions}".lstrip()}
