@@ -138,28 +138,29 @@ def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> Non
         print_table(("Server", "From", "Tools", "Result"), [report.outcome_row(o, target) for o in plan.outcomes])
     else:
         print_text("No servers were found to import.")
-    _print_paragraphs(report.reasons(plan), run.survey.remarks)
+    _print_paragraphs(report.reasons(plan), run.survey.remarks, plan.remarks)
     advice = report.why_list_everything(plan, target, run.settings)
     if advice and not request.proxy.exposure and run.settings.exposure == "auto" and not plan.sets_exposure:
         _print_paragraphs([f"{advice} With `--exposure all` the proxy lists every tool instead."])
         if not yes and not dry_run and sys.stdin.isatty() and _agrees("List every tool?"):
             plan = run.plan(replace(request, proxy=replace(request.proxy, exposure="all")))
-    if target and plan.client and plan.client.edits:
-        _print_paragraphs(report.change_lines(plan.client), report.cautions(plan, target))
+    if target and plan.client_changes:
+        _print_paragraphs(*map(report.change_lines, reversed(plan.client_changes)), report.cautions(plan, target))
     if dry_run:
         _print_paragraphs([f"Nothing was started, and {file} was not written. A server moves only if it connects."])
         return
-    if plan.client and plan.client.edits and not yes:
+    if plan.client_changes and not yes:
         _confirm_change()
-    backup = apply(plan)
+    backups = apply(plan)
     _print_paragraphs([f"The config is {file}, and only you can read it."])
     if not target:
         print_text("Next, put the proxy in a client: contextengine init --client NAME")
     elif plan.not_registered:
         print_text(f"To register it by hand, the command is: {pasteable(serve_command(request.proxy.flags))}")
         raise ConfigError(f"The proxy was not registered in {target.title}: {plan.not_registered}.")
-    elif plan.client and plan.client.edits:
-        print_text(f"The old file is kept as {backup}." if backup else f"{plan.client.file} is new.")
+    elif plan.client_changes:
+        for backup in backups:
+            print_text(f"The old file is kept as {backup}.")
         print_text(f"Restart {target.title}. To go back, run the same command with --undo.")
     else:
         print_text(f"{target.title} already has the proxy; nothing there was changed.")
@@ -173,7 +174,7 @@ def _undo(config: Path, data_dir: Path, target: "Client | None", *, yes: bool, d
     if not undoing.changes:
         print_text(f"There is nothing to undo for {config}. If init was run with another --config, pass that.")
         return
-    _print_paragraphs(*map(change_lines, undoing.changes.values()), undoing.remarks)
+    _print_paragraphs(*(change_lines(change) for change in undoing.changes.values() if change.edits), undoing.remarks)
     if dry_run:
         return
     if not yes:

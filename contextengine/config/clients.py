@@ -15,6 +15,7 @@ from typing import Literal
 from contextengine.core.context import Connection
 from contextengine.core.redaction import names_a_secret, redact
 
+LONG_NAME = "contextengine"
 CLIENT_VARIABLE = "CONTEXTENGINE_CLIENT"
 """Set in a client's entry for the proxy, which then leaves out the servers of other clients."""
 FORWARDED_VARIABLE = "CONTEXTENGINE_FORWARDED"
@@ -46,7 +47,7 @@ class Profile:
     """As `--client` takes it."""
     calls_itself: str = ""
     """A part of the name that it gives when it connects."""
-    registered_as: str = "contextengine"
+    registered_as: str = LONG_NAME
     """The name of the proxy's entry, which the client puts in front of every tool's."""
 
     searches_tools: bool = False

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ class Edit:
 class Change:
     file: Path
     edits: list[Edit] = field(default_factory=list)
+    deletes: bool = False
+    """The file goes, since `init` made it and the edits leave nothing in it."""
 
     def add(self, place: Place, before: Any, after: Any, as_written: str | None = None) -> None:
         if before != after:
@@ -45,6 +48,8 @@ class Change:
             _set(expected, edit.place, edit.after)
             if edit.after is None:
                 text = editor.remove(text, edit.place)
+            elif editor is json_edits and isinstance(edit.before, list) and isinstance(edit.after, list):
+                text = json_edits.change_list(text, edit.place, edit.before, edit.after)
             else:
                 text = editor.put(text, edit.place, edit.after, edit.as_written)
         if _without_empty_objects(parse(text, self.file)) != _without_empty_objects(expected):
@@ -56,14 +61,26 @@ class Change:
         if not self.edits:
             return None
         content = self.result()
-        copy = _backup_name(self.file) if backup and self.file.exists() else None
+        copy = _backup_name(self.file) if backup and self.file.exists() and not self.deletes else None
         try:
             if copy:
                 write_private(copy, self.file.read_bytes())
-            rewrite(self.file, content)
+            if self.deletes:
+                self.file.unlink()
+            else:
+                rewrite(self.file, content)
         except OSError as error:
             raise ConfigError(f"Cannot write {self.file}: {error.strerror}. Check its folder's permissions.") from None
         return copy
+
+
+def write_all(changes: Iterable[Change]) -> list[Path]:
+    """All are checked before any is written. Returns the backups, of which none is left inside a project."""
+    changes = [change for change in changes if change.edits]
+    for change in changes:
+        change.result()
+    backups = [change.write(backup=change.file.name != "settings.local.json") for change in changes]
+    return [backup for backup in backups if backup]
 
 
 def as_written(file: Path, place: Place) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from contextengine.config.clients import PROFILES, Profile
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
 
@@ -21,9 +22,12 @@ class Client:
     key: str = "mcpServers"
     reference: str | None = None
     """How an entry's `env` asks for one of the client's own variables, where it has to ask."""
-    searches_tools: bool = False
     hides_tool_switches: bool = False
     """Tools that are switched off in its window are recorded in no file that can be read."""
+
+    @property
+    def profile(self) -> Profile:
+        return PROFILES[self.name]
 
     @property
     def user_file(self) -> Path:
@@ -35,10 +39,10 @@ def moved_by(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
-def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA") -> Path:
+def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
     """Where an administrator's settings for a client live."""
     if _platform() == "win32":
-        return moved_by(windows_root, Path("C:/ProgramData")) / others
+        return moved_by(windows_root, Path("C:/ProgramData")) / (on_windows or others)
     return Path("/Library/Application Support", others) if _platform() == "darwin" else Path("/etc", linux)
 
 
@@ -66,7 +70,6 @@ CLAUDE_CODE = Client(
     "Claude Code",
     lambda: [moved_by("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
     ".mcp.json",
-    searches_tools=True,
 )
 CURSOR = Client(
     "cursor",
@@ -74,7 +77,6 @@ CURSOR = Client(
     lambda: [Path.home() / ".cursor/mcp.json"],
     ".cursor/mcp.json",
     reference="${env:%s}",
-    searches_tools=True,
     hides_tool_switches=True,
 )
 VSCODE = Client(
@@ -84,7 +86,6 @@ VSCODE = Client(
     ".vscode/mcp.json",
     key="servers",
     reference="${env:%s}",
-    searches_tools=True,
     hides_tool_switches=True,
 )
 WINDSURF = Client(
@@ -96,7 +97,6 @@ CODEX = Client(
     lambda: [moved_by("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
     ".codex/config.toml",
     key="mcp_servers",
-    searches_tools=True,
 )
 GEMINI = Client(
     "gemini",

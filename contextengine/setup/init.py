@@ -10,6 +10,7 @@ from contextengine.config.proxies import without_loops
 from contextengine.config.servers import ServerEntry
 from contextengine.core.errors import ConfigError
 from contextengine.engine.engine import ContextEngine
+from contextengine.setup.changes import write_all
 from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
 from contextengine.setup.journal import Journal
@@ -39,7 +40,7 @@ class Init:
         return [found for found in self.survey.found if found.source.project and not found.obstacle]
 
     def plan(self, request: Request) -> Plan:
-        return make_plan(request, self.survey, self._journal, self._trials)
+        return make_plan(request, self.survey, self._journal, self._trials, self.settings)
 
     def resolve(self, request: Request) -> dict[str, ServerEntry]:
         """The servers to try, by `connection_key`. Those that cannot be tried are noted for the plan."""
@@ -65,14 +66,16 @@ class Init:
 
     async def connect(self, request: Request, engine: ContextEngine) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
-        self._trials.results.update((keys[h.name], h) for h in await examine(engine) if h.name in keys)
+        report = await examine(engine)
+        self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
+        self._trials.by_name = {health.name: health for health in report}
         self._trials.finished = True
 
 
-def apply(plan: Plan) -> Path | None:
-    """The client's file comes last: whatever fails, no server is in neither file. Returns its backup."""
-    if plan.client and plan.client.edits:
-        plan.client.result()
+def apply(plan: Plan) -> list[Path]:
+    """The client's files come last: whatever fails, no server is in neither file. Returns their backups."""
+    for change in plan.client_changes:
+        change.result()
     plan.config.write(backup=False)
     config = plan.config.file
     try:
@@ -82,4 +85,4 @@ def apply(plan: Plan) -> Path | None:
             f"Cannot make {config} private: {error.strerror}. Pass --config with a file of your own."
         ) from None
     plan.journal.save(config)
-    return plan.client.write(backup=True) if plan.client else None
+    return write_all(plan.client_changes)

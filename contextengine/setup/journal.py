@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -25,6 +25,11 @@ class Slot(BaseModel):
     def address(self) -> tuple[Path, Place, str]:
         return self.file, self.place, self.name
 
+    @property
+    def project(self) -> Path | None:
+        """Claude Code keeps a list for each project in the user's file."""
+        return Path(self.place[1]) if self.place[0] == "projects" else None
+
 
 class Import(Slot):
     imported_as: str
@@ -35,16 +40,32 @@ class Import(Slot):
     original: Json | None = None
     """The client's own entry, once it has been taken out."""
     as_written: str | None = None
+    tools: list[str] = []
+    """As last seen, so that its allow rules stay while it is down or in another project."""
 
 
 class Registration(Slot):
     replaced: Json | None = None
     """An entry for the proxy that the user had written."""
+    written: Json | None = None
+    """What `init` put into the entry, to tell that from what the user has added."""
+
+
+class Addition(BaseModel):
+    """The items that `init` added to one list in a client's file."""
+
+    client: str
+    file: Path
+    place: Place
+    items: list[Any] = []
+    existed: int
+    """How much was there before: 0 for not even the file, and one more for it and for each key of the place."""
 
 
 class Journal(BaseModel):
     imports: list[Import] = []
     registrations: list[Registration] = []
+    additions: list[Addition] = []
 
     @classmethod
     def beside(cls, config: Path) -> Self:

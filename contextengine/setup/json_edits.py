@@ -36,11 +36,7 @@ def remove(text: str, place: Place) -> str:
     parent, missing = _locate(text, place[:-1])
     if missing or not (member := _member(parent, place[-1])):
         return text
-    if member.comma is not None:
-        text = _cut(text, member.comma, member.comma + 1)
-    text = _cut(text, member.start, member.end)
-    if member.comma is None and len(parent.members) > 1 and (comma := parent.members[-2].comma):
-        text = _cut(text, comma, comma + 1)
+    text = _without(text, parent, member)
     return remove(text, place)  # a key may be there twice
 
 
@@ -52,7 +48,7 @@ def put(text: str, place: Place, value: Any, as_written: str | None = None) -> s
     key, *inner = (*missing, place[-1])
     for name in reversed(inner):
         value, as_written = {name: value}, None
-    step = next(iter(re.findall(r'^([ \t]+)"', text, re.MULTILINE)), "  ")
+    step = _step(text)
     last = parent.members[-1] if parent.members else None
     existing = _member(parent, key)
     beside = existing or last
@@ -60,13 +56,56 @@ def put(text: str, place: Place, value: Any, as_written: str | None = None) -> s
     rendered = as_written or json.dumps(value, indent=step, ensure_ascii=False).replace("\n", newline + indent)
     if existing:
         return text[: existing.value_start] + rendered + text[existing.end :]
+    return _appended(text, parent, f"{json.dumps(key, ensure_ascii=False)}: {rendered}", newline + indent)
+
+
+def change_list(text: str, place: Place, before: list[Any], after: list[Any]) -> str:
+    """Takes out and appends items, leaving the others where they are. Any other change rewrites the list."""
+    kept = [item for item in before if item in after]
+    if after[: len(kept)] != kept:
+        return put(text, place, after)
+
+    def located() -> _Object:
+        member = _member(_locate(text, place[:-1])[0], place[-1])
+        assert member
+        return _object_at(text, member.value_start)
+
+    for index in reversed([index for index, item in enumerate(before) if item not in after]):
+        items = located()
+        text = _without(text, items, items.members[index])
+    if added := after[len(kept) :]:
+        items, newline = located(), "\r\n" if "\r\n" in text else "\n"
+        last = items.members[-1].start if items.members else items.start
+        lead = newline + _indent(text, last) if "\n" in text[items.start : last] else " "
+        if not items.members or (lead == " " and "//" in text[last : items.end]):
+            lead = newline + _indent(text, items.start) + _step(text)
+        text = _appended(text, items, f",{lead}".join(json.dumps(item, ensure_ascii=False) for item in added), lead)
+    return text
+
+
+def _step(text: str) -> str:
+    return str(next(iter(re.findall(r'^([ \t]+)"', text, re.MULTILINE)), "  "))
+
+
+def _appended(text: str, parent: _Object, written: str, lead: str) -> str:
+    """`lead` is the space before it: a blank, or a line break and an indent."""
+    last = parent.members[-1] if parent.members else None
     head = text[: parent.end].rstrip()
     gap = text[len(head) : parent.end]
     if last and last.comma is None:
         head = f"{head[: last.end]},{head[last.end :]}"
-    line = f"{json.dumps(key, ensure_ascii=False)}: {rendered}{',' if last and last.comma else ''}"
-    closing = gap if "\n" in gap else newline + _indent(text, parent.start)
-    return f"{head}{newline}{indent}{line}{closing}{text[parent.end :]}"
+    closing = gap if "\n" in gap or lead == " " else lead.rstrip(" \t") + _indent(text, parent.start)
+    return f"{head}{lead}{written}{',' if last and last.comma else ''}{closing}{text[parent.end :]}"
+
+
+def _without(text: str, parent: _Object, member: _Member) -> str:
+    if member.comma is not None:
+        return _cut(_cut(text, member.comma, member.comma + 1), member.start, member.end)
+    text = _cut(text, member.start, member.end)
+    if len(parent.members) > 1 and (comma := parent.members[-2].comma):
+        on_one_line = text[comma : member.start] == ", "
+        text = _cut(text, comma, member.start if on_one_line else comma + 1)
+    return text
 
 
 def _locate(text: str, place: Place) -> tuple[_Object, Place]:
@@ -81,15 +120,18 @@ def _locate(text: str, place: Place) -> tuple[_Object, Place]:
 
 
 def _object_at(text: str, start: int) -> _Object:
-    found, depth = _Object(start), 0
+    """Or the list that starts there, whose items have no keys."""
+    found, depth, is_list = _Object(start), 0, text[start] == "["
     member: _Member | None = None
     for token in TOKEN.finditer(text, start + 1):
         word = token[0]
         if token["comment"] or (word == ":" and not depth):
             continue
-        if word == "}" and not depth:
+        if word in ("}", "]") and not depth:
             found.end = token.start()
             break
+        if member is None and is_list:
+            found.members.append(member := _Member("", token.start()))
         if member is None:
             member = _Member(json.loads(word) if word[0] == '"' else word.strip("'"), token.start())
             found.members.append(member)

@@ -1,5 +1,6 @@
 """Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from contextengine.setup.changes import Change
 from contextengine.setup.clients import Client
 from contextengine.setup.journal import Import, Journal
 from contextengine.setup.registration import free_name
+from contextengine.setup.rules import Effect
 from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found
+
+_AMENDED = dict.fromkeys(("clients", "deny", "ask"))
 
 
 class OwnConfig:
@@ -26,7 +30,6 @@ class OwnConfig:
         self._servers: Json = {
             name: dict(raw) if isinstance(raw, dict) else raw for name, (_, raw) in self._before.items()
         }
-        self.had_servers = bool(self._before)
 
     def entry(self, name: str) -> Json | None:
         """In our own spelling, less its clients. None if it is gone, disabled or broken."""
@@ -86,6 +89,14 @@ class OwnConfig:
         if "clients" in server:
             server["clients"] = sorted({*self._clients(record.imported_as), record.client})
 
+    def add_rules(self, record: Import, lists: Mapping[Effect, list[str]]) -> None:
+        """Those that the entry was not given before, so that one which the user has taken out stays out."""
+        for effect, globs in lists.items():
+            new = sorted(set(globs) - set(record.entry.get(effect, ())))
+            if new and (entry := self.entry(record.imported_as)):
+                self._servers[record.imported_as][effect] = sorted({*entry.get(effect, ()), *new})
+                record.entry = {**record.entry, effect: sorted({*record.entry.get(effect, ()), *new})}
+
     def mark_returned(self, record: Import) -> None:
         record.original = record.as_written = None
         name = record.imported_as
@@ -104,9 +115,9 @@ class OwnConfig:
         for name in {**self._before, **self._servers}:
             place, before = self._before.get(name, (home, None))
             after = self._servers.get(name)
-            if isinstance(before, dict) and after and {**before, "clients": None} == {**after, "clients": None}:
-                # Only that key, so that the entry's comments stay.
-                change.add((*place, name, "clients"), before.get("clients"), after.get("clients"))
+            if isinstance(before, dict) and after and {**before, **_AMENDED} == {**after, **_AMENDED}:
+                for key in _AMENDED:  # only these, so that the entry's comments stay
+                    change.add((*place, name, key), before.get(key), after.get(key))
             else:
                 change.add((*place, name), before, after)
         return change

@@ -5,20 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextengine.config.layouts import SETTINGS_KEY
-from contextengine.config.proxies import flag_values
+from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.setup.changes import Change, as_written
 from contextengine.setup.checkup import Health
 from contextengine.setup.clients import Client
-from contextengine.setup.journal import Journal, Registration
+from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
-from contextengine.setup.registration import Proxy, command_line, name_for, proxy_entry
+from contextengine.setup.registrar import Registrar
+from contextengine.setup.registration import Proxy
 from contextengine.setup.rules import Untranslatable
-from contextengine.setup.sources import Source, read_document, user_source, why_not_editable
+from contextengine.setup.sources import Source, user_source, why_not_editable
 from contextengine.setup.survey import Found, Survey
 
-# Most clients wait far longer for a call than the proxy's default, and cancel it themselves.
-_FIRST_SETTINGS = {"call_timeout": 600}
 _RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")
 
 
@@ -35,6 +34,8 @@ class Request:
 class Trials:
     results: dict[str, Health | str] = field(default_factory=dict)
     """By `connection_key`: how connecting went, or why it could not be tried."""
+    by_name: dict[str, Health] = field(default_factory=dict)
+    """Of every server that was connected to, those that are in our config already among them."""
     finished: bool = False
     """Until then, a plan supposes that every server connects."""
 
@@ -57,12 +58,18 @@ class Plan:
     journal: Journal
     config: Change
     outcomes: list[Outcome] = field(default_factory=list)
-    client: Change | None = None
+    client_files: dict[Path, Change] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
     not_registered: str | None = None
     served: set[str] = field(default_factory=set)
     """The names in our config of what the target client will get."""
     sets_exposure: bool = False
     """Whether the client's entry for the proxy already chooses one."""
+
+    @property
+    def client_changes(self) -> list[Change]:
+        """The file with the servers comes last."""
+        return [change for change in reversed(self.client_files.values()) if change.edits]
 
 
 def connection_key(entry: Json) -> str:
@@ -70,23 +77,19 @@ def connection_key(entry: Json) -> str:
     return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
 
 
-def make_plan(request: Request, survey: Survey, journal: Journal, trials: Trials) -> Plan:
+def make_plan(request: Request, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> Plan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
     outcomes = [_decide(found, request, own, trials) for found in survey.found]
     plan = Plan(own.journal, Change(own.file), outcomes)
     if request.target:
-        plan.client = Change(request.target.user_file)
         user = user_source(request.target)
         plan.not_registered = why_not_editable(user) or survey.rules[user.client.name].refuses_proxy
         if not plan.not_registered:
-            _move(plan, plan.client, user, request, own)
+            _move(plan, user, request, own, survey, trials, settings)
     plan.config = own.change()
-    written = as_object(own.document.get(SETTINGS_KEY))
-    settings: Json = {} if own.had_servers else {**_FIRST_SETTINGS, **written}
     if request.proxy.exposure and not request.target:
-        settings["exposure"] = request.proxy.exposure
-    for key, value in settings.items():
-        plan.config.add((SETTINGS_KEY, key), written.get(key), value)
+        written = as_object(own.document.get(SETTINGS_KEY)).get("exposure")
+        plan.config.add((SETTINGS_KEY, "exposure"), written, request.proxy.exposure)
     return plan
 
 
@@ -120,29 +123,18 @@ def _decide(found: Found, request: Request, own: OwnConfig, trials: Trials) -> O
     return Outcome(found, name, own.entry(name), stays, health)
 
 
-def _move(plan: Plan, change: Change, user: Source, request: Request, own: OwnConfig) -> None:
-    client = user.client
-    moving = [o for o in plan.outcomes if o.found.source.client is client and o.imported_as and not o.stays]
-    for outcome in moving:
+def _move(
+    plan: Plan, user: Source, request: Request, own: OwnConfig, survey: Survey, trials: Trials, settings: Settings
+) -> None:
+    client, rules = user.client, survey.rules[user.client.name]
+    change = plan.client_files[user.file] = Change(user.file)
+    for outcome in plan.outcomes:
         found = outcome.found
-        place = (*found.source.place, found.name)
-        own.mark_moved(found, as_written(change.file, place))
-        change.add(place, found.raw, None)
-    document = read_document(change.file)
-    # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
-    sources = {user.place: user, **{o.found.source.place: o.found.source for o in moving}}
-    for source in sources.values():
-        servers = source.servers(document)
-        name = name_for(servers, request.proxy.config)
-        served = own.served(client, source.project)
-        plan.served |= served.keys()
-        existing = servers.get(name)
-        plan.sets_exposure |= "--exposure" in flag_values(command_line(existing))
-        change.add((*source.place, name), existing, proxy_entry(source, request.proxy, served, as_object(existing)))
-        _record(plan.journal, source, name, existing)
-
-
-def _record(journal: Journal, source: Source, name: str, existing: Json | None) -> None:
-    slot = Registration(client=source.client.name, file=source.file, place=source.place, name=name, replaced=existing)
-    if slot.address not in [known.address for known in journal.registrations]:
-        journal.registrations.append(slot)
+        if found.source.client is client and outcome.imported_as and not outcome.stays:
+            place = (*found.source.place, found.name)
+            own.mark_moved(found, as_written(change.file, place))
+            change.add(place, found.raw, None)
+    health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
+    registrar = Registrar(user, request.proxy, own, rules, health, settings)
+    registrar.register(plan.client_files, {found.name for found in survey.found if found.source.client is client})
+    plan.served, plan.sets_exposure, plan.remarks = registrar.served, registrar.sets_exposure, registrar.remarks

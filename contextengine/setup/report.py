@@ -1,22 +1,27 @@
 """A plan in words. It shows names and our own entry, never a value that could be a secret."""
 
 import re
+from typing import Any
 
 from contextengine.config.proxies import runs_the_proxy
 from contextengine.config.servers import ServerEntry
 from contextengine.config.settings import Settings
-from contextengine.config.spellings import respell
+from contextengine.config.spellings import approval_modes, respell
 from contextengine.config.variables import environment_names
 from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
-from contextengine.core.payloads import as_object, compact
+from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
+from contextengine.setup.allowances import ENTRY_LISTS
 from contextengine.setup.changes import Change
 from contextengine.setup.checkup import routing_pays
 from contextengine.setup.clients import Client
 from contextengine.setup.plan import Outcome, Plan
 from contextengine.setup.registration import command_line
+from contextengine.setup.rules import as_list
 from contextengine.setup.survey import Found
+
+_NAMES_SHOWN = 12
 
 
 def what_it_runs(found: Found) -> str:
@@ -58,16 +63,39 @@ def change_lines(change: Change) -> list[str]:
     for edit in change.edits:
         sign = "-" if edit.after is None else "+" if edit.before is None else "~"
         lines.append(f"  {sign} {'.'.join(edit.place)}")
+        if isinstance(edit.before or edit.after, list):
+            lines += _item_lines(edit.before or [], edit.after or [])
         if runs_the_proxy(words := command_line(edit.after)):
             lines.append(f"      {redact(' '.join(words))}")
             variables = [*as_object(edit.after.get("env")), *map(str, edit.after.get("env_vars", ()))]
             lines += [f"      with {', '.join(variables)}"] * bool(variables)
+            if allowed := _allowed_in(edit.after):
+                lines.append(f"      allowing {_some(allowed)}")
     return lines
 
 
+def _item_lines(before: list[Any], after: list[Any]) -> list[str]:
+    def names(items: list[Any], others: list[Any]) -> list[str]:
+        changed = [item for item in items if item not in others]
+        return [str(name) for item in changed for name in as_list(as_object(item).get("toolName", item))]
+
+    changes = {"-": names(before, after), "+": names(after, before)}
+    return [f"      {sign} {_some(items)}" for sign, items in changes.items() if items]
+
+
+def _allowed_in(entry: Json) -> list[str]:
+    approved = [tool for tool, mode in approval_modes(entry).items() if mode == "approve"]
+    return [*approved, *(str(tool) for key in ENTRY_LISTS for tool in as_list(entry.get(key)))]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more
+
+
 def why_list_everything(plan: Plan, target: Client | None, settings: Settings) -> str | None:
-    if target and target.searches_tools:
-        return f"{target.title} has a tool search of its own."
+    if target and target.profile.most_bytes:  # `auto` does so by itself wherever that is cheaper
+        return None
     counted = {o.imported_as: o.health.tokens or 0 for o in plan.outcomes if o.health and o.imported_as}
     if target and not plan.served <= counted.keys():
         return None
@@ -81,7 +109,10 @@ def cautions(plan: Plan, target: Client) -> list[str]:
     moved = [o for o in plan.outcomes if o.found.source.client is target and not o.stays]
     lines = []
     if moved:
-        lines.append(f'The tools get new names, so {target.title} asks again about those that you "always allow".')
+        lines.append(
+            "The tools get new names. Allow rules in files are carried over, but not those that a script passes "
+            f"to {target.title} or that it keeps out of sight."
+        )
     if moved and target.hides_tool_switches:
         lines.append(f'Tools switched off in {target.title}\'s window cannot be read from here: add them to "deny".')
     return lines

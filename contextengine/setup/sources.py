@@ -59,7 +59,11 @@ def known_projects(client: Client, document: Json, project: Path) -> list[Path]:
 def why_not_editable(source: Source) -> str | None:
     if source.in_project_file:
         return f"{source.file} belongs to the project and may be checked in, so it is never edited"
-    file = source.file.resolve()
+    return why_not_writable(source.file)
+
+
+def why_not_writable(file: Path) -> str | None:
+    file = file.resolve()
     if not file.exists():
         return None
     if _tracked_by_git(file):

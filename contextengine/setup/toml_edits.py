@@ -31,7 +31,7 @@ def remove(text: str, place: Place) -> str:
 def put(text: str, place: Place, value: Any, as_written: str | None = None) -> str:
     text = remove(text, place)
     newline = "\r\n" if "\r\n" in text else "\n"
-    nested = value
+    nested = _with_inline_leaves(value)
     for key in reversed(place):
         nested = {key: nested}
     table = as_written or tomlkit.dumps(nested).replace("\n", newline)
@@ -46,6 +46,17 @@ def put(text: str, place: Place, value: Any, as_written: str | None = None) -> s
         value.update(members)
     value_at(document, place[:-1])[place[-1]] = value
     return tomlkit.dumps(document)
+
+
+def _with_inline_leaves(value: Any, depth: int = 0) -> Any:
+    """Codex's rule for a tool gets a line, and not a table of its own."""
+    if not isinstance(value, dict):
+        return value
+    if depth < 2:
+        return {key: _with_inline_leaves(member, depth + 1) for key, member in value.items()}
+    inline = tomlkit.inline_table()
+    inline.update(value)
+    return inline
 
 
 def _tables(text: str, place: Place) -> list[tuple[int, int]]:

@@ -6,7 +6,8 @@ from pathlib import Path
 from contextengine.config.layouts import value_at
 from contextengine.config.proxies import flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
-from contextengine.setup.changes import Change
+from contextengine.setup.additions import set_additions
+from contextengine.setup.changes import Change, write_all
 from contextengine.setup.clients import Client, client_named
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
@@ -24,11 +25,11 @@ class Undoing:
 
     def apply(self) -> list[Path]:
         """The clients' files come first: whatever fails, no server is in neither file. Returns their backups."""
-        backups = [change.write(backup=True) for change in self.changes.values()]
+        backups = write_all(self.changes.values())
         if self.own.document:
             self.own.change().write(backup=False)
         self.own.journal.save(self.own.file)
-        return [backup for backup in backups if backup]
+        return backups
 
 
 def plan_undo(config: Path, target: Client | None) -> Undoing:
@@ -60,4 +61,7 @@ def plan_undo(config: Path, target: Client | None) -> Undoing:
             elif present != record.original:
                 undoing.remarks.append(f'{file} has a new "{record.name}", which is kept. The old one is in {config}.')
             own.mark_returned(record)
+    for client in {addition.client for addition in own.journal.additions}:
+        if target is None or client == target.name:
+            set_additions(own.journal, undoing.changes, client, {})
     return undoing

@@ -72,7 +72,7 @@ def test_each_client_gets_the_proxy_once_and_gets_its_servers_back(desk, client,
     assert [server.name for server in load_config(file).servers] == ["notes", OWN[client]]
 
     desk.move(client)
-    assert [*desk.servers(client)] == [*LEFT.get(client, []), "contextengine"]
+    assert [*desk.servers(client)] == [*LEFT.get(client, []), "ce" if client == "claude-code" else "contextengine"]
     assert [backup.read_bytes() for backup in file.parent.glob("*.bak")] == [original]
     assert [entry["clients"] for entry in desk.imported.values()] == [[client], [client]]
     moved = file.read_bytes(), desk.config.read_bytes()
@@ -94,7 +94,7 @@ def test_a_client_that_passes_on_few_variables_is_told_which_the_servers_need(de
     desk.move("codex")
     desk.move("gemini")
     codex = desk.servers("codex")["contextengine"]
-    assert (codex["env_vars"], codex["tool_timeout_sec"]) == (["SAMPLE_TOKEN"], 120)
+    assert codex["env_vars"] == ["SAMPLE_TOKEN"]
     assert [(name.startswith("team_wiki__write"), rule) for name, rule in codex["tools"].items()] == [
         (True, {"approval_mode": "prompt"})
     ]
@@ -154,15 +154,14 @@ def test_the_proxy_is_never_imported_and_its_entry_is_not_doubled(desk):
     assert desk.servers("cursor")["proxy"] == by_hand
 
 
-def test_all_exposure_is_offered_for_a_small_catalog_or_a_client_that_searches(desk):
+def test_all_exposure_is_offered_for_a_small_catalog_where_auto_would_route_it(desk):
     large = [tool(f"tool_{number}", "Does one of many things. " * 20) for number in range(60)]
-    desk.write("gemini", {"mcpServers": {"small": desk.server()}})
+    desk.write("claude-desktop", {"mcpServers": {"small": desk.server()}})
     desk.write("windsurf", {"mcpServers": {"large": desk.server("large", large)}})
-    assert "too few for routing to pay" in desk.move("gemini")
-    assert "--exposure all" not in desk.move("windsurf")
-    assert "Cursor has a tool search of its own" in desk.move("cursor")
-    desk.move("gemini", "--exposure", "all")
-    assert desk.servers("gemini")["contextengine"]["args"][-2:] == ["--exposure", "all"]
+    assert "too few for routing to pay" in desk.move("claude-desktop")
+    assert "--exposure all" not in desk.move("windsurf") + desk.move("cursor")
+    desk.move("claude-desktop", "--exposure", "all")
+    assert desk.servers("claude-desktop")["contextengine"]["args"][-2:] == ["--exposure", "all"]
 
 
 def test_one_clients_broken_file_does_not_stop_the_others(desk):
@@ -219,16 +218,15 @@ def test_a_config_in_toml_is_written_too(desk):
         desk.write(client, {"mcpServers": {"a": desk.server(env={"A": "1"})}})
         desk.move(client)
     assert desk.servers("own/config.toml") == {"a": desk.server(env={"A": "1"}, clients=["cursor", "gemini"])}
-    assert desk.read("own/config.toml")["contextengine"]["call_timeout"] == 600
 
 
-def test_a_first_config_is_private_and_waits_as_long_as_the_clients_did(desk):
+def test_a_first_config_is_private_and_leaves_the_timeout_to_the_client(desk):
     desk.write("cursor", {"mcpServers": {"a": desk.server()}})
     config = desk.file("new/config.json")
     # Not through the command, which with no config to forbid it would download the model.
     apply(Init(config, None, None).plan(Request(Proxy(config, desk.path / "data"), None, None)))
     loaded = load_config(config)
-    assert ([server.name for server in loaded.servers], loaded.settings.call_timeout) == (["a"], 600)
+    assert ([server.name for server in loaded.servers], [*desk.read("new/config.json")]) == (["a"], ["mcpServers"])
     assert {file.stat().st_mode & 0o777 for file in config.parent.iterdir()} == {0o600}
 
 

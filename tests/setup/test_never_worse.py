@@ -115,7 +115,7 @@ def test_only_a_server_that_works_through_the_proxy_leaves_its_client(desk, lock
     lines = desk.move("claude-code").splitlines()
     for name, (_, reason) in staying.items():
         assert reason in next(line for line in lines if line.startswith(f"{name} stays in Claude Code"))
-    assert {**desk.servers("claude-code"), "contextengine": None} == {**entries, "contextengine": None}
+    assert {**desk.servers("claude-code"), "ce": None} == {**entries, "ce": None}
     assert [name for name, entry in desk.imported.items() if entry["clients"]] == ["good"]
 
 
@@ -150,8 +150,8 @@ def test_claude_codes_servers_for_a_project_move_within_that_project(desk):
     before = desk.read("claude-code")
     assert f"--project {desk.path / 'other'}" in desk.move("claude-code", "--project", desk.project)
     work, other = (project["mcpServers"] for project in desk.read("claude-code")["projects"].values())
-    assert ([*work], [*other], desk.started("other")) == (["contextengine"], ["other"], False)
-    assert work["contextengine"]["args"][-2:] == ["--project", str(desk.project)]
+    assert ([*work], [*other], desk.started("other")) == (["ce"], ["other"], False)
+    assert work["ce"]["args"][-2:] == ["--project", str(desk.project)]
     assert [server.name for server in load_config(desk.config).servers] == ["all"]
     assert [server.name for server in load_config(desk.config, project=desk.project).servers] == ["all", "work"]
     desk.move("claude-code", "--undo")

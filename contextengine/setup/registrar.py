@@ -1,0 +1,140 @@
+"""Brings a client's files in line with the servers that have left it: the proxy's entries and the allow rules."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from contextengine.config.clients import LONG_NAME
+from contextengine.config.layouts import Place
+from contextengine.config.proxies import flag_values
+from contextengine.config.settings import Settings
+from contextengine.core.payloads import as_object
+from contextengine.setup.additions import set_additions
+from contextengine.setup.allowances import Allowances, Moved, carry_allowances
+from contextengine.setup.changes import Change
+from contextengine.setup.checkup import Health
+from contextengine.setup.journal import Import, Registration
+from contextengine.setup.own_config import OwnConfig
+from contextengine.setup.registration import (
+    Proxy,
+    command_line,
+    free_name,
+    proxy_entry,
+    registered_name,
+    updated_entry,
+    written_by_first_release,
+)
+from contextengine.setup.rules import Rules, Untranslatable
+from contextengine.setup.sources import Source, read_document
+
+_BYTES_A_TOKEN = 4
+
+
+class Registrar:
+    """It works from the journal, so the servers that an earlier run moved get what those of this run get."""
+
+    def __init__(
+        self, user: Source, proxy: Proxy, own: OwnConfig, rules: Rules, health: Mapping[str, Health], settings: Settings
+    ) -> None:
+        self.served: set[str] = set()
+        self.sets_exposure = False
+        self.remarks: list[str] = []
+        self._user = user
+        self._proxy = proxy
+        self._own = own
+        self._rules = rules
+        self._health = health
+        self._settings = settings
+        self._document = read_document(user.file)
+        self._moved = [r for r in own.journal.imports if r.file == user.file and r.original is not None]
+
+    def register(self, changes: dict[Path, Change], taken: Collection[str]) -> None:
+        """`taken` holds the names of the client's other servers, in any of its files."""
+        user = self._user
+        # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
+        sources = {user.place: user, **{r.place: Source(user.client, r.file, r.place, r.project) for r in self._moved}}
+        names = self._names(list(sources.values()), taken)
+        allowed = self._allowances()
+        for source in sources.values():
+            self._write_entry(changes[user.file], source, names[source.place], allowed)
+        wanted: dict[tuple[Path, Place], list[Any]] = {}
+        for target in allowed.lists:
+            wanted.setdefault((target.file, target.place), []).extend(allowed.items(target, sorted({*names.values()})))
+            if target.announced_in:
+                wanted[target.announced_in] = [str(target.file)]
+        set_additions(self._own.journal, changes, user.client.name, wanted)
+
+    def _names(self, sources: list[Source], taken: Collection[str]) -> dict[Place, str]:
+        """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
+        present = {s.place: registered_name(s.servers(self._document), self._proxy.config) for s in sources}
+        in_use = {name for source in sources for name in source.servers(self._document)} - {*present.values()}
+        preferred = free_name(self._rules.proxy_name, dict.fromkeys({*taken, *in_use}))
+        records = [r for r in self._own.journal.registrations if r.file == self._user.file]
+        ours = {r.place for r in records if r.name == LONG_NAME and r.replaced is None}
+        kept = {place: name for place, name in present.items() if name}
+        if preferred == self._rules.proxy_name != LONG_NAME and {*kept.values()} == {LONG_NAME} and ours == kept.keys():
+            self.remarks.append(
+                f'The entry "{LONG_NAME}" becomes "{preferred}", since its name is paid for once for each tool. '
+                f"A script that passes mcp__{LONG_NAME} to --allowedTools needs mcp__{preferred}."
+            )
+            kept = {}
+        return {source.place: kept.get(source.place) or kept.get(self._user.place) or preferred for source in sources}
+
+    def _allowances(self) -> Allowances:
+        served = self._own.served(self._user.client, None)
+        served |= {record.imported_as: self._own.entry(record.imported_as) or {} for record in self._moved}
+        moved = [server for record in self._moved if (server := self._carry(record))]
+        tools: dict[str, list[str]] = {}
+        for server in moved:
+            tools.setdefault(server.prefix, []).extend(server.tools)
+        health = {name: self._health[name] for name in served if name in self._health}
+        for name in health.keys() - {record.imported_as for record in self._moved}:
+            tools.setdefault(served[name].get("prefix", name), []).extend(health[name].offered)
+        size = _BYTES_A_TOKEN * sum(its.tokens or 0 for its in health.values())
+        routes = not self._user.client.profile.lists_whole(sum(map(len, tools.values())), size)
+        return carry_allowances(moved, tools, self._rules, self._settings.separator, routes=routes)
+
+    def _carry(self, record: Import) -> Moved | None:
+        """Also gives the server the deny and ask rules that have been written or found since it moved."""
+        health = self._health.get(record.imported_as)
+        if health and health.state == "ready":
+            record.tools = list(health.offered)
+        original = record.original or {}
+        try:
+            self._own.add_rules(record, self._rules.carry(record.name, record.tools, record.project))
+            allowed = self._rules.allowed(record.name, original, record.tools, record.project)
+        except Untranslatable as reason:
+            self.remarks.append(f"{record.name} is behind the proxy, though {reason}. `init --undo` moves it back.")
+            allowed = []
+        if not (entry := self._own.entry(record.imported_as)):
+            return None
+        withheld = [*entry.get("deny", ()), *entry.get("ask", ())]
+        return Moved(original, entry.get("prefix", record.imported_as), record.tools, withheld, allowed)
+
+    def _write_entry(self, change: Change, source: Source, name: str, allowed: Allowances) -> None:
+        servers, served = source.servers(self._document), self._own.served(source.client, source.project)
+        former = registered_name(servers, self._proxy.config) or name
+        existing = servers.get(former)
+        self.served |= served.keys()
+        self.sets_exposure |= "--exposure" in flag_values(command_line(existing))
+        record = self._registration(source, former, existing)
+        written = record.written
+        if written is None:
+            written = written_by_first_release(served, as_object(existing), record.replaced or {})
+        originals = [r.original for r in self._moved if r.original and r.imported_as in served]
+        record.name, record.written = name, proxy_entry(source, served, originals, allowed)
+        entry = updated_entry(source, self._proxy, served, as_object(existing), written, record.written)
+        if former != name:
+            change.add((*source.place, former), existing, None)
+        change.add((*source.place, name), existing if former == name else None, entry)
+
+    def _registration(self, source: Source, name: str, existing: Any) -> Registration:
+        new = Registration(
+            client=source.client.name, file=source.file, place=source.place, name=name, replaced=existing
+        )
+        registrations = self._own.journal.registrations
+        # An entry that the user has renamed or deleted is still the one that was registered there.
+        if known := next((r for r in registrations if (r.file, r.place) == (source.file, source.place)), None):
+            return known
+        registrations.append(new)
+        return new
