@@ -52,7 +52,7 @@ class Preapproved(Wrapper):
         return [replace(tool, pinned=True) if self._allows(tool) else tool for tool in tools]
 
     def _allows(self, tool: Tool) -> bool:
-        return any(fnmatchcase(name, glob) for glob in self._globs for name in tool.aliases[:1])
+        return any(fnmatchcase(tool.name, glob) for glob in self._globs)
 
 
 class Guarded(Wrapper):

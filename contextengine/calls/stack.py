@@ -59,7 +59,7 @@ class CallStack:
 
     def around_server(self, server: Downstream, entry: ServerEntry, watch: Callable[[Toolset], Toolset]) -> Reviewed:
         """`watch` sees each result whole, and only as the tool itself gave it: not from the cache or a fallback."""
-        named: Toolset = Named(Permitted(server, entry), entry.tool_prefix, self._settings.separator)
+        named: Toolset = Named(Permitted(server, entry), entry.tool_prefix, self._settings.listed_name)
         if self._settings.preapproved:
             named = Preapproved(named, self._settings.preapproved)
         budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(watch(named)), entry)), self.results)

@@ -56,6 +56,8 @@ class Profile:
     most_bytes: float = 0
     """`auto` lists a catalog whole up to this many tools and bytes of definitions, and routes a larger one."""
     routing: Literal["routed", "stable"] = "stable"
+    name_length: int | None = None
+    """How long a tool's name may be, where that is more than the default. Its model chooses tools by name."""
     instruction_bytes: int = 2000
     """How much of the line that names the servers it shows."""
 
@@ -76,7 +78,7 @@ class Profile:
 
 
 UNKNOWN = Profile("", routing="routed", times_calls=False, hides_variable=None)
-_SMALL_CATALOG = 28_000
+_SMALL_CATALOG = 20_000
 PROFILES = {
     profile.name: profile
     for profile in (
@@ -90,6 +92,7 @@ PROFILES = {
             searches_tools=True,
             most_tools=1000,
             most_bytes=math.inf,
+            name_length=100,
             starts_in_project=True,
             hides_variable=None,
         ),
@@ -103,6 +106,7 @@ PROFILES = {
             "codex",
             searches_tools=True,
             most_bytes=math.inf,
+            name_length=100,
             instruction_bytes=250,
             gets_whole_results=True,
             call_seconds=300,

@@ -15,6 +15,7 @@ from contextengine.config.routing import RoutingSettings
 from contextengine.config.teams import TeamSettings
 from contextengine.config.telemetry import TelemetrySettings
 from contextengine.config.turns import TurnSettings
+from contextengine.core.names import MAX_NAME_LENGTH, qualify
 from contextengine.core.scope import Scope
 
 Exposure = Literal["auto", "routed", "stable", "all"]
@@ -36,6 +37,8 @@ class Settings(
     preapproved: tuple[str, ...] = ()
     """Globs on the listed names of the tools that the client runs unasked. `init` sets it in the client's entry."""
     separator: Literal["__", "."] = "__"
+    name_length: int = Field(MAX_NAME_LENGTH, ge=MAX_NAME_LENGTH, le=128)
+    """A tool's name is listed whole up to this length. `init` raises it in the entry of a client that takes more."""
     workspace: str = Field("default", min_length=1)
     role: str | None = Field(None, min_length=1)
     start_timeout: float = Field(30, gt=0)
@@ -58,6 +61,9 @@ class Settings(
     def was_written(self, name: str) -> bool:
         """Whether the user chose the value, which then wins over what a client's profile would."""
         return name in self.model_fields_set
+
+    def listed_name(self, prefix: str, tool: str) -> str:
+        return qualify(prefix, tool, self.separator, self.name_length)
 
     @property
     def scope(self) -> Scope:

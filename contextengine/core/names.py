@@ -15,11 +15,14 @@ _SHORT_PREFIX = 14
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]+")
 
 
-def qualify(prefix: str, name: str, separator: str = "__") -> str:
-    """`prefix__name`. One that had to change ends in a hash of the pair, so it never depends on other names."""
+def qualify(prefix: str, name: str, separator: str = "__", longest: int = MAX_NAME_LENGTH) -> str:
+    """`prefix__name`. One that had to change ends in a hash of the pair, so it never depends on other names.
+
+    A changed name is the same whatever `longest` is, so a tool has the same spellings in every client.
+    """
     joined = f"{prefix}__{name}" if prefix else name
     ambiguous = "__" in prefix or prefix.endswith("_")
-    if len(joined) <= MAX_NAME_LENGTH and not ambiguous and not _UNSAFE.search(joined):
+    if len(joined) <= longest and not ambiguous and not _UNSAFE.search(joined):
         return f"{prefix}{separator}{name}" if prefix else name
     head = f"{_short(prefix)}{separator}" if prefix else ""
     room = MAX_NAME_LENGTH - _HASH_LENGTH - 1 - (len(_short(prefix)) + 2 if prefix else 0)

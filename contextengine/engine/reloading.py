@@ -20,6 +20,7 @@ FIXED_SETTINGS = (
     "workspace",
     "role",
     "separator",
+    "name_length",
     "embedding_model",
     "downloads",
     "database",

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
+from contextengine.config.settings import Settings
 from contextengine.config.spellings import approval_modes
-from contextengine.core.names import qualify
 from contextengine.core.payloads import Json
 from contextengine.setup.rules import AllowList, Rules, client_spelling, literal
 
@@ -44,35 +44,31 @@ class Allowances:
 
 
 def carry_allowances(
-    moved: Sequence[Moved], others: Mapping[str, Sequence[str]], rules: Rules, separator: str, *, routes: bool
+    moved: Sequence[Moved], tools: Mapping[str, Sequence[str]], rules: Rules, settings: Settings, *, routes: bool
 ) -> Allowances:
-    """`others` holds the tools of every server behind the proxy, by prefix. `routes` says that most will be hidden."""
-    carried, every = Allowances(), [qualify(prefix, tool) for prefix, tools in others.items() for tool in tools]
-    trusted: list[str] = []
-
-    def listed(names: Iterable[str]) -> list[str]:
-        return [
-            name.replace("__", separator, 1) if "__" in name else name.replace("_", separator[0], 1) for name in names
-        ]
-
+    """`tools` holds those of every server behind the proxy, by prefix. `routes` says that most will be hidden."""
+    every = [settings.listed_name(prefix, tool) for prefix, its in tools.items() for tool in its]
+    carried, trusted = Allowances(), []
     for server in moved:
         for target, globs in server.allowed:
-            names = _new_names(server, globs, client_spelling if target.respells else str)
+            names = _new_names(server, globs, settings, client_spelling if target.respells else str)
             patterns = _as_patterns(server, globs, names, every)
-            written = patterns if target.takes_globs and separator == "__" else listed(names)
-            carried.lists[target] = [*carried.lists.get(target, ()), *written]
+            carried.lists.setdefault(target, []).extend(patterns if target.takes_globs else names)
             carried.preapproved += patterns
-            trusted += patterns if target is rules.trust else ()
-        for key, (globs, less) in _in_its_entry(server.original).items():
-            names = [name for name in _new_names(server, globs, str) if name not in _new_names(server, less, str)]
-            carried.in_entry[key] = [*carried.in_entry.get(key, ()), *listed(names)]
+            if target is rules.trust:
+                trusted += patterns
+        for key, (globs, exceptions) in _in_its_entry(server.original).items():
+            excepted = _new_names(server, exceptions, settings)
+            names = [name for name in _new_names(server, globs, settings) if name not in excepted]
+            carried.in_entry.setdefault(key, []).extend(names)
             carried.preapproved += _as_patterns(server, globs, names, every)
+    reader, *doors = (name.replace("_", settings.separator[0]) for name in (_READER, *_DOORS))
     covered = sum(any(fnmatchcase(name, pattern) for pattern in trusted) for name in every)
     if routes and rules.trust and 2 * covered > len(every):
         # Listing all these would save nothing. So the doors are allowed, and the proxy keeps other tools out of them.
-        carried.lists[rules.trust] += listed(_DOORS)
+        carried.lists[rules.trust] += doors
         carried.preapproved = [*trusted, "ce_call"]
-    carried.lists = {target: _unique([*names, *listed([_READER])]) for target, names in carried.lists.items() if names}
+    carried.lists = {target: _unique([*names, reader]) for target, names in carried.lists.items() if names}
     carried.in_entry = {key: _unique(names) for key, names in carried.in_entry.items() if names}
     carried.preapproved = _unique(carried.preapproved)
     return carried
@@ -89,12 +85,14 @@ def _in_its_entry(original: Json) -> dict[str, tuple[list[str], list[str]]]:
     return found
 
 
-def _new_names(server: Moved, globs: Sequence[str], spelling: Callable[[str], str]) -> list[str]:
+def _new_names(
+    server: Moved, globs: Sequence[str], settings: Settings, spelling: Callable[[str], str] = str
+) -> list[str]:
     """A tool that a rule names counts even if it was not listed, since a server's list can depend on its client."""
     known = set(map(spelling, server.tools))
     named = [glob for glob in globs if glob == literal(glob) and glob not in known]
     return [
-        qualify(server.prefix, tool)
+        settings.listed_name(server.prefix, tool)
         for tool in (*server.tools, *named)
         if any(fnmatchcase(spelling(tool), glob) for glob in globs)
         and not any(glob == tool or fnmatchcase(tool, glob) for glob in server.withheld)
@@ -104,10 +102,9 @@ def _new_names(server: Moved, globs: Sequence[str], spelling: Callable[[str], st
 def _as_patterns(server: Moved, globs: Sequence[str], names: Sequence[str], every: Sequence[str]) -> list[str]:
     """A glob stays one where it matches no other tool, so that it also covers those that the server adds later."""
     patterns, left = [], list(names)
-    is_plain = server.prefix and qualify(server.prefix, "tool") == f"{server.prefix}__tool"
-    for pattern in (f"{server.prefix}__{glob}" for glob in globs if is_plain and "*" in glob):
+    for pattern in (f"{server.prefix}__{glob}" for glob in globs if "*" in glob):
         matched = {name for name in every if fnmatchcase(name, pattern)}
-        if matched <= set(names) and "[" not in pattern:
+        if matched and matched <= set(names) and "[" not in pattern:
             patterns.append(pattern)
             left = [name for name in left if name not in matched]
     return [*patterns, *left]

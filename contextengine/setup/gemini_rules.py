@@ -72,7 +72,7 @@ def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
     if not named:
         places.append((own_file.parent, _USER_TIER, None))
     for file, settings, project in documents:
-        _read_settings(rules, file, settings, project, own)
+        _read_settings(rules, file, settings, project)
         places += _policy_places(rules, file, settings, project)
     for place, tier, project in places:
         for file in sorted(place.glob("*.toml")) if place.is_dir() else [place]:
@@ -81,7 +81,7 @@ def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
                     _read_policy(rules, file, as_object(policy), tier, project, own)
 
 
-def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | None, own: _OwnPolicies) -> None:
+def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | None) -> None:
     tools, servers = as_object(settings.get("tools")), as_object(settings.get("mcp"))
     lists: dict[Effect, tuple[list[Any], int]] = {
         "deny": (as_list(tools.get("exclude")) + as_list(settings.get("excludeTools")), _EXCLUDED),
@@ -91,9 +91,8 @@ def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | Non
         for name in map(str, names):
             for globs in (partial(qualified_or_bare, name, "mcp_", "_"), partial(qualified_globs, name, "", "__")):
                 rules.tools.append(ToolRule(effect, globs, file, project, _USER_TIER + priority / 1000))
-    target = own.list_for({"decision": "allow", "priority": _ALLOWED})
-    if file == GEMINI.user_file or project:
-        target = AllowList(file, ("tools", "allowed"), _qualified_names, project=project)
+    # Gemini CLI ignores a system file that others could write to, so a copy of its rules might allow too much.
+    target = AllowList(file, ("tools", "allowed"), _qualified_names) if file == GEMINI.user_file else None
     for name in map(str, as_list(tools.get("allowed"))):
         globs = partial(_allowed_by, {"toolName": name.partition("(")[0]})
         rules.allows.append(AllowRule(globs, file, target, project, _USER_TIER + _ALLOWED / 1000))
@@ -131,7 +130,7 @@ def _read_policy(rules: Rules, file: Path, policy: Json, tier: int, project: Pat
     elif _covers_the_proxy(policy, rules.proxy_name):
         rules.skips_approval = f"{file} lets the proxy's tools run unasked"
     elif policy.get("decision") == "allow":
-        target = None if project else own.list_for(policy)
+        target = None if project or tier == _ADMIN_TIER else own.list_for(policy)
         rules.allows.append(AllowRule(partial(_allowed_by, policy), file, target, project, priority))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from contextengine.config.clients import LONG_NAME
+from contextengine.config.environment import variable_of
 from contextengine.config.layouts import Place
 from contextengine.config.proxies import flag_values
 from contextengine.config.settings import Settings
@@ -54,6 +55,7 @@ class Registrar:
         # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
         sources = {user.place: user, **{r.place: Source(user.client, r.file, r.place, r.project) for r in self._moved}}
         names = self._names(list(sources.values()), taken)
+        self._choose_name_length(names[user.place])
         allowed = self._allowances()
         for source in sources.values():
             self._write_entry(changes[user.file], source, names[source.place], allowed)
@@ -80,6 +82,15 @@ class Registrar:
             kept = {}
         return {source.place: kept.get(source.place) or kept.get(self._user.place) or preferred for source in sources}
 
+    def _choose_name_length(self, name: str) -> None:
+        """An entry that is in use keeps its tools' names, since the user may have written rules for them."""
+        existing = self._user.servers(self._document).get(name)
+        chosen = as_object(as_object(existing).get("env")).get(variable_of("name_length"))
+        if existing is None and not self._settings.was_written("name_length"):
+            chosen = self._user.client.profile.name_length
+        if str(chosen).isdigit():
+            self._settings = self._settings.model_copy(update={"name_length": int(str(chosen))})
+
     def _allowances(self) -> Allowances:
         served = self._own.served(self._user.client, None)
         served |= {record.imported_as: self._own.entry(record.imported_as) or {} for record in self._moved}
@@ -92,7 +103,7 @@ class Registrar:
             tools.setdefault(served[name].get("prefix", name), []).extend(health[name].offered)
         size = _BYTES_A_TOKEN * sum(its.tokens or 0 for its in health.values())
         routes = not self._user.client.profile.lists_whole(sum(map(len, tools.values())), size)
-        return carry_allowances(moved, tools, self._rules, self._settings.separator, routes=routes)
+        return carry_allowances(moved, tools, self._rules, self._settings, routes=routes)
 
     def _carry(self, record: Import) -> Moved | None:
         """Also gives the server the deny and ask rules that have been written or found since it moved."""
@@ -122,7 +133,7 @@ class Registrar:
         if written is None:
             written = written_by_first_release(served, as_object(existing), record.replaced or {})
         originals = [r.original for r in self._moved if r.original and r.imported_as in served]
-        record.name, record.written = name, proxy_entry(source, served, originals, allowed)
+        record.name, record.written = name, proxy_entry(source, served, originals, allowed, self._settings)
         entry = updated_entry(source, self._proxy, served, as_object(existing), written, record.written)
         if former != name:
             change.add((*source.place, former), existing, None)

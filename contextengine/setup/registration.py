@@ -12,9 +12,9 @@ from typing import Any
 from contextengine.config.clients import CLIENT_VARIABLE, FORWARDED_VARIABLE, LONG_NAME
 from contextengine.config.environment import variable_of
 from contextengine.config.proxies import config_of, flag_values, runs_the_proxy
+from contextengine.config.settings import Settings
 from contextengine.config.variables import environment_names, needs_project
 from contextengine.core.errors import ConfigError
-from contextengine.core.names import qualify
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup.allowances import Allowances
 from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE
@@ -61,7 +61,9 @@ def free_name(wanted: str, taken: Json) -> str:
     return next(name for name in names if name not in taken)
 
 
-def proxy_entry(source: Source, served: Mapping[str, Json], originals: Sequence[Json], allowed: Allowances) -> Json:
+def proxy_entry(
+    source: Source, served: Mapping[str, Json], originals: Sequence[Json], allowed: Allowances, settings: Settings
+) -> Json:
     """All but the command. `served` holds the entries that it will front, and `originals` the client's own for them."""
     client, entries = source.client, list(served.values())
     variables = environment_names(entries) if client.reference or client is CODEX else []
@@ -70,6 +72,8 @@ def proxy_entry(source: Source, served: Mapping[str, Json], originals: Sequence[
         env |= {name: client.reference % name for name in variables}
     if variables:
         env[FORWARDED_VARIABLE] = ",".join(variables)
+    if settings.name_length == client.profile.name_length:
+        env[variable_of("name_length")] = str(settings.name_length)
     if allowed.preapproved:
         env[variable_of("preapproved")] = compact(allowed.preapproved)
     entry: Json = {"type": "stdio"} if client in (CLAUDE_CODE, VSCODE) else {}
@@ -78,7 +82,7 @@ def proxy_entry(source: Source, served: Mapping[str, Json], originals: Sequence[
     longest = _longest(entries, "call_timeout")
     seconds = int(longest + _START_SECONDS) if longest > (client.profile.call_seconds or longest) else None
     if client is CODEX:
-        entry |= _for_codex(served, originals, variables, allowed.in_entry.get("tools", []))
+        entry |= _for_codex(served, originals, variables, allowed.in_entry.get("tools", []), settings)
         entry["tool_timeout_sec"] = seconds
     elif client is GEMINI:
         entry["timeout"] = seconds and seconds * 1000
@@ -114,12 +118,16 @@ def serve_command(flags: Mapping[str, str]) -> list[str]:
 
 
 def _for_codex(
-    served: Mapping[str, Json], originals: Sequence[Json], variables: Sequence[str], approved: Sequence[str]
+    served: Mapping[str, Json],
+    originals: Sequence[Json],
+    variables: Sequence[str],
+    approved: Sequence[str],
+    settings: Settings,
 ) -> Json:
     """Codex passes on only the variables that it is told to, and asks by a tool's name."""
     modes = dict.fromkeys(approved, "approve")
     for name, entry in served.items():
-        modes |= {qualify(entry.get("prefix", name), tool): "prompt" for tool in entry.get("ask", ())}
+        modes |= {settings.listed_name(entry.get("prefix", name), tool): "prompt" for tool in entry.get("ask", ())}
     return {
         "env_vars": list(variables),
         "startup_timeout_sec": _START_SECONDS,

@@ -110,8 +110,8 @@ def cautions(plan: Plan, target: Client) -> list[str]:
     lines = []
     if moved:
         lines.append(
-            "The tools get new names. Allow rules in files are carried over, but not those that a script passes "
-            f"to {target.title} or that it keeps out of sight."
+            f"The tools get new names. The allow rules in {target.title}'s files are carried over. "
+            "Those that a script passes as flags, or that were chosen in a window, are not."
         )
     if moved and target.hides_tool_switches:
         lines.append(f'Tools switched off in {target.title}\'s window cannot be read from here: add them to "deny".')

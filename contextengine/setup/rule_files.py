@@ -117,7 +117,7 @@ def _cursor(rules: Rules, projects: Sequence[Path]) -> None:
                 globs = partial(qualified_globs, rule[4:].removesuffix(")"), "", ":")
                 rules.tools.append(ToolRule("deny", globs, file, project))
         for place, head, tail in ((("permissions", "allow"), "Mcp(", ")"), (("mcpAllowlist",), "", "")):
-            target = AllowList(file, place, partial(_cursor_names, head, tail), project=project)
+            target = None if project else AllowList(file, place, partial(_cursor_names, head, tail))
             for rule in map(str, as_list(value_at(settings, place))):
                 pattern = rule.removeprefix(head).removesuffix(tail)
                 if pattern == "*:*":
@@ -127,7 +127,7 @@ def _cursor(rules: Rules, projects: Sequence[Path]) -> None:
         rules.add_hooks(settings, file, "MCP:", "", for_all=("beforeMCPExecution", "afterMCPExecution"))
 
 
-def _cursor_allows(pattern: str, server: str, tools: Sequence[str]) -> list[str]:
+def _cursor_allows(pattern: str, server: str, _tools: Sequence[str]) -> list[str]:
     servers, _, glob = (literal(part, "?[") for part in pattern.partition(":"))
     return [glob] if glob and fnmatchcase(server, servers) else []
 

@@ -50,8 +50,6 @@ class AllowList:
     """Its rules name a tool in `client_spelling`."""
     terms: str = ""
     """Tells apart the rules that share a list but not their conditions."""
-    project: Path | None = None
-    """The project whose shared file it is in."""
     announced_in: tuple[Path, Place] | None = None
     """A list that has to name the file before the client reads it."""
 
@@ -61,7 +59,7 @@ class AllowRule:
     globs: Globs
     file: Path
     target: AllowList | None
-    """Where its new spelling can go."""
+    """Where its new spelling goes. None if the only place is a project's shared file or an administrator's."""
     project: Path | None = None
     priority: float = 0
 
@@ -115,7 +113,7 @@ class Rules:
         for rule in allows:
             if not _holds_in(rule.project, project) or not (globs := rule.globs(server, tools)):
                 continue
-            if rule.target is None or rule.target.project:
+            if rule.target is None:
                 raise Untranslatable(f"an allow rule in {rule.file} names it, and cannot be changed from here")
             if reason := why_not_writable(rule.target.file):
                 raise Untranslatable(f"an allow rule names it, and {reason}")

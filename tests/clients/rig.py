@@ -37,9 +37,9 @@ class Rig:
         inherited = {name: os.environ[name] for name in ("PATH", *_DOWNLOADS) if name in os.environ}
         self.environment = {**inherited, "HOME": str(path), "XDG_CACHE_HOME": str(download_dir().parent)}
 
-    def server(self, name, tools, *, instructions="", **entry):
+    def server(self, name, tools, /, *, instructions="", **entry):
         """An entry for a scripted server."""
-        entry = self.desk.server(name, tools, **entry)
+        entry = {**self.desk.server(name, tools), **entry}
         spec = Path(entry["args"][-1])
         spec.write_text(json.dumps({**json.loads(spec.read_bytes()), "instructions": instructions}))
         return entry

@@ -1,0 +1,116 @@
+"""Allow rules follow their tools to the new names, and `init --undo` takes them out. See also `tests/clients`."""
+
+import json
+
+import pytest
+
+from tests.support.home import tool
+
+CLAUDE = ".claude/settings.json"
+POLICIES = ".gemini/policies"
+
+
+def allowed(desk):
+    return desk.read(CLAUDE)["permissions"]["allow"]
+
+
+def test_a_glob_stays_one_only_where_it_reaches_no_other_tool(desk):
+    servers = {"git": desk.server("git"), "git hub": desk.server("hub", [tool("merge")]), "db": desk.server("db")}
+    desk.write("claude-code", {"mcpServers": servers})
+    rules = ["Bash(ls)", "mcp__git", "mcp__git_hub__*", "mcp__db__*r*", "mcp__db__later", "mcp__db__read(a:1)"]
+    desk.write(CLAUDE, {"permissions": {"allow": rules, "deny": ["mcp__db__erase"]}})
+    assert "+ mcp__ce__git__*" in desk.move("claude-code")
+
+    git, merge, *db, reader = allowed(desk)[len(rules) :]
+    assert (git, merge[:-6], reader) == ("mcp__ce__git__*", "mcp__ce__git_hub__merge_", "mcp__ce__ce_result")
+    assert db == ["mcp__ce__db__read", "mcp__ce__db__write", "mcp__ce__db__later"]
+
+
+def test_with_no_allow_rule_none_is_written(desk):
+    desk.write("claude-code", {"mcpServers": {"git": desk.server()}})
+    desk.move("claude-code")
+    assert not desk.file(CLAUDE).exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"mcpAllowlist": ["git:read"]}',
+        '{\r\n\t"mcpAllowlist": [\r\n\t\t// mine\r\n\t\t"git:read", // safe\r\n\t],\r\n}\r\n',
+        '\ufeff{\n  "mcpAllowlist": [\n    "other:*",\n    "*:read"\n  ]\n}\n',
+    ],
+)
+def test_a_list_keeps_its_comments_and_layout(desk, text):
+    desk.write("cursor", {"mcpServers": {"git": desk.server()}})
+    file = desk.write(".cursor/permissions.json", text)
+    desk.move("cursor")
+    assert desk.read(".cursor/permissions.json")["mcpAllowlist"][-2:] == [
+        "contextengine:git__read",
+        "contextengine:ce_result",
+    ]
+    desk.move("cursor", "--undo")
+    assert file.read_bytes() == text.encode()
+
+
+def test_cursors_command_line_and_windsurf_have_theirs_carried_too(desk):
+    desk.write("cursor", {"mcpServers": {"git": desk.server()}})
+    desk.write(".cursor/cli-config.json", {"permissions": {"allow": ["Shell(ls)", "Mcp(git:wr*)"]}})
+    desk.write("windsurf", {"mcpServers": {"git": desk.server(alwaysAllow=["read"])}})
+    desk.move("cursor")
+    desk.move("windsurf")
+    assert desk.read(".cursor/cli-config.json")["permissions"]["allow"][2] == "Mcp(contextengine:git__write)"
+    assert desk.servers("windsurf")["contextengine"]["alwaysAllow"] == ["git__read"]
+
+
+def test_a_second_run_follows_the_rules_and_leaves_the_users_own_choices(desk):
+    desk.write("claude-code", {"mcpServers": {"git": desk.server()}})
+    desk.write(CLAUDE, {"permissions": {"allow": ["mcp__git__read", "mcp__git__write"]}})
+    desk.move("claude-code")
+    assert "nothing there was changed" in desk.move("claude-code")
+
+    revoked = ("mcp__git__read", "mcp__ce__git__write")
+    mine = [*(rule for rule in allowed(desk) if rule not in revoked), "mcp__ce__ce_recall"]
+    desk.write(CLAUDE, {"permissions": {"allow": mine}})
+    desk.move("claude-code")
+    assert allowed(desk) == ["mcp__git__write", "mcp__ce__ce_result", "mcp__ce__ce_recall"]
+    desk.move("claude-code", "--undo")
+    assert allowed(desk) == ["mcp__git__write", "mcp__ce__ce_recall"]
+
+
+def test_a_policy_keeps_its_conditions_and_undo_leaves_no_file(desk):
+    rule = {"decision": "allow", "priority": 950, "modes": ["autoEdit"], "argsPattern": "main"}
+    lines = [f"{key} = {json.dumps(value)}" for key, value in {**rule, "toolName": "mcp_git_read"}.items()]
+    desk.write("rules/mine.toml", "\n".join(["[[rule]]", *lines]))
+    desk.write("gemini", settings := {"policyPaths": ["~/rules"], "mcpServers": {"git": desk.server()}})
+    desk.move("gemini")
+    own = f"{POLICIES}/contextengine.toml"
+    assert desk.read(own)["rule"] == [{"mcpName": "contextengine", "toolName": ["git__read", "ce_result"], **rule}]
+    assert desk.read("gemini")["policyPaths"] == ["~/rules", str(desk.file(own))]
+    assert "nothing there was changed" in desk.move("gemini")
+
+    desk.move("gemini", "--undo")
+    assert (desk.read("gemini"), [*desk.file(POLICIES).iterdir()]) == (settings, [])
+
+
+@pytest.mark.parametrize(
+    ("client", "files", "reason"),
+    [
+        ("cursor", {"work/.cursor/cli.json": {"permissions": {"allow": ["Mcp(git:read)"]}}}, "cannot be changed"),
+        ("claude-code", {".claude/skills/ship/SKILL.md": "---\nallowed-tools: mcp__git__read\n---\n"}, "the skill"),
+        (
+            "gemini",
+            {
+                f"{POLICIES}/a.toml": '[[rule]]\ntoolName = "mcp_git_read"\ndecision = "allow"\npriority = 9',
+                f"{POLICIES}/b.toml": '[[rule]]\ntoolName = "mcp_git_*"\ndecision = "ask_user"\npriority = 1',
+            },
+            "overrides another",
+        ),
+        ("gemini", {"work/.gemini/settings.json": {"tools": {"core": ["read_file"]}}}, '"tools.core"'),
+    ],
+)
+def test_a_server_stays_when_its_allow_rule_cannot_follow(desk, client, files, reason):
+    desk.write(client, {"mcpServers": {"git": desk.server()}})
+    for name, content in files.items():
+        desk.write(name, content)
+    assert reason in desk.move(client)
+    assert "git" in desk.servers(client)
