@@ -131,7 +131,7 @@ def _for_codex(
     return {
         "env_vars": list(variables),
         "startup_timeout_sec": _START_SECONDS,
-        "required": any(original.get("required") is True for original in originals),
+        "required": True,  # Codex gives an optional server one second, and then asks its model without it
         "supports_parallel_tool_calls": len(originals) == len(served) > 0
         and all(original.get("supports_parallel_tool_calls") is True for original in originals),
         "tools": {tool: {"approval_mode": mode} for tool, mode in modes.items()},

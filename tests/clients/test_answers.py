@@ -39,6 +39,13 @@ def test_a_call_of_over_a_minute_still_works(rig):
     assert ran(rig.work(Step("build", "make", {"sleep": 63}))) == [True]
 
 
+@only("codex")
+def test_the_first_request_has_the_tools_of_a_server_that_was_not_waited_for(rig):
+    rig.configure({"quick": rig.server("quick", [tool("act")], required=False)})
+    rig.init()
+    assert "Tools of quick," in rig.run(lambda agent: agent.work([])).windows[0].text
+
+
 def test_a_server_has_the_variables_that_it_had_and_no_other_servers(rig):
     secrets = {"GITHUB_TOKEN": "for-github", "SLACK_TOKEN": "for-slack", "OPENAI_API_KEY": "mine", "REGION": "north"}
     rig.environment |= secrets

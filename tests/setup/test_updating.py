@@ -26,7 +26,7 @@ def first_release(desk, client, name, original, **added):
 
 @pytest.mark.parametrize(("seconds", "after"), [(60, None), (45, 45)])
 def test_codex_loses_the_timeout_that_init_wrote_and_keeps_the_users(desk, seconds, after):
-    original = {**desk.server(), "required": True, "tools": {"read": {"approval_mode": "approve"}}}
+    original = {**desk.server(), "tools": {"read": {"approval_mode": "approve"}}}
     first_release(desk, "codex", "git", original, tool_timeout_sec=seconds)
     desk.move("codex")
     entry = desk.servers("codex")["contextengine"]
