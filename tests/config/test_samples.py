@@ -17,7 +17,7 @@ def test_the_sample_config_loads_whole():
 
 @pytest.mark.parametrize("client", ["claude-desktop", "claude-code", "cursor"])
 def test_a_snippet_starts_the_proxy(client):
-    entry = json.loads((ROOT / f"configs/{client}.json").read_text())["mcpServers"]["contextengine"]
+    [entry] = json.loads((ROOT / f"configs/{client}.json").read_text())["mcpServers"].values()
     name, *flags = entry["args"]
     given = typer.main.get_command(app).commands[name].make_context(name, flags).params
     assert (name, str(given["config"])) == ("serve", "/absolute/path/to/config.json")
