@@ -8,21 +8,36 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 Feed = Callable[[bytes], object]
 Write = Callable[[bytes], object]
 
 _FLUSH_SECONDS = 2.0
+_STD_HANDLES = {0: -10, 1: -11}
 
 
 @asynccontextmanager
 async def standard_streams(on_data: Feed, on_end: Callable[[], None]) -> AsyncIterator[Write]:
-    with os.fdopen(os.dup(0), "rb", buffering=0) as reading, os.fdopen(os.dup(1), "wb") as writing:
-        os.dup2(2, 1)  # whatever a library prints now cannot corrupt the protocol
+    with os.fdopen(os.dup(0), "rb", buffering=0) as reading, os.fdopen(os.dup(1), "wb", buffering=0) as writing:
+        # On Windows, whatever touches a pipe waits for a pending read of it, and a DLL that loads or a child that
+        # starts touches the standard input. Everywhere, a child that inherited it could take the client's messages.
+        with Path(os.devnull).open("rb") as nothing:
+            _redirect(0, nothing.fileno())
+        _redirect(1, 2)  # whatever a library prints now cannot corrupt the protocol
         carry = _on_the_loop if _is_pipe(reading) and _is_pipe(writing) else _in_threads
         async with carry(reading, writing, on_data, on_end) as write:
             yield write
+
+
+def _redirect(standard: int, descriptor: int) -> None:
+    os.dup2(descriptor, standard)
+    if sys.platform == "win32":  # Windows has a table of its own, which `dup2` updates only in a console program
+        import ctypes
+        import msvcrt
+
+        ctypes.windll.kernel32.SetStdHandle(_STD_HANDLES[standard], ctypes.c_void_p(msvcrt.get_osfhandle(standard)))
 
 
 def _is_pipe(file: BinaryIO) -> bool:
@@ -63,22 +78,27 @@ async def _on_the_loop(
 
 @asynccontextmanager
 async def _in_threads(
-    _reading: BinaryIO, writing: BinaryIO, on_data: Feed, on_end: Callable[[], None]
+    reading: BinaryIO, writing: BinaryIO, on_data: Feed, on_end: Callable[[], None]
 ) -> AsyncIterator[Write]:
     """For Windows, files and terminals, which an event loop cannot watch."""
     loop = asyncio.get_running_loop()
 
-    def read() -> None:
+    def read(descriptor: int) -> None:
         with suppress(RuntimeError):  # the loop has ended
             with suppress(OSError):
-                while data := os.read(0, 65_536):
+                while data := os.read(descriptor, 65_536):
                     loop.call_soon_threadsafe(on_data, data)
             loop.call_soon_threadsafe(on_end)
 
     def write(data: bytes) -> None:
-        writing.write(data)
-        writing.flush()
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[os.write(writing.fileno(), rest) :]
+        except OSError:  # the client has left
+            loop.call_soon_threadsafe(on_end)
 
-    threading.Thread(target=read, daemon=True).start()
+    # On a descriptor that is never closed: on Windows, closing one also waits for its pending read.
+    threading.Thread(target=read, args=[os.dup(reading.fileno())], daemon=True).start()
     with ThreadPoolExecutor(1) as writer:
         yield lambda data: writer.submit(write, data)

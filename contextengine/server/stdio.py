@@ -47,6 +47,8 @@ async def serve_stdio(config: Config) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop)
     lines = LineReader(peer, answers_junk=True)
+    # The end of a file, unlike that of a pipe, does not mean that the client has left.
+    from_file = stat.S_ISREG(os.fstat(0).st_mode)
     async with standard_streams(lines.feed, ended.set) as write:
         try:
             await ended.wait()
@@ -55,8 +57,7 @@ async def serve_stdio(config: Config) -> None:
                 await peer.finish(0.05)
             if front.methods:
                 front.methods.end_subscriptions()
-            # The end of a file, unlike that of a pipe, does not mean that the client has left.
-            await peer.finish(None if stat.S_ISREG(os.fstat(0).st_mode) else _LAST_ANSWERS_SECONDS)
+            await peer.finish(None if from_file else _LAST_ANSWERS_SECONDS)
         finally:
             stop()
             await front.close()
