@@ -45,9 +45,9 @@ LINKS = [
     {"type": "resource", "resource": {"uri": "page://7", "text": LABEL}},
 ]
 # Ignores SIGTERM, in a session of its own. With an argument, it also loses its parent.
-STUBBORN = """import os, signal, sys, time
+STUBBORN = """import os, signal, subprocess, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-if sys.argv[1:] and os.fork(): os._exit(0)
+if sys.argv[1:]: subprocess.Popen([sys.executable, *sys.orig_argv[1:-1]], stdout=1); os._exit(0)
 print(os.getpid(), flush=True)
 time.sleep(120)"""
 
@@ -94,7 +94,10 @@ def ask(question, send):
 
 def spawn(kind):
     command = [sys.executable, "-S", "-c", STUBBORN, *(["orphan"] if kind == "orphan" else [])]
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=kind != "plain", env={})
+    options = {"start_new_session": kind != "plain", "env": {}}
+    if sys.platform == "win32":  # where a child would wait for our own read of the input that it inherits
+        options = {"creationflags": 0 if kind == "plain" else subprocess.DETACHED_PROCESS, "stdin": subprocess.DEVNULL}
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, **options)
     return int(child.stdout.readline())
 
 
