@@ -2,14 +2,14 @@
 
 import asyncio
 import json
-import os
-import signal
 from pathlib import Path
 
+import psutil
 import pytest
 from mcp.types import Tool
 
 from tests.relay.support import add, alive, engine_of, failure, gone, report
+from tests.support.platforms import WINDOWS
 from tests.support.raw import routed, text
 from tests.support.waiting import eventually
 
@@ -65,9 +65,9 @@ async def test_a_server_that_exits_at_start_gives_its_last_words_without_secrets
     ("entry", "cause"),
     [
         ({"command": "no-such-command"}, "the command `no-such-command` was not found"),
-        ({"cwd": "/no/such/folder"}, "its folder /no/such/folder cannot be entered"),
-        ({"command": __file__}, "Permission denied"),
-        ({"env": {"A": "\0"}}, "null byte"),
+        ({"cwd": "/no/such/folder"}, f"{Path('/no/such/folder')} cannot be entered"),
+        ({"command": __file__}, "is not a Windows program" if WINDOWS else "Permission denied"),
+        ({"env": {"A": "\0"}}, "embedded null"),
     ],
 )
 async def test_a_command_that_cannot_start_says_why(home, entry, cause):
@@ -94,9 +94,11 @@ async def test_a_crash_mid_call_is_reported_not_repeated_and_the_next_call_resta
 async def test_a_call_just_after_a_server_was_killed_restarts_it(home):
     async with engine_of(home) as engine:
         pid = report(await engine.call("healthy__act"))["pid"]
-        os.kill(pid, signal.SIGKILL)
-        while Path(f"/proc/{pid}").exists():  # without yielding, so that the proxy has not heard
-            pass
+        server = psutil.Process(pid)
+        # A virtual environment's python.exe is a launcher, which holds the pipes too.
+        launchers = [parent for parent in [server.parent()] if WINDOWS and parent != psutil.Process()]
+        server.kill()
+        psutil.wait_procs([server, *launchers])  # without yielding, so that the proxy has not heard
         assert report(await engine.call("healthy__act"))["pid"] != pid
 
 

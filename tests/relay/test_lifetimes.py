@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import sys
 
 import psutil
@@ -10,48 +9,63 @@ import pytest
 
 from contextengine.downstream import process, windows
 from tests.relay.support import HttpClient, act, add, alive, engine_of, failure, gone, report
+from tests.support.platforms import WINDOWS, posix_only
 from tests.support.raw import text
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can follow a detached process")
-
-DESCENDANTS = ["plain", "detached", "orphan"]
+# macOS cannot follow a process that has left its group.
+DESCENDANTS = ["plain"] if sys.platform == "darwin" else ["plain", "detached", "orphan"]
+SIGTERM = pytest.param("SIGTERM", marks=posix_only("Windows has no signal that asks a process to end"))
 
 
 async def family(client):
-    """A server that ignores EOF and SIGTERM, what it has started, and the process above it."""
+    """A server that ignores EOF and SIGTERM, what it has started, and the keeper or launcher above it."""
     seen = await act(client, "stubborn", spawn=DESCENDANTS)
-    pids = [seen["pid"], *seen["spawned"], psutil.Process(seen["pid"]).ppid()]
+    above = psutil.Process(seen["pid"]).parent()
+    pids = [seen["pid"], *seen["spawned"], *([] if is_proxy(above) else [above.pid])]
     assert all(map(alive, pids))
     return pids
 
 
-@pytest.mark.parametrize("ending", ["EOF", "SIGTERM", "SIGKILL"])
+def is_proxy(process):
+    return "serve" in process.cmdline()
+
+
+def end_proxy(server, ending):
+    """The proxy itself, and not a launcher above it."""
+    proxy = next(filter(is_proxy, psutil.Process(server).parents()))
+    assert psutil.Process() in proxy.parents()
+    if ending == "SIGKILL":
+        proxy.kill()
+    else:
+        proxy.terminate()
+    return proxy.pid
+
+
+@pytest.mark.parametrize("ending", ["EOF", SIGTERM, "SIGKILL"])
 async def test_no_descendant_outlives_a_proxy_on_stdio(home, ending):
     add(home, "stubborn", fault="stubborn")
     async with home.raw() as client:
         pids = await family(client)
         if ending != "EOF":
-            client.process.send_signal(getattr(signal, ending))
+            end_proxy(pids[0], ending)
             await client.process.wait()
-    if ending == "SIGKILL":
+    if ending == "SIGKILL" or WINDOWS:  # there the system ends them, and nobody waits for it
         await gone(*pids)
-    else:
-        assert (client.process.returncode, list(filter(alive, pids))) == (0, [])
+    assert list(filter(alive, pids)) == []
+    assert ending == "SIGKILL" or client.process.returncode == 0
 
 
-@pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("ending", [SIGTERM, "SIGKILL"])
 async def test_no_descendant_outlives_a_proxy_on_http(home, ending):
     add(home, "stubborn", fault="stubborn")
     async with home.http() as url, HttpClient.connect(url) as client:
         pids = await family(client)
         await act(client, "stubborn", log_later="after the call")  # a shared process's only client still hears it
         assert (await client.notification("notifications/message"))["data"] == "after the call"
-        proxy = psutil.Process(pids[-1]).ppid()
-        assert proxy in [child.pid for child in psutil.Process().children()]
-        os.kill(proxy, getattr(signal, ending))
-        await gone(proxy, *pids)
+        await gone(end_proxy(pids[0], ending), *pids)
 
 
+@posix_only("Windows has job objects in place of the keeper")
 async def test_servers_start_again_after_their_keeper_was_killed(home):
     add(home, "local")
     async with engine_of(home) as engine:
@@ -78,11 +92,26 @@ def test_requests_from_a_file_are_answered_before_the_proxy_exits(home):
     assert report(answers[2]["result"])["label"] == "local"
 
 
+def write_launcher(script):
+    script.parent.mkdir(exist_ok=True)
+    script.write_text(f'@"{sys.executable}" %*\n' if WINDOWS else f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+    script.chmod(0o755)
+
+
+async def test_a_command_is_found_by_its_entrys_own_path_and_folder(home):
+    folder = home.path / "my tools"
+    write_launcher(folder / ("launcher.cmd" if WINDOWS else "launcher"))
+    path = {"Path" if WINDOWS else "PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+    add(home, "by-path", entry={"command": "launcher", "env": path})
+    add(home, "by-folder", entry={"command": "./launcher", "cwd": str(folder)})
+    async with engine_of(home) as engine:
+        for name in home.servers:
+            assert report(await engine.call(f"{name}__act"))["label"] == name
+
+
 async def test_the_windows_transport_finds_a_cmd_command_and_keeps_the_same_promises(home, monkeypatch):
     monkeypatch.setattr(process, "open_process", windows.open_process)
-    script = home.path / "launcher.cmd"
-    script.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
-    script.chmod(0o755)
+    write_launcher(home.path / "launcher.cmd")
     monkeypatch.setenv("PATH", f"{home.path}{os.pathsep}{os.environ['PATH']}")
     home.settings["result_budget"] = 0
     add(home, "local", fault="stubborn", entry={"command": "launcher"})
@@ -98,4 +127,4 @@ async def test_the_windows_transport_finds_a_cmd_command_and_keeps_the_same_prom
         crash = failure(await engine.call("local__act", {"exit": 3, "say": "last words"}))
         assert "exited with code 3. Its stderr ends: last words" in crash
         pid = report(await engine.call("local__act"))["pid"]
-    assert not alive(pid)
+    await gone(pid)
