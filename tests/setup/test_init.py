@@ -15,6 +15,7 @@ from contextengine.setup.plan import Request
 from contextengine.setup.registration import Proxy
 from tests.setup.desk import FILES, TOKEN
 from tests.support.home import tool
+from tests.support.platforms import WINE, is_private
 from tests.support.raw import RawClient
 
 OWN = {
@@ -36,7 +37,7 @@ def test_init_then_serve_works_from_the_files_of_all_seven_clients(desk):
     done = subprocess.run(command, input="y\n", capture_output=True, encoding="utf-8", check=True)
 
     assert desk.imported.keys() == {"notes", *OWN.values()}
-    assert desk.config.stat().st_mode & 0o777 == 0o600
+    assert is_private(desk.config)
     assert {name: desk.file(name).read_bytes() for name in before} == before
     assert done.stdout.index("- mcpServers.files") < done.stdout.index("Make this change?")
     assert "plain-secret-value" not in done.stdout + done.stderr
@@ -173,13 +174,15 @@ def test_one_clients_broken_file_does_not_stop_the_others(desk):
     assert 'Did you mean "cursor"?' in desk.run("init", "--client", "curser").text
 
 
+@pytest.mark.skipif(WINE, reason="Wine makes no symbolic links")
 def test_a_linked_file_stays_linked_and_keeps_its_mode(desk):
     real = desk.write("dotfiles/mcp.json", {"mcpServers": {}})
     real.chmod(0o640)
+    mode = real.stat().st_mode
     desk.file("cursor").parent.mkdir()
     desk.file("cursor").symlink_to(real)
     desk.move("cursor")
-    assert (desk.file("cursor").is_symlink(), real.stat().st_mode & 0o777) == (True, 0o640)
+    assert (desk.file("cursor").is_symlink(), real.stat().st_mode) == (True, mode)
     assert "contextengine" in real.read_text()
 
 
@@ -209,7 +212,7 @@ def test_the_users_own_servers_are_warmed_and_left_as_they_are(desk):
     desk.config.write_text(text)
     desk.config.chmod(0o644)
     assert desk.run("init").code == 0
-    assert (desk.started("mine"), desk.config.read_text(), desk.config.stat().st_mode & 0o777) == (True, text, 0o600)
+    assert (desk.started("mine"), desk.config.read_text(), is_private(desk.config)) == (True, text, True)
 
 
 def test_a_config_in_toml_is_written_too(desk):
@@ -227,7 +230,7 @@ def test_a_first_config_is_private_and_leaves_the_timeout_to_the_client(desk):
     apply(Init(config, None, None).plan(Request(Proxy(config, desk.path / "data"), None, None)))
     loaded = load_config(config)
     assert ([server.name for server in loaded.servers], [*desk.read("new/config.json")]) == (["a"], ["mcpServers"])
-    assert {file.stat().st_mode & 0o777 for file in config.parent.iterdir()} == {0o600}
+    assert {is_private(file) for file in config.parent.iterdir()} == {True}
 
 
 def test_a_clients_own_file_is_refused_as_the_config_to_write(desk):

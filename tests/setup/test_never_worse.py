@@ -1,5 +1,6 @@
 """What `init` carries over, and what it leaves in the client."""
 
+import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -165,6 +166,7 @@ def test_cursor_hands_its_open_folder_to_the_proxy(desk):
     assert desk.servers("cursor")["contextengine"]["args"][-2:] == ["--project", "${workspaceFolder}"]
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_a_users_file_that_is_checked_in_is_never_edited(desk):
     file = desk.write("cursor", {"mcpServers": {"a": desk.server()}})
     before = file.read_bytes()
