@@ -1,5 +1,6 @@
 """`ce_status`."""
 
+import asyncio
 from collections import Counter
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from contextengine.calls.roles import may_use, tool_named
 from contextengine.config.teams import Rules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, StoreError
+from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.downstream.fleet import Fleet
@@ -48,8 +50,11 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
         lines += filter(None, [await _changed_tools(registry, shown, role.tools if role else None)])
         if fleet.config.unapplied and context.scope == settings.scope:  # it may name anyone's servers
             lines.append(fleet.config.unapplied)
+        lines = lines or ["No servers are configured."]
+        if not given.server:
+            lines += await asyncio.to_thread(what_is_off, embeds=bool(settings.embedding_model))
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
-        return text_result("\n".join(lines) or "No servers are configured.", servers=servers)
+        return text_result("\n".join(lines), servers=servers)
 
     return Builtin(
         "ce_status",

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError
+from contextengine.core.optional import ONNXRUNTIME
 from contextengine.core.payloads import well_formed
 from contextengine.models.model_files import identity, model_files
 
@@ -62,6 +63,10 @@ class Embedder:
         try:
             if not self.name:
                 self.problem = "`embedding_model` is turned off"
+                return
+            self.problem = await asyncio.to_thread(ONNXRUNTIME.problem)
+            if self.problem:  # found first, so that nothing is downloaded for a model that cannot run
+                log.warning("Search is lexical: %s", self.problem)
                 return
             files = await in_daemon_thread(lambda: model_files(self._source, downloads=self._downloads))
             self._model = await asyncio.to_thread(_OnnxModel, *files)

@@ -13,6 +13,7 @@ from contextengine.core.background import Background
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.events import Events
+from contextengine.core.optional import MONTY
 from contextengine.core.payloads import Json, well_formed_json
 from contextengine.core.tools import error_result
 from contextengine.memory.memory import Memory
@@ -72,9 +73,10 @@ class Planner:
         stack.reach_fallbacks_by(catalog.call)
 
     def tools(self) -> list[Builtin]:
+        about_scripts = scripts.DESCRIPTION if MONTY.installed else scripts.DESCRIPTION_WHEN_OFF
         return [
             Composite("ce_pipeline", pipelines.DESCRIPTION, PipelineArguments, _answering(self._pipeline), "destroys"),
-            Composite("ce_script", scripts.DESCRIPTION, ScriptArguments, _answering(self._script), "destroys"),
+            Composite("ce_script", about_scripts, ScriptArguments, _answering(self._script), "destroys"),
             Composite("ce_plan", plan_tool.DESCRIPTION, PlanArguments, _answering(self._plan), "destroys"),
             Builtin("ce_spar", sparring.DESCRIPTION, SparArguments, _answering(self._spar), "reads"),
         ]

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -18,6 +17,7 @@ from pydantic import Field, field_validator
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
 from contextengine.core.errors import CallRefused, ConfigError
+from contextengine.core.optional import MONTY
 from contextengine.core.payloads import Json, compact, well_formed, well_formed_json
 from contextengine.core.tools import text_result
 from contextengine.packing.forms import clip
@@ -33,6 +33,7 @@ DESCRIPTION = (
     "error; asyncio.gather runs calls side by side. Only what it prints and its last expression come back. Sandboxed: "
     "json, re, math, datetime and collections, but no files or network. ce_read can run it if it only reads."
 )
+DESCRIPTION_WHEN_OFF = "Off in this installation. Use ce_pipeline."
 MAX_SANDBOXES = 8
 _MAX_MEMORY = 128 * 1024 * 1024
 _FENCED = re.compile(r"\s*```\w*[ \t]*\r?\n(.*)```\s*", re.DOTALL)
@@ -86,7 +87,8 @@ class Script:
         if self._calls.depth > 1 and self._sandboxes.locked():  # waiting could be for its own caller
             raise CallRefused(f"At most {MAX_SANDBOXES} scripts run at once. Call the tools from one script.")
         run = self._run
-        await asyncio.to_thread(import_module, "pydantic_monty")
+        if notice := await asyncio.to_thread(MONTY.notice):
+            raise ConfigError(notice)
         try:
             # The sandbox's own clock stands still during calls and sleeps.
             async with asyncio.timeout(self._seconds) as self._clock, self._sandboxes:

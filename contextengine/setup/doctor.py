@@ -1,5 +1,8 @@
 """`doctor`'s report."""
 
+import asyncio
+
+from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
 from contextengine.engine.engine import ContextEngine
 from contextengine.setup.checkup import Health, examine, routing_pays
@@ -15,6 +18,7 @@ async def checkup(engine: ContextEngine) -> Json:
         remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")
         if not routing_pays(tokens, config.settings) and config.settings.exposure != "all":
             remarks.append('That is too few for routing to pay. Consider "exposure": "all".')
+    remarks += await asyncio.to_thread(what_is_off, embeds=bool(config.settings.embedding_model))
     idle = [Health(name, why) for name, why in config.inactive.items()]
     return {
         "config": str(config.file),
