@@ -16,6 +16,7 @@ from contextengine.config.paths import config_file, data_folder, download_dir, p
 from contextengine.config.settings import Exposure
 from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
+from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
 from contextengine.telemetry.logs import log_to_stderr
 
@@ -78,6 +79,7 @@ def doctor(
         _print_paragraphs(problems, report["remarks"])
     else:
         print_text(f"No servers are configured in {configured.file}. Run `contextengine init`.")
+        _print_paragraphs(report["remarks"])
     raise typer.Exit(any(server["problems"] for server in servers))
 
 
@@ -138,7 +140,8 @@ def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> Non
         print_table(("Server", "From", "Tools", "Result"), [report.outcome_row(o, target) for o in plan.outcomes])
     else:
         print_text("No servers were found to import.")
-    _print_paragraphs(report.reasons(plan), run.survey.remarks, plan.remarks)
+    off = what_is_off(embeds=bool(run.settings.embedding_model))
+    _print_paragraphs(report.reasons(plan), run.survey.remarks, plan.remarks, off)
     advice = report.why_list_everything(plan, target, run.settings)
     if advice and not request.proxy.exposure and run.settings.exposure == "auto" and not plan.sets_exposure:
         _print_paragraphs([f"{advice} With `--exposure all` the proxy lists every tool instead."])
