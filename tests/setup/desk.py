@@ -13,7 +13,7 @@ from contextengine.config.documents import parse
 from contextengine.core.errors import ContextEngineError
 from tests.support.home import ROOT, tool
 
-_APPLICATIONS = "Library/Application Support" if sys.platform == "darwin" else ".config"
+_APPLICATIONS = {"darwin": "Library/Application Support", "win32": "AppData/Roaming"}.get(sys.platform, ".config")
 FILES = {
     "claude-desktop": f"{_APPLICATIONS}/Claude/claude_desktop_config.json",
     "claude-code": ".claude.json",
@@ -23,7 +23,10 @@ FILES = {
     "codex": ".codex/config.toml",
     "gemini": ".gemini/settings.json",
 }
-MOVERS = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "APPDATA")
+MOVERS = (
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "APPDATA", "LOCALAPPDATA"),
+    *("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"),
+)
 TOKEN = "token-from-the-environment"
 TOOLS = [tool("read"), tool("write"), tool("erase")]
 
@@ -41,7 +44,7 @@ class Desk:
         self.project.mkdir(parents=True)
         self.config = self.write("own/config.json", {"contextengine": {"downloads": False, "embedding_model": None}})
         self.places = ["--config", str(self.config), "--data-dir", str(path / "data")]
-        self.variables = {"HOME": str(path), "SAMPLE_TOKEN": TOKEN, "PYTHONPATH": str(ROOT)}
+        self.variables = {"HOME": str(path), "USERPROFILE": str(path), "SAMPLE_TOKEN": TOKEN, "PYTHONPATH": str(ROOT)}
         self.environment = {**{k: v for k, v in os.environ.items() if k not in MOVERS}, **self.variables}
 
     def file(self, name):
@@ -79,7 +82,7 @@ class Desk:
         for sample in Path(__file__).with_name("samples").iterdir():
             text = sample.read_text(encoding="utf-8")
             for mark, value in marks.items():
-                text = text.replace(mark, value)
+                text = text.replace(mark, json.dumps(value)[1:-1])  # a Windows path has backslashes
             self.write(sample.stem, "\ufeff" + text.replace("\n", "\r\n") if sample.stem == "vscode" else text)
 
     def run(self, *words, answers=""):

@@ -29,7 +29,7 @@ def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
             "args": ["-Sc", "exit('bad key plain-secret')"],
             "env": {"KEY": "plain-secret"},
         },
-        silent={"command": "sleep", "args": ["60"], "start_timeout": 0.2},
+        silent={"command": sys.executable, "args": ["-Sc", "import time; time.sleep(60)"], "start_timeout": 0.2},
         unset={"command": "${NOT_SET_ANYWHERE}"},
         slip=desk.server(deny=["erace"]),
     )

@@ -150,7 +150,7 @@ def test_a_mistyped_url_is_refused_without_its_password(home, written, remedy):
 
 def test_without_the_extra_the_install_command_is_given(home, monkeypatch):
     monkeypatch.setitem(sys.modules, "asyncpg", None)
-    with pytest.raises(ConfigError, match=r"pip install 'contextengine\[postgres\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '?contextengine\[postgres\]"):
         Database(home.data, "postgresql://127.0.0.1/db")
 
 
