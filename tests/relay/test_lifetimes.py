@@ -84,9 +84,9 @@ def test_requests_from_a_file_are_answered_before_the_proxy_exits(home):
     call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "local__act"}}
     requests.write_text(f"{json.dumps(opening)}\r\n\r\nnot json\r\n{json.dumps(call)}", encoding="utf-8-sig")
     with requests.open() as file:
-        answers = {
-            answer["id"]: answer for answer in map(json.loads, home.run("serve", stdin=file).stdout.splitlines())
-        }
+        messages = map(json.loads, home.run("serve", stdin=file).stdout.splitlines())
+    # A slow start adds a notification that the list of tools has changed.
+    answers = {message["id"]: message for message in messages if "method" not in message}
     assert answers[1]["result"]["protocolVersion"] == "2025-06-18"
     assert answers[None]["error"]["code"] == -32700
     assert report(answers[2]["result"])["label"] == "local"
