@@ -36,23 +36,17 @@ class Permitted(Wrapper):
 
 
 class Preapproved(Wrapper):
-    """Keeps a client's allow rules exact, though it cannot tell apart the tools behind `ce_call`.
-
-    The tools that it allows are listed, to be called by their own names. If it allows `ce_call`, the others are.
-    """
+    """Lists the tools that the client's allow rules name, since those rules do not reach through `ce_call`."""
 
     def __init__(self, inner: Toolset, globs: Sequence[str]) -> None:
         super().__init__(inner)
         self._globs = globs
 
     def list(self) -> Sequence[Tool]:
-        tools = self.inner.list()
-        if "ce_call" in self._globs:
-            return [tool if self._allows(tool) else replace(tool, pinned=True, ask=True) for tool in tools]
-        return [replace(tool, pinned=True) if self._allows(tool) else tool for tool in tools]
-
-    def _allows(self, tool: Tool) -> bool:
-        return any(fnmatchcase(tool.name, glob) for glob in self._globs)
+        return [
+            replace(tool, pinned=True) if any(fnmatchcase(tool.name, glob) for glob in self._globs) else tool
+            for tool in self.inner.list()
+        ]
 
 
 class Guarded(Wrapper):

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -56,7 +57,8 @@ async def _with_memory(config: Config, act: Act, searches: bool) -> Report:
     from contextengine.engine.engine import ContextEngine
 
     settings = config.settings.model_copy(update={} if searches else {"embedding_model": None, "downloads": False})
-    async with ContextEngine(config=replace(config, servers=(), settings=settings)) as engine:
+    project = config.project or (Path.cwd() if searches else None)  # a search also covers the user's records
+    async with ContextEngine(config=replace(config, servers=(), settings=settings, project=project)) as engine:
         if searches:  # unlike a server, this process gets no second search, so it gives the vectors a moment
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(engine.memory.settle(), _VECTOR_SECONDS)

@@ -174,7 +174,7 @@ def _undo(config: Path, data_dir: Path, target: "Client | None", *, yes: bool, d
     from contextengine.setup.undo import plan_undo
 
     undoing = plan_undo(config, target)
-    if not undoing.changes:
+    if not undoing.changes and not undoing.remarks:
         print_text(f"There is nothing to undo for {config}. If init was run with another --config, pass that.")
         return
     _print_paragraphs(*(change_lines(change) for change in undoing.changes.values() if change.edits), undoing.remarks)

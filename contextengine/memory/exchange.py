@@ -17,6 +17,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Name, Names, OptionalName, Text, Texts, Time, checked
 from contextengine.memory.policy import Policy
+from contextengine.memory.projects import names_of
 from contextengine.memory.versions import numbered
 from contextengine.memory.writing import indexed
 from contextengine.models.messages.editing import redacted_value
@@ -108,7 +109,8 @@ def as_json(record: Record) -> Json:
 
 
 async def export(records: Records, entity: str | None) -> Json:
-    found = await numbered(records, await records.find(entity=entity))
+    names: Sequence[str | None] = await names_of(records, entity) if entity else [None]
+    found = await numbered(records, [record for name in names for record in await records.find(entity=name)])
     links: defaultdict[str, list[list[str]]] = defaultdict(list)
     for name in {record.entity for record in found}:
         for id, link in await records.graph.links([name]):

@@ -12,6 +12,7 @@ from contextengine.core.records import Record, now
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Names, OptionalName, OptionalText, Texts
 from contextengine.memory.policy import Policy
+from contextengine.memory.projects import names_of
 from contextengine.memory.recall import hits
 from contextengine.memory.rendering import Hit
 from contextengine.memory.versions import Versions
@@ -52,7 +53,8 @@ class Handoffs:
         Policy(self._settings, scope.role).check_write(handoff)
         async with self._store.writing(scope) as records:
             attached = await require(records, given.records or ())
-            _refuse_quotes(handoff, [*attached, *await records.restricted(entity)])
+            restricted = [found for name in await names_of(records, entity) for found in await records.restricted(name)]
+            _refuse_quotes(handoff, [*attached, *restricted])
             passed_on = tuple(record.id for record in attached if record.readable_by(to))
             return await self._writer.add(records, replace(handoff, sources=passed_on))
 

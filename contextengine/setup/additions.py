@@ -14,14 +14,22 @@ from contextengine.setup.sources import read_document
 Wanted = Mapping[tuple[Path, Place], list[Any]]
 
 
-def set_additions(journal: Journal, changes: dict[Path, Change], client: str, wanted: Wanted) -> None:
-    """Makes these the items that were added for the client. One that the user has taken out is not put back."""
+def set_additions(journal: Journal, changes: dict[Path, Change], client: str, wanted: Wanted) -> list[str]:
+    """Makes these the items that were added for the client, and returns remarks on the files that it cannot read.
+
+    An item that the user has taken out is not put back.
+    """
+    remarks = []
     earlier = {(addition.file, addition.place): addition for addition in journal.additions if addition.client == client}
     for file, place in {**earlier, **wanted}:
-        document, items = read_document(file), wanted.get((file, place), [])
-        present = value_at(document, place)
-        if present is not None and not isinstance(present, list):
-            raise ConfigError(f'{file}: "{".".join(place)}" must be a list, in square brackets.')
+        try:
+            document, items = read_document(file), wanted.get((file, place), [])
+            present = value_at(document, place)
+            if present is not None and not isinstance(present, list):
+                raise ConfigError(f'{file}: "{".".join(place)}" must be a list, in square brackets.')
+        except ConfigError as error:
+            remarks.append(f"One file's allow rules were left alone. Mend it and run this again. {error}")
+            continue
         if (addition := earlier.get((file, place))) is None:
             existed = file.exists() + sum(
                 value_at(document, place[: depth + 1]) is not None for depth in range(len(place))
@@ -39,3 +47,4 @@ def set_additions(journal: Journal, changes: dict[Path, Change], client: str, wa
             change.deletes = not addition.existed and [*document] == [*place]
         if not addition.items:
             journal.additions.remove(addition)
+    return remarks

@@ -1,18 +1,18 @@
 """Carries a client's allow rules to the tools' new names, allowing exactly what they allowed before."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, TypeVar
 
 from contextengine.config.settings import Settings
 from contextengine.config.spellings import approval_modes
 from contextengine.core.payloads import Json
-from contextengine.setup.rules import AllowList, Rules, client_spelling, literal
+from contextengine.setup.rules import AllowList, literal
 
-# A result that used to arrive whole may now be shortened, and a job with nobody to ask has to be able to read on.
-_READER = "ce_result"
-_DOORS = ("ce_route", "ce_read", "ce_call")
+Key = TypeVar("Key")
+
+_OWN_TOOLS = ("ce_result", "ce_route", "ce_read", "ce_call")
 ENTRY_LISTS = ("alwaysAllow", "autoApprove")
 
 
@@ -36,41 +36,46 @@ class Allowances:
     """The new names for each of the client's lists."""
     in_entry: dict[str, list[str]] = field(default_factory=dict)
     """Those that the proxy's own entry allows, by the key that the servers' entries used."""
+    through_doors: dict[AllowList, list[str]] = field(default_factory=dict)
+    """Globs for the tools that a list allows through `ce_call` and `ce_read` too, so that they need not be listed."""
     preapproved: list[str] = field(default_factory=list)
-    """All of them, for the proxy's setting of that name."""
+    """Globs for the others, for the proxy's setting of that name."""
 
-    def items(self, target: AllowList, proxy_names: Iterable[str]) -> list[Any]:
-        return [item for proxy in proxy_names for item in target.spell(proxy, self.lists[target])]
+    def items(self, target: AllowList, proxy: str, separator: str) -> list[Any]:
+        """With `ce_result`, since a job with nobody to ask has to be able to read on in a shortened result."""
+        reader, route, *doors = (name.replace("_", separator[0]) for name in _OWN_TOOLS)
+        globs = self.through_doors.get(target)
+        if not globs or not target.spell_doors:
+            return target.spell(proxy, [*self.lists[target], reader])
+        return [*target.spell(proxy, [*self.lists[target], reader, route]), *target.spell_doors(proxy, doors, globs)]
 
 
 def carry_allowances(
-    moved: Sequence[Moved], tools: Mapping[str, Sequence[str]], rules: Rules, settings: Settings, *, routes: bool
+    moved: Sequence[Moved], tools: Mapping[str, Sequence[str]], settings: Settings, *, routes: bool
 ) -> Allowances:
     """`tools` holds those of every server behind the proxy, by prefix. `routes` says that most will be hidden."""
-    every = [settings.listed_name(prefix, tool) for prefix, its in tools.items() for tool in its]
-    carried, trusted = Allowances(), []
+    listed_as = {
+        name: settings.listed_name(prefix, tool)
+        for prefix, its in tools.items()
+        for tool in its
+        for name in (settings.listed_name(prefix, tool), f"{prefix}__{tool}")  # a door takes that spelling too
+    }
+    carried = Allowances()
     for server in moved:
         for target, globs in server.allowed:
-            names = _new_names(server, globs, settings, client_spelling if target.respells else str)
-            patterns = _as_patterns(server, globs, names, every)
-            carried.lists.setdefault(target, []).extend(patterns if target.takes_globs else names)
-            carried.preapproved += patterns
-            if target is rules.trust:
-                trusted += patterns
+            names = _new_names(server, globs, settings, target.spelling)
+            patterns = _as_patterns(server, globs, names, listed_as)
+            _extend(carried.lists, target, patterns if target.takes_globs else names)
+            if routes and target.spell_doors:
+                _extend(carried.through_doors, target, patterns)
+            else:
+                carried.preapproved += patterns
         for key, (globs, exceptions) in _in_its_entry(server.original).items():
             excepted = _new_names(server, exceptions, settings)
             names = [name for name in _new_names(server, globs, settings) if name not in excepted]
-            carried.in_entry.setdefault(key, []).extend(names)
-            carried.preapproved += _as_patterns(server, globs, names, every)
-    reader, *doors = (name.replace("_", settings.separator[0]) for name in (_READER, *_DOORS))
-    covered = sum(any(fnmatchcase(name, pattern) for pattern in trusted) for name in every)
-    if routes and rules.trust and 2 * covered > len(every):
-        # Listing all these would save nothing. So the doors are allowed, and the proxy keeps other tools out of them.
-        carried.lists[rules.trust] += doors
-        carried.preapproved = [*trusted, "ce_call"]
-    carried.lists = {target: _unique([*names, reader]) for target, names in carried.lists.items() if names}
-    carried.in_entry = {key: _unique(names) for key, names in carried.in_entry.items() if names}
-    carried.preapproved = _unique(carried.preapproved)
+            _extend(carried.in_entry, key, names)
+            carried.preapproved += _as_patterns(server, globs, names, listed_as)
+    carried.preapproved = list(dict.fromkeys(carried.preapproved))
     return carried
 
 
@@ -99,16 +104,18 @@ def _new_names(
     ]
 
 
-def _as_patterns(server: Moved, globs: Sequence[str], names: Sequence[str], every: Sequence[str]) -> list[str]:
+def _as_patterns(server: Moved, globs: Sequence[str], names: Sequence[str], listed_as: Mapping[str, str]) -> list[str]:
     """A glob stays one where it matches no other tool, so that it also covers those that the server adds later."""
     patterns, left = [], list(names)
     for pattern in (f"{server.prefix}__{glob}" for glob in globs if "*" in glob):
-        matched = {name for name in every if fnmatchcase(name, pattern)}
-        if matched and matched <= set(names) and "[" not in pattern:
+        matched = {name: listed for name, listed in listed_as.items() if fnmatchcase(name, pattern)}
+        covered = matched.keys() & set(names)
+        if covered and set(matched.values()) <= set(names) and "[" not in pattern:
             patterns.append(pattern)
-            left = [name for name in left if name not in matched]
+            left = [name for name in left if name not in covered]
     return [*patterns, *left]
 
 
-def _unique(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(names))
+def _extend(lists: dict[Key, list[str]], key: Key, names: Sequence[str]) -> None:
+    if names:
+        lists[key] = list(dict.fromkeys([*lists.get(key, ()), *names]))

@@ -1,9 +1,11 @@
 """Reads Gemini CLI's rules: those in its four settings files, and its policy files wherever they are."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from contextengine.setup.sources import read_document
 
 _DECISIONS: dict[object, Effect] = {"deny": "deny", "ask_user": "ask"}
 _NAMING_KEYS = ("mcpName", "toolName")
+_TESTING_KEYS = {"argsPattern", "toolAnnotations"}
 _UNCONDITIONAL_KEYS = {*_NAMING_KEYS, "decision", "priority", "denyMessage", "name"}
 # The highest priority wins. A policy file's rule has its tier plus a thousandth of its own priority.
 _USER_TIER, _ADMIN_TIER = 4, 5
@@ -47,10 +50,23 @@ class _OwnPolicies:
         terms = {key: value for key, value in rule.items() if key not in _NAMING_KEYS}
 
         def spell(proxy: str, names: Sequence[str]) -> list[Any]:
-            return [{"mcpName": proxy, "toolName": list(names), **terms}]
+            by_server = groupby(names, lambda name: name.rpartition("__")[0])
+            return [{"mcpName": proxy, "toolName": list(its), **terms} for _, its in by_server]
 
-        reading = None if self.is_read else (GEMINI.user_file, ("policyPaths",))
-        return AllowList(self.file, ("rule",), spell, terms=compact(terms), announced_in=reading)
+        def spell_doors(proxy: str, doors: Sequence[str], globs: Sequence[str]) -> list[Any]:
+            return [
+                {"mcpName": proxy, "toolName": list(doors), "argsPattern": _naming(glob), **terms} for glob in globs
+            ]
+
+        return AllowList(
+            self.file,
+            ("rule",),
+            spell,
+            spelling=_gemini_spelling,
+            spell_doors=None if terms.keys() & _TESTING_KEYS else spell_doors,
+            terms=compact(terms),
+            announced_in=None if self.is_read else (GEMINI.user_file, ("policyPaths",)),
+        )
 
 
 def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
@@ -59,11 +75,13 @@ def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
     defaults = moved_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
     documents = list(settings_documents([GEMINI.user_file, overrides, defaults], projects, ".gemini/settings.json"))
     own_file = home / "policies/contextengine.toml"
-    named = [path for _, settings, project in documents if not project for path in as_list(settings.get("policyPaths"))]
-    folder_is_read = not named or own_file.parent in (_expanded(path) for path in named)
-    own = _OwnPolicies(own_file, folder_is_read)
-    rules.trust = own.list_for({"decision": "allow", "priority": _TRUSTED, "modes": _OUTSIDE_PLANNING})
-    rules.trust_priority = _USER_TIER + _TRUSTED / 1000
+    paths = [(_expanded(path), project) for _, its, project in documents for path in as_list(its.get("policyPaths"))]
+    named = [path for path, project in paths if not project and path != own_file]
+    own: _OwnPolicies | None = _OwnPolicies(own_file, is_read=not named or own_file.parent in named)
+    if not named and any(project for _, project in paths):
+        own = None  # that project reads no other policies, and making it read ours would turn off the user's folder
+    trusted = own.list_for({"decision": "allow", "priority": _TRUSTED, "modes": _OUTSIDE_PLANNING}) if own else None
+    rules.trust = AllowRule(lambda *_: ["*"], GEMINI.user_file, trusted, None, _USER_TIER + _TRUSTED / 1000)
 
     switches = home / "mcp-server-enablement.json"
     off = {name for name, state in read_document(switches).items() if as_object(state).get("enabled") is False}
@@ -92,7 +110,8 @@ def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | Non
             for globs in (partial(qualified_or_bare, name, "mcp_", "_"), partial(qualified_globs, name, "", "__")):
                 rules.tools.append(ToolRule(effect, globs, file, project, _USER_TIER + priority / 1000))
     # Gemini CLI ignores a system file that others could write to, so a copy of its rules might allow too much.
-    target = AllowList(file, ("tools", "allowed"), _qualified_names) if file == GEMINI.user_file else None
+    own_list = AllowList(file, ("tools", "allowed"), _qualified_names, spelling=_gemini_spelling)
+    target = own_list if file == GEMINI.user_file else None
     for name in map(str, as_list(tools.get("allowed"))):
         globs = partial(_allowed_by, {"toolName": name.partition("(")[0]})
         rules.allows.append(AllowRule(globs, file, target, project, _USER_TIER + _ALLOWED / 1000))
@@ -122,7 +141,9 @@ def _policy_places(
                 )
 
 
-def _read_policy(rules: Rules, file: Path, policy: Json, tier: int, project: Path | None, own: _OwnPolicies) -> None:
+def _read_policy(
+    rules: Rules, file: Path, policy: Json, tier: int, project: Path | None, own: _OwnPolicies | None
+) -> None:
     given = policy.get("priority")
     priority = tier + (given / 1000 if isinstance(given, (int, float)) else 0)
     if effect := _DECISIONS.get(str(policy.get("decision"))):
@@ -130,7 +151,7 @@ def _read_policy(rules: Rules, file: Path, policy: Json, tier: int, project: Pat
     elif _covers_the_proxy(policy, rules.proxy_name):
         rules.skips_approval = f"{file} lets the proxy's tools run unasked"
     elif policy.get("decision") == "allow":
-        target = None if project or tier == _ADMIN_TIER else own.list_for(policy)
+        target = own.list_for(policy) if own and not project and tier == _USER_TIER else None
         rules.allows.append(AllowRule(partial(_allowed_by, policy), file, target, project, priority))
 
 
@@ -154,12 +175,22 @@ def _restricted_by(policy: Json, server: str, tools: Sequence[str]) -> list[str]
 
 def _allowed_by(policy: Json, server: str, tools: Sequence[str]) -> list[str]:
     """The only wildcard that Gemini CLI knows here stands for a whole server."""
-    names, prefix = [str(name) for name in as_list(policy.get("toolName", "*"))], f"mcp_{server}_"
+    names, prefix = [str(name) for name in as_list(policy.get("toolName", "*"))], f"mcp_{_gemini_spelling(server)}_"
     if "mcpName" in policy:
         own = names if policy["mcpName"] == server else []
     else:
         own = [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
     return [name if name == "*" else literal(name) for name in own if name == "*" or "*" not in name]
+
+
+def _gemini_spelling(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.:-]", "_", name)
+
+
+def _naming(glob: str) -> str:
+    """Matches a door's `name` argument. Gemini CLI puts a NUL on each side of every top-level argument."""
+    name = r"[\w-]*".join(part.replace(".", r"\.") for part in glob.split("*"))
+    return rf'\x00"name":"{name}"\x00'
 
 
 def _qualified_names(proxy: str, names: Sequence[str]) -> list[Any]:

@@ -1,7 +1,8 @@
 """Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from contextengine.config import layouts
@@ -89,13 +90,26 @@ class OwnConfig:
         if "clients" in server:
             server["clients"] = sorted({*self._clients(record.imported_as), record.client})
 
-    def add_rules(self, record: Import, lists: Mapping[Effect, list[str]]) -> None:
-        """Those that the entry was not given before, so that one which the user has taken out stays out."""
-        for effect, globs in lists.items():
-            new = sorted(set(globs) - set(record.entry.get(effect, ())))
-            if new and (entry := self.entry(record.imported_as)):
-                self._servers[record.imported_as][effect] = sorted({*entry.get(effect, ()), *new})
-                record.entry = {**record.entry, effect: sorted({*record.entry.get(effect, ()), *new})}
+    def add_rules(self, record: Import, effect: Effect, globs: Collection[str]) -> list[str]:
+        """Returns those that are new. One that the user has taken out of the entry stays out."""
+        entry, given = self.entry(record.imported_as) or {}, record.entry.get(effect, ())
+        present = [*given, *entry.get(effect, ())]
+        new = sorted({glob for glob in globs if not any(glob == has or fnmatchcase(glob, has) for has in present)})
+        if new:
+            self._unshare(record)
+            self._servers[record.imported_as][effect] = sorted({*entry.get(effect, ()), *new})
+            record.entry = {**record.entry, effect: sorted({*given, *new})}
+        return new
+
+    def _unshare(self, record: Import) -> None:
+        """One client's rule must not reach another. The copy keeps the prefix, so its tools keep their names."""
+        shared, server = record.imported_as, self._servers[record.imported_as]
+        others = [client for client in self._clients(shared) if client != record.client] if "clients" in server else []
+        if others:
+            record.imported_as, record.created = free_name(f"{shared}-{record.client}", self._servers), True
+            record.entry = {"prefix": shared, **record.entry}
+            self._servers[record.imported_as] = {"prefix": shared, **server, "clients": [record.client]}
+            server["clients"] = others
 
     def mark_returned(self, record: Import) -> None:
         record.original = record.as_written = None

@@ -25,7 +25,7 @@ from contextengine.setup.registration import (
     updated_entry,
     written_by_first_release,
 )
-from contextengine.setup.rules import Rules, Untranslatable
+from contextengine.setup.rules import Effect, Rules, Untranslatable
 from contextengine.setup.sources import Source, read_document
 
 _BYTES_A_TOKEN = 4
@@ -52,19 +52,26 @@ class Registrar:
     def register(self, changes: dict[Path, Change], taken: Collection[str]) -> None:
         """`taken` holds the names of the client's other servers, in any of its files."""
         user = self._user
+        if self._moved and self._rules.unreadable:
+            self.remarks.append(
+                f"Nothing in {user.client.title} was brought up to date, since {self._rules.unreadable}"
+            )
+            return
         # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
         sources = {user.place: user, **{r.place: Source(user.client, r.file, r.place, r.project) for r in self._moved}}
         names = self._names(list(sources.values()), taken)
         self._choose_name_length(names[user.place])
-        allowed = self._allowances()
+        allowed = self._allowances(names[user.place])
         for source in sources.values():
             self._write_entry(changes[user.file], source, names[source.place], allowed)
         wanted: dict[tuple[Path, Place], list[Any]] = {}
         for target in allowed.lists:
-            wanted.setdefault((target.file, target.place), []).extend(allowed.items(target, sorted({*names.values()})))
+            for name in sorted({*names.values()}):
+                items = allowed.items(target, name, self._settings.separator)
+                wanted.setdefault((target.file, target.place), []).extend(items)
             if target.announced_in:
                 wanted[target.announced_in] = [str(target.file)]
-        set_additions(self._own.journal, changes, user.client.name, wanted)
+        self.remarks += set_additions(self._own.journal, changes, user.client.name, wanted)
 
     def _names(self, sources: list[Source], taken: Collection[str]) -> dict[Place, str]:
         """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
@@ -86,41 +93,50 @@ class Registrar:
         """An entry that is in use keeps its tools' names, since the user may have written rules for them."""
         existing = self._user.servers(self._document).get(name)
         chosen = as_object(as_object(existing).get("env")).get(variable_of("name_length"))
-        if existing is None and not self._settings.was_written("name_length"):
+        if existing is None:
             chosen = self._user.client.profile.name_length
-        if str(chosen).isdigit():
+        if str(chosen).isdigit() and not self._settings.was_written("name_length"):
             self._settings = self._settings.model_copy(update={"name_length": int(str(chosen))})
 
-    def _allowances(self) -> Allowances:
+    def _allowances(self, proxy_name: str) -> Allowances:
+        moved = [server for record in self._moved if (server := self._carry(record, proxy_name))]
         served = self._own.served(self._user.client, None)
-        served |= {record.imported_as: self._own.entry(record.imported_as) or {} for record in self._moved}
-        moved = [server for record in self._moved if (server := self._carry(record))]
         tools: dict[str, list[str]] = {}
         for server in moved:
             tools.setdefault(server.prefix, []).extend(server.tools)
-        health = {name: self._health[name] for name in served if name in self._health}
-        for name in health.keys() - {record.imported_as for record in self._moved}:
-            tools.setdefault(served[name].get("prefix", name), []).extend(health[name].offered)
-        size = _BYTES_A_TOKEN * sum(its.tokens or 0 for its in health.values())
-        routes = not self._user.client.profile.lists_whole(sum(map(len, tools.values())), size)
-        return carry_allowances(moved, tools, self._rules, self._settings, routes=routes)
+        for name in served.keys() & self._health.keys() - {record.imported_as for record in self._moved}:
+            tools.setdefault(served[name].get("prefix", name), []).extend(self._health[name].offered)
+        size = _BYTES_A_TOKEN * sum(self._health[name].tokens or 0 for name in served if name in self._health)
+        flags = flag_values(command_line(self._user.servers(self._document).get(proxy_name)))
+        exposure = self._proxy.exposure or flags.get("--exposure") or self._settings.exposure
+        is_small = self._user.client.profile.lists_whole(sum(map(len, tools.values())), size)
+        routes = not is_small if exposure == "auto" else exposure != "all"
+        return carry_allowances(moved, tools, self._settings, routes=routes)
 
-    def _carry(self, record: Import) -> Moved | None:
+    def _carry(self, record: Import, proxy_name: str) -> Moved | None:
         """Also gives the server the deny and ask rules that have been written or found since it moved."""
-        health = self._health.get(record.imported_as)
+        health, rules, original = self._health.get(record.imported_as), self._rules, record.original or {}
         if health and health.state == "ready":
             record.tools = list(health.offered)
-        original = record.original or {}
-        try:
-            self._own.add_rules(record, self._rules.carry(record.name, record.tools, record.project))
-            allowed = self._rules.allowed(record.name, original, record.tools, record.project)
-        except Untranslatable as reason:
-            self.remarks.append(f"{record.name} is behind the proxy, though {reason}. `init --undo` moves it back.")
-            allowed = []
         if not (entry := self._own.entry(record.imported_as)):
             return None
-        withheld = [*entry.get("deny", ()), *entry.get("ask", ())]
-        return Moved(original, entry.get("prefix", record.imported_as), record.tools, withheld, allowed)
+        prefix = entry.get("prefix", record.imported_as)
+        names = {self._settings.listed_name(prefix, tool): tool for tool in record.tools}
+        self._restrict(record, rules.about_the_proxy(proxy_name, names))  # or `ce_call` would get round them
+        allowed = []
+        try:
+            self._restrict(record, rules.carry(record.name, record.tools, record.project))
+            allowed = rules.allowed(record.name, original, record.tools, record.project)
+            rules.check_obstacles(record.name, record.tools)
+        except Untranslatable as reason:
+            self.remarks.append(f"{record.name} is behind the proxy, though {reason}. `init --undo` moves it back.")
+        entry = self._own.entry(record.imported_as) or {}
+        return Moved(original, prefix, record.tools, [*entry.get("deny", ()), *entry.get("ask", ())], allowed)
+
+    def _restrict(self, record: Import, lists: Mapping[Effect, list[str]]) -> None:
+        for effect, globs in lists.items():
+            if added := self._own.add_rules(record, effect, globs):
+                self.remarks.append(f'"{record.imported_as}" in the config gets {effect} {", ".join(added)}.')
 
     def _write_entry(self, change: Change, source: Source, name: str, allowed: Allowances) -> None:
         servers, served = source.servers(self._document), self._own.served(source.client, source.project)

@@ -40,7 +40,8 @@ def read_rules(client: Client, projects: Sequence[Path]) -> Rules:
         if reader := _READERS.get(client.name):
             reader(rules, [project for project in projects if project.resolve() != Path.home().resolve()])
     except (ConfigError, OSError) as error:
-        rules.block_all(f"the client's rules cannot be read: {error}")
+        rules.unreadable = f"the client's rules cannot be read: {error}"
+        rules.block_all(rules.unreadable)
     return rules
 
 
@@ -62,7 +63,9 @@ def _claude_code(rules: Rules, projects: Sequence[Path]) -> None:
         if project and file.name == "settings.json" and not any(is_within(project, folder) for folder in trusted):
             continue  # Claude Code does not let a stranger's repository allow anything
         personal = project / ".claude/settings.local.json" if project else file if file in own else own[0]
-        target = AllowList(personal, ("permissions", "allow"), _claude_names, takes_globs=True, respells=True)
+        target = AllowList(
+            personal, ("permissions", "allow"), _claude_names, takes_globs=True, spelling=client_spelling
+        )
         for pattern in as_list(value_at(settings, target.place)):
             globs = partial(_claude_allows, str(pattern))
             rules.allows.append(AllowRule(globs, file, None if only_managed else target, project))

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -46,8 +47,10 @@ class AllowList:
     spell: Callable[[str, Sequence[str]], list[Any]] = field(compare=False)
     """Takes the proxy's name in the client and the names of its tools, and gives the list's items."""
     takes_globs: bool = False
-    respells: bool = False
-    """Its rules name a tool in `client_spelling`."""
+    spelling: Callable[[str], str] = str
+    """How the client writes a tool's own name in a rule."""
+    spell_doors: Callable[[str, Sequence[str], Sequence[str]], list[Any]] | None = field(default=None, compare=False)
+    """For a client whose rules can test arguments: allows the given doors only for the tools that match the globs."""
     terms: str = ""
     """Tells apart the rules that share a list but not their conditions."""
     announced_in: tuple[Path, Place] | None = None
@@ -76,13 +79,14 @@ class Rules:
     """What the proxy's entry is to be called."""
     tools: list[ToolRule] = field(default_factory=list)
     allows: list[AllowRule] = field(default_factory=list)
-    trust: AllowList | None = None
-    """Where an entry's `"trust": true` is carried to."""
-    trust_priority: float = 0
+    trust: AllowRule | None = None
+    """What an entry's `"trust": true` amounts to."""
     obstacles: list[Obstacle] = field(default_factory=list)
     skips_approval: str | None = None
     """Why the client would run the proxy's tools unasked, so that `ask` would ask nobody."""
     refuses_proxy: str | None = None
+    unreadable: str | None = None
+    """Why these may not be all of the client's rules."""
 
     def block(self, names: Sequence[object], reason: str) -> None:
         self.obstacles.append(Obstacle(lambda server, _: server in names, reason))
@@ -109,12 +113,12 @@ class Rules:
         """Each allow rule's globs for this server, and where they go. Raises Untranslatable if one cannot follow."""
         allows, found = list(self.allows), []
         if self.trust and raw.get("trust") is True:
-            allows.append(AllowRule(lambda *_: ["*"], self.trust.file, self.trust, None, self.trust_priority))
+            allows.append(self.trust)
         for rule in allows:
             if not _holds_in(rule.project, project) or not (globs := rule.globs(server, tools)):
                 continue
             if rule.target is None:
-                raise Untranslatable(f"an allow rule in {rule.file} names it, and cannot be changed from here")
+                raise Untranslatable(f"an allow rule in {rule.file} covers it, and has no place for its new name")
             if reason := why_not_writable(rule.target.file):
                 raise Untranslatable(f"an allow rule names it, and {reason}")
             for tool in (tool for tool in tools if _matches(tool, globs)):
@@ -124,11 +128,22 @@ class Rules:
             found.append((rule.target, globs))
         return found
 
-    def carry(self, server: str, tools: Sequence[str], project: Path | None) -> dict[Effect, list[str]]:
-        """The server's `deny` and `ask` lists. Raises Untranslatable, with the reason, if it has to stay."""
+    def check_obstacles(self, server: str, tools: Sequence[str]) -> None:
         for obstacle in self.obstacles:
             if obstacle.covers(server, tools):
                 raise Untranslatable(obstacle.reason)
+
+    def about_the_proxy(self, proxy: str, names: Mapping[str, str]) -> dict[Effect, list[str]]:
+        """The tools that are denied or asked about under their new names, which `names` maps to their own."""
+        lists: dict[Effect, list[str]] = {"deny": [], "ask": []}
+        for rule in (rule for rule in self.tools if rule.project is None):
+            with suppress(Untranslatable):
+                globs = rule.globs(proxy, list(names))
+                lists[rule.effect] += [literal(own) for name, own in names.items() if _matches(name, globs)]
+        return lists
+
+    def carry(self, server: str, tools: Sequence[str], project: Path | None) -> dict[Effect, list[str]]:
+        """The server's `deny` and `ask` lists. Raises Untranslatable, with the reason, if it has to stay."""
         lists: dict[Effect, list[str]] = {"deny": [], "ask": []}
         for rule in self.tools:
             if not _holds_in(rule.project, project):

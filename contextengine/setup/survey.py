@@ -50,6 +50,7 @@ class Found:
             raise Untranslatable(str(error)) from None
         if reason := _needs_its_client(self.source, self.raw, entry):
             raise Untranslatable(reason)
+        self.rules.check_obstacles(self.name, tools)
         self.rules.allowed(self.name, self.raw, tools, project)
         for effect, globs in self.rules.carry(self.name, tools, project).items():
             if carried := sorted({*entry.get(effect, ()), *globs}):

@@ -2,7 +2,9 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import tomlkit
@@ -10,6 +12,10 @@ import tomlkit
 from contextengine.config.layouts import Place, value_at
 
 _HEADER = re.compile(r"^[ \t]*\[.*\][ \t]*(?:#.*)?\r?$", re.MULTILINE)
+# Strings and comments are matched whole, so that only the brackets outside them count.
+_TOKEN = re.compile(
+    r'''"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|\'[^\']*\'|#[^\n]*|[\[\]]''', re.DOTALL
+)
 
 
 def written(text: str, place: Place) -> str | None:
@@ -61,8 +67,7 @@ def _with_inline_leaves(value: Any, depth: int = 0) -> Any:
 
 def _tables(text: str, place: Place) -> list[tuple[int, int]]:
     """Each from the blank line above its header to its last line that is neither blank nor a comment."""
-    headers = [header for header in _HEADER.finditer(text) if _parsed(text[: header.start()]) is not None]
-    spans = []
+    headers, spans = list(_headers(text)), []
     for header, following in zip(headers, [*(later.start() for later in headers[1:]), len(text)], strict=False):
         if value_at(_parsed(header[0].rstrip()), place) is None:
             continue
@@ -74,9 +79,15 @@ def _tables(text: str, place: Place) -> list[tuple[int, int]]:
     return spans
 
 
-def _parsed(text: str) -> Any:
-    """None if the text stops inside a string or an array, where a line in brackets is no header."""
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:
-        return None
+def _headers(text: str) -> Iterator[re.Match[str]]:
+    """A line in brackets is no header if it stands inside a string or an array."""
+    depth = 0
+    for token in _TOKEN.finditer(text):
+        if token[0] == "[" and not depth and (header := _HEADER.match(text, text.rfind("\n", 0, token.start()) + 1)):
+            yield header
+        depth += (token[0] == "[") - (token[0] == "]")
+
+
+@lru_cache(4096)
+def _parsed(header: str) -> Any:
+    return tomllib.loads(header)

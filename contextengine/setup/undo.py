@@ -63,5 +63,5 @@ def plan_undo(config: Path, target: Client | None) -> Undoing:
             own.mark_returned(record)
     for client in {addition.client for addition in own.journal.additions}:
         if target is None or client == target.name:
-            set_additions(own.journal, undoing.changes, client, {})
+            undoing.remarks += set_additions(own.journal, undoing.changes, client, {})
     return undoing

@@ -80,6 +80,7 @@ class ClaudeCode(Rig):
         allowed = ["--allowedTools", *(f"mcp__{name}" for name in self.desk.servers(self.name))] if approve else []
         quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY")
         variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "MCP_CONNECTION_NONBLOCKING": "false"}
+        variables["MCP_CONNECT_TIMEOUT_MS"] = "600000"  # for hundreds of servers
         command = ["claude", "-p", PROMPT, "--permission-mode", "default", *allowed]
         return command, {**variables, **dict.fromkeys(quiet, "1")}
 

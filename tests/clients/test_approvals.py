@@ -29,11 +29,15 @@ def policy(tool, decision="allow", priority=100, server="git"):
     return f'[[rule]]\nmcpName = "{server}"\ntoolName = "{tool}"\ndecision = "{decision}"\npriority = {priority}\n'
 
 
-def through_ce_call(rig, name, **options):
+def through_ce_call(rig, name, arguments=None, **options):
     def script(agent):
         yield from agent.load([CALL])
         door = CALL.find(agent.tools)
-        return (yield from agent.call(door, {"name": name})) if door else "It has no ce_call."
+        return (
+            (yield from agent.call(door, {"name": name, "arguments": arguments or {}}))
+            if door
+            else "It has no ce_call."
+        )
 
     return rig.run(script, **options).outcome
 
@@ -118,8 +122,8 @@ def test_trust_holds_for_one_server_alone_where_most_tools_are_behind_ce_call(ri
 
     assert ran(model.outcome) == [trusted == "maps", trusted == "db"]
     assert not [name for name in model.windows[0].tools if "maps_task" in name]
-    untrusted = "db__drop" if trusted == "maps" else "maps__maps_task_7"
-    assert ran([through_ce_call(rig, untrusted, approve=False)]) == [False]
+    allowed, other = ("maps__maps_task_7", "db__drop") if trusted == "maps" else ("db__drop", "maps__maps_task_7")
+    assert ran([through_ce_call(rig, other, {"name": allowed}, approve=False)]) == [False]
 
 
 @only("claude-code")

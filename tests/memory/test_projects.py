@@ -34,6 +34,9 @@ async def test_records_under_a_subfolders_name_stay_reachable_and_are_superseded
         assert (recalled.startswith(f"# {entity(shop)}\n"), "by hand" in recalled) == (True, False)
         assert "by hand" in text(await client.call("ce_recall", query="deploy", entity=entity(shop / "web")))
 
+        assert "Deploy web" in text(await client.call("ce_export_memory", entity=entity(shop)))
+        assert "Deploy with make." in home.run("memory", "recall", "deploy", cwd=shop / "web").stdout
+
         await client.call("ce_erase", entity=entity(shop))
         assert "Nothing in memory" in text(await client.call("ce_recall", query="deploy", deep=True))
 

@@ -84,7 +84,9 @@ def test_a_policy_keeps_its_conditions_and_undo_leaves_no_file(desk):
     desk.write("gemini", settings := {"policyPaths": ["~/rules"], "mcpServers": {"git": desk.server()}})
     desk.move("gemini")
     own = f"{POLICIES}/contextengine.toml"
-    assert desk.read(own)["rule"] == [{"mcpName": "contextengine", "toolName": ["git__read", "ce_result"], **rule}]
+    assert desk.read(own)["rule"] == [
+        {"mcpName": "contextengine", "toolName": [name], **rule} for name in ("git__read", "ce_result")
+    ]
     assert desk.read("gemini")["policyPaths"] == ["~/rules", str(desk.file(own))]
     assert "nothing there was changed" in desk.move("gemini")
 
@@ -95,7 +97,11 @@ def test_a_policy_keeps_its_conditions_and_undo_leaves_no_file(desk):
 @pytest.mark.parametrize(
     ("client", "files", "reason"),
     [
-        ("cursor", {"work/.cursor/cli.json": {"permissions": {"allow": ["Mcp(git:read)"]}}}, "cannot be changed"),
+        (
+            "cursor",
+            {"work/.cursor/cli.json": {"permissions": {"allow": ["Mcp(git:read)"]}}},
+            "no place for its new name",
+        ),
         ("claude-code", {".claude/skills/ship/SKILL.md": "---\nallowed-tools: mcp__git__read\n---\n"}, "the skill"),
         (
             "gemini",
@@ -104,6 +110,14 @@ def test_a_policy_keeps_its_conditions_and_undo_leaves_no_file(desk):
                 f"{POLICIES}/b.toml": '[[rule]]\ntoolName = "mcp_git_*"\ndecision = "ask_user"\npriority = 1',
             },
             "overrides another",
+        ),
+        (
+            "gemini",
+            {
+                f"{POLICIES}/a.toml": '[[rule]]\ntoolName = "mcp_git_read"\ndecision = "allow"\npriority = 9',
+                "work/.gemini/settings.json": {"policyPaths": ["rules"]},
+            },
+            "no place for its new name",
         ),
         ("gemini", {"work/.gemini/settings.json": {"tools": {"core": ["read_file"]}}}, '"tools.core"'),
     ],
@@ -114,3 +128,34 @@ def test_a_server_stays_when_its_allow_rule_cannot_follow(desk, client, files, r
         desk.write(name, content)
     assert reason in desk.move(client)
     assert "git" in desk.servers(client)
+
+
+def test_a_rule_in_geminis_own_spelling_finds_its_tool(desk):
+    servers = {"git hub": desk.server("hub", [tool("a/b"), tool("c")])}
+    desk.write("gemini", {"mcpServers": servers, "tools": {"allowed": ["mcp_git_hub_a_b"]}})
+    desk.move("gemini")
+    _, carried, _ = desk.read("gemini")["tools"]["allowed"]
+    assert carried[:-6] == "mcp_contextengine_git_hub__a_b_"
+
+
+@pytest.mark.parametrize("later", ['{"permissions": ', {"hooks": {"PreToolUse": [{"matcher": "*", "hooks": []}]}}])
+def test_a_later_hook_or_broken_file_takes_no_allow_rule_away(desk, later):
+    desk.write("claude-code", {"mcpServers": {"git": desk.server()}})
+    desk.write(CLAUDE, {"permissions": {"allow": ["mcp__git__read"]}})
+    desk.move("claude-code")
+    desk.write(f"work/{CLAUDE}", later)
+    assert str(desk.file(f"work/{CLAUDE}")) in desk.move("claude-code")
+    assert "mcp__ce__git__read" in allowed(desk)
+
+
+def test_undo_goes_on_past_a_broken_file_and_finishes_once_it_is_mended(desk):
+    desk.write("claude-code", servers := {"mcpServers": {"git": desk.server()}})
+    file = desk.write(CLAUDE, {"permissions": {"allow": ["mcp__git__read"]}})
+    desk.move("claude-code")
+    whole = file.read_text()
+    desk.write(CLAUDE, whole[:-3])
+    assert "Mend it" in desk.move("claude-code", "--undo")
+    assert desk.read("claude-code") == servers
+    desk.write(CLAUDE, whole)
+    desk.move("claude-code", "--undo")
+    assert allowed(desk) == ["mcp__git__read"]

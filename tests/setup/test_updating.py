@@ -75,3 +75,32 @@ def test_a_variable_is_forwarded_only_while_a_server_needs_it(desk):
     desk.write("own/config.json", {**desk.read("own/config.json"), "mcpServers": {}})
     desk.move("gemini")
     assert "SAMPLE_TOKEN" not in desk.file("gemini").read_text()
+
+
+def test_an_entry_is_not_renamed_while_a_rule_that_may_name_it_cannot_be_read(desk):
+    first_release(desk, "claude-code", "git", desk.server())
+    desk.write("work/.claude/settings.json", '{"permissions": ')
+    assert "cannot be read" in desk.move("claude-code")
+    assert [*desk.servers("claude-code")] == ["contextengine"]
+
+
+def test_a_rule_under_a_tools_new_name_reaches_the_proxy_for_that_client_alone(desk):
+    for client in ("gemini", "claude-code"):
+        desk.write(client, {"mcpServers": {"git": desk.server()}})
+        desk.move(client)
+    desk.write(".claude/settings.json", {"permissions": {"deny": ["mcp__ce__git__erase"]}})
+    assert "gets deny erase" in desk.move("claude-code")
+    assert desk.imported == {
+        "git": desk.server(clients=["gemini"]),
+        "git-claude-code": desk.server(prefix="git", deny=["erase"], clients=["claude-code"]),
+    }
+    assert "gets deny" not in desk.move("claude-code")
+
+
+def test_a_name_length_in_the_config_wins_over_the_one_that_init_chose(desk):
+    desk.write("claude-code", {"mcpServers": {"git": desk.server()}})
+    desk.move("claude-code")
+    config = desk.read("own/config.json")
+    desk.write("own/config.json", {**config, "contextengine": {**config["contextengine"], "name_length": 50}})
+    desk.move("claude-code")
+    assert "CONTEXTENGINE_NAME_LENGTH" not in desk.servers("claude-code")["ce"]["env"]
