@@ -110,6 +110,6 @@ def _bill(tokenizer: Tokenizer, direct: list[Json], listed: list[Json], answers:
         f"  without the proxy  {without:>6,}  all {len(direct)} tools\n"
         f"  with the proxy     {own_list + route:>6,}  its own list {own_list:,}, and one route's answer {route:,}\n"
         f"With only {len(direct)} tools, a task with one route {verdict}, and each further route takes from that:\n"
-        'for a catalog this small, choose "exposure": "all". The first figure grows with every server that you add;\n'
+        "a catalog this small is best listed whole. The first figure grows with every server that you add;\n"
         "the second stays under 3,500."
     )

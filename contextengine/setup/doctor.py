@@ -17,7 +17,8 @@ async def checkup(engine: ContextEngine) -> Json:
     if tokens:
         remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")
         if not routing_pays(tokens, config.settings) and config.settings.exposure != "all":
-            remarks.append('That is too few for routing to pay. Consider "exposure": "all".')
+            where = " for Claude Desktop and Windsurf" if config.settings.exposure == "auto" else ""
+            remarks.append(f'That is too few for routing to pay. Consider "exposure": "all"{where}.')
     remarks += await asyncio.to_thread(what_is_off, embeds=bool(config.settings.embedding_model))
     idle = [Health(name, why) for name, why in config.inactive.items()]
     return {
