@@ -21,6 +21,7 @@ CLIENT_VARIABLE = "CONTEXTENGINE_CLIENT"
 FORWARDED_VARIABLE = "CONTEXTENGINE_FORWARDED"
 """Set there too: the variables that the client passes on only because a server behind the proxy needs them."""
 
+_OWN_TOOLS = 18  # room for the `ce_*` tools
 # What every client gives to every server.
 _BASIC_VARIABLES = re.compile(
     r"(?i)HOME|LOGNAME|PATH|PATHEXT|SHELL|USER|USERNAME|USERPROFILE|USERDOMAIN|LANG|LC_ALL|TERM|TZ|TMPDIR|TEMP|TMP"
@@ -55,6 +56,8 @@ class Profile:
     most_tools: float = math.inf
     most_bytes: float = 0
     """`auto` lists a catalog whole up to this many tools and bytes of definitions, and routes a larger one."""
+    tool_limit: float = math.inf
+    """It refuses a server that lists more."""
     routing: Literal["routed", "stable"] = "stable"
     name_length: int | None = None
     """How long a tool's name may be, where that is more than the default. Its model chooses tools by name."""
@@ -74,7 +77,7 @@ class Profile:
     """By name and value: whether a server gets this variable only by asking for it. None if all get all."""
 
     def lists_whole(self, tools: int, size: int) -> bool:
-        return tools <= self.most_tools and 0 < self.most_bytes >= size
+        return tools <= min(self.most_tools, self.tool_limit - _OWN_TOOLS) and size <= self.most_bytes
 
 
 UNKNOWN = Profile("", routing="routed", times_calls=False, hides_variable=None)
@@ -97,8 +100,7 @@ PROFILES = {
             hides_variable=None,
         ),
         Profile("cursor", "cursor", searches_tools=True, most_bytes=math.inf),
-        # It takes 128 tools, the proxy's own among them.
-        Profile("vscode", "visual studio code", searches_tools=True, most_tools=110, most_bytes=math.inf),
+        Profile("vscode", "visual studio code", searches_tools=True, most_bytes=math.inf, tool_limit=128),
         Profile("windsurf", "windsurf", routing="routed"),
         # It shows no tool until a script looks for it, and repeats the instructions in each one's description.
         Profile(
@@ -106,6 +108,7 @@ PROFILES = {
             "codex",
             searches_tools=True,
             most_bytes=math.inf,
+            tool_limit=2048,
             name_length=100,
             instruction_bytes=250,
             gets_whole_results=True,

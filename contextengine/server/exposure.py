@@ -1,6 +1,7 @@
 """What `tools/list` and the instructions hold for each client."""
 
 import asyncio
+import math
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
@@ -88,11 +89,12 @@ class Exposure:
         """The part of a list that is the same for every connection of a client."""
         # A client that pays for every definition is spared the rarer built-in tools, unless the user asked for all.
         lists_own = lists_all and (profile.searches_tools or self._settings.exposure == "all")
+        limit = math.inf if lists_all else profile.tool_limit  # pins alone can exceed it; the doors come first
         listed: list[Tool] = []
         hidden: list[Tool] = []
         for tool in view.inventory.tools:
             shown = tool.pinned or (lists_own if tool.server == BUILTIN_SERVER else lists_all)
-            (listed if shown else hidden).append(tool)
+            (listed if shown and len(listed) < limit else hidden).append(tool)
         instructions = _instructions(view.servers) if profile.searches_tools else {}
         definitions = []
         for tool in listed:

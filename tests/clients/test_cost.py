@@ -54,6 +54,14 @@ def test_a_vast_catalog_is_routed_with_no_request_spent_on_loading_the_doors(rig
     assert len(model.windows[0].deferred) < 10
 
 
+@only("codex")
+def test_codex_is_never_given_more_tools_than_it_takes_from_one_server(rig):
+    bays = [tool(f"bay_{number}") for number in range(1100)]
+    rig.configure({name: rig.server(name, bays, default_tools_approval_mode="approve") for name in ("east", "west")})
+    rig.init()
+    assert ran(rig.work(Step("east", "bay_7"), Step("west", "bay_1099", need="west bay_1099"))) == [True, True]
+
+
 @only("claude-code")
 def test_with_its_tool_search_off_claude_code_is_routed_for(rig):
     rig.configure({"maps": rig.server("maps", many_tools("maps", 130))})
