@@ -27,7 +27,7 @@ import peers
 from contextengine import BudgetGuard
 from contextengine.config.model import Config
 from contextengine.models.tokens import Tiktoken
-from contextengine.retrieval.code.walking import read, walk
+from contextengine.retrieval.files.walking import read, walk
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import best

@@ -25,11 +25,11 @@ from contextengine.config.loading import load_config
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.payloads import compact
 from contextengine.core.tools import result_text
-from contextengine.engine.engine import ContextEngine
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
 from contextengine.routing.router import DEFAULT_LIMIT
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
-from contextengine.store.usage import UsageStore
+from contextengine.store.catalog.usage import UsageStore
 from contextengine.telemetry.logs import log_to_stderr
 
 LIMIT = 10

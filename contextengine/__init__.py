@@ -24,17 +24,17 @@ if TYPE_CHECKING:
         ToolExecuted,
         TurnAssembled,
     )
-    from contextengine.engine.engine import ContextEngine
-    from contextengine.engine.turns.results import AssembledContext, ToolResult
-    from contextengine.memory.conversations import StreamGapError
+    from contextengine.memory.conversations.transcripts import StreamGapError
     from contextengine.models.anthropic import AnthropicClient
     from contextengine.models.anthropic_tokens import AnthropicTokenizer
     from contextengine.models.client import LLMClient, LLMResponse, Usage
     from contextengine.models.openai import OpenAIClient
     from contextengine.packing.policy import BudgetPolicyViolationError
     from contextengine.retrieval.code.guard import AgentTaskRequest, BudgetGuard, prepare_context
-    from contextengine.retrieval.code.runs import enforce_budget, record_run
+    from contextengine.retrieval.code.pack.runs import enforce_budget, record_run
     from contextengine.retrieval.code.source import CodeSource
+    from contextengine.sdk.engine import ContextEngine
+    from contextengine.sdk.turn.results import AssembledContext, ToolResult
 
 __version__ = VERSION
 __all__ = [
@@ -85,8 +85,8 @@ _LAZY = {
     "langchain_tools": "contextengine.adapters.langchain",
     "langgraph_nodes": "contextengine.adapters.langgraph",
     "MCPServer": "contextengine.config.arguments",
-    "AssembledContext": "contextengine.engine.turns.results",
-    "ToolResult": "contextengine.engine.turns.results",
+    "AssembledContext": "contextengine.sdk.turn.results",
+    "ToolResult": "contextengine.sdk.turn.results",
     "Block": "contextengine.core.blocks",
     "Ref": "contextengine.core.blocks",
     "Source": "contextengine.core.blocks",
@@ -99,10 +99,10 @@ _LAZY = {
     "ToolExecuted": "contextengine.core.turns",
     "RecordStored": "contextengine.core.turns",
     "ConflictFound": "contextengine.core.turns",
-    "StreamGapError": "contextengine.memory.conversations",
+    "StreamGapError": "contextengine.memory.conversations.transcripts",
     "AnthropicTokenizer": "contextengine.models.anthropic_tokens",
     "ServerUnavailable": "contextengine.core.errors",
-    "ContextEngine": "contextengine.engine.engine",
+    "ContextEngine": "contextengine.sdk.engine",
     "AnthropicClient": "contextengine.models.anthropic",
     "LLMClient": "contextengine.models.client",
     "LLMResponse": "contextengine.models.client",
@@ -112,9 +112,9 @@ _LAZY = {
     "BudgetGuard": "contextengine.retrieval.code.guard",
     "BudgetPolicyViolationError": "contextengine.packing.policy",
     "CodeSource": "contextengine.retrieval.code.source",
-    "enforce_budget": "contextengine.retrieval.code.runs",
+    "enforce_budget": "contextengine.retrieval.code.pack.runs",
     "prepare_context": "contextengine.retrieval.code.guard",
-    "record_run": "contextengine.retrieval.code.runs",
+    "record_run": "contextengine.retrieval.code.pack.runs",
 }
 
 

@@ -7,12 +7,12 @@ from typing import Any
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError
-from contextengine.engine.engine import ContextEngine
-from contextengine.engine.turns.results import AssembledContext, ToolResult
-from contextengine.engine.turns.scopes import checked_name
-from contextengine.memory.conversations import Message
-from contextengine.memory.extraction import WrittenBack
-from contextengine.memory.recall import Recalled
+from contextengine.memory.conversations.transcripts import Message
+from contextengine.memory.recall.finder import Recalled
+from contextengine.memory.write.extraction import WrittenBack
+from contextengine.sdk.engine import ContextEngine
+from contextengine.sdk.turn.results import AssembledContext, ToolResult
+from contextengine.sdk.turn.scopes import checked_name
 
 
 @dataclass(frozen=True)

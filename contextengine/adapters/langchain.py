@@ -3,8 +3,8 @@
 from typing import Any
 
 from contextengine.core.payloads import Json
-from contextengine.engine.turns.results import AssembledContext
 from contextengine.models.messages.to_langchain import from_extra
+from contextengine.sdk.turn.results import AssembledContext
 
 
 def langchain_tools(context: AssembledContext) -> list[Any]:

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Unpack, cast
 
 from contextengine.core.payloads import Json
-from contextengine.engine.engine import ContextEngine
-from contextengine.engine.turns.request import Caller, TurnOptions
 from contextengine.models.messages.to_langchain import from_extra
+from contextengine.sdk.engine import ContextEngine
+from contextengine.sdk.turn.request import Caller, TurnOptions
 
 Node = Callable[[Any], Awaitable[Json]]
 

@@ -1,1 +1,1 @@
-"""What happens around a call. Each behaviour is one short wrapper of a Toolset; `stack.py` puts them in order."""
+"""What happens around a tool call: wrappers, stored results, approvals of changed tools, and quotas."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
-from contextengine.config.problems import describe
+from contextengine.config.files.problems import describe
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, digest, well_formed
 from contextengine.core.tools import BUILTIN_SERVER, Tool, error_result

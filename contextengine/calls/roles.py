@@ -2,7 +2,7 @@
 
 import re
 
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.teams import Rules
 from contextengine.core.names import SEPARATORS, qualify, spellings
 from contextengine.core.tools import BUILTIN_SERVER, Tool

@@ -31,8 +31,8 @@ def approve(
 
 
 async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
-    from contextengine.calls.review import changes_to_review
-    from contextengine.engine.engine import ContextEngine
+    from contextengine.calls.approvals.review import changes_to_review
+    from contextengine.sdk.engine import ContextEngine
     from contextengine.server.snapshot import drop_snapshots
 
     async with ContextEngine(config=config) as engine:

@@ -43,7 +43,7 @@ def index(
 
 
 async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list["Report"], str | None]:
-    from contextengine.engine.engine import ContextEngine
+    from contextengine.sdk.engine import ContextEngine
 
     bar, stage = ExitStack(), {}
 

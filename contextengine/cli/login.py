@@ -10,7 +10,7 @@ import typer
 from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, Project, Workspace, configure
 from contextengine.cli.output import print_text
 from contextengine.config.model import Config
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError
 
@@ -33,7 +33,7 @@ def login(
     loaded = configure(config, data_dir, project=project, servers=mcp, workspace=workspace)
     entry = _remote_entry(loaded, server)
 
-    from contextengine.downstream.oauth_login import Terminal, log_in, log_out
+    from contextengine.downstream.oauth.login import Terminal, log_in, log_out
 
     if logout:
         print_text(f"Logged out of {server}. {asyncio.run(log_out(entry, loaded.data_dir))}")

@@ -17,7 +17,7 @@ from contextengine.core.records import Record
 
 if TYPE_CHECKING:
     from contextengine.memory.memory import Memory
-    from contextengine.memory.recall import Recalled
+    from contextengine.memory.recall.finder import Recalled
 
 commands = typer.Typer()
 commands.add_typer(group, name="memory")
@@ -40,7 +40,8 @@ async def _remember(
     pin: Annotated[bool | None, typer.Option(help="Keep it hot.")] = None,
 ) -> Report:
     """Save a fact, note or event."""
-    from contextengine.memory import exchange, reports
+    from contextengine.memory.maintenance import exchange
+    from contextengine.memory.write import reports
 
     given: dict[str, Any] = {"kind": kind, "visibility": visibility and ",".join(visibility), "pin": pin}
     stored = await memory.remember(text, key=key, entity=entity, time=time, speaker=speaker, expires=expires, **given)
@@ -76,7 +77,7 @@ async def _handoff(
     record: Annotated[list[str] | None, typer.Option(help="A record's id to pass on; may be repeated.")] = None,
 ) -> Report:
     """Leave work for another role."""
-    from contextengine.memory import reports
+    from contextengine.memory.write import reports
 
     left = await memory.handoff(to, summary, entity=entity, open_items=item, records=record)
     return reports.of_handoff(left, record or []), _listing([left])[1]
@@ -100,8 +101,8 @@ async def _facts(
     memory: "Memory", pattern: Annotated[str, typer.Argument(help="A glob on keys.")] = "*", entity: Entity = None
 ) -> Report:
     """List the current facts, and any values in conflict with them."""
-    from contextengine.memory.exchange import as_json
-    from contextengine.memory.rendering import line
+    from contextengine.memory.maintenance.exchange import as_json
+    from contextengine.memory.recall.rendering import line
 
     facts = await memory.facts(pattern, entity=entity)
     listed = [{**as_json(fact.record), "conflicts": [as_json(rival) for rival in fact.rivals]} for fact in facts]
@@ -182,7 +183,7 @@ async def _erase(
     id: Annotated[str | None, typer.Option(help="The record to erase.")] = None,
 ) -> Report:
     """Erase an entity or a record for good, with all that was derived from it."""
-    from contextengine.memory import reports
+    from contextengine.memory.write import reports
 
     erased = await memory.erase(entity=entity, id=id)
     return reports.of_erasure(erased), reports.erasure_json(erased)
@@ -193,8 +194,8 @@ def _recalled(recalled: "Recalled") -> Report:
 
 
 def _listing(records: list[Record]) -> Report:
-    from contextengine.memory.exchange import as_json
-    from contextengine.memory.rendering import Hit, line
+    from contextengine.memory.maintenance.exchange import as_json
+    from contextengine.memory.recall.rendering import Hit, line
 
     return _lines(line(Hit(record)) for record in records), {"records": [as_json(record) for record in records]}
 

@@ -54,7 +54,7 @@ def command(name: str, *, searches: bool = False) -> Callable[[Act], None]:
 
 
 async def _with_memory(config: Config, act: Act, searches: bool) -> Report:
-    from contextengine.engine.engine import ContextEngine
+    from contextengine.sdk.engine import ContextEngine
 
     settings = config.settings.model_copy(update={} if searches else {"embedding_model": None, "downloads": False})
     project = config.project or (Path.cwd() if searches else None)  # a search also covers the user's records

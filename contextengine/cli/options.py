@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from contextengine.config.entries import entry_from_flag
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
+from contextengine.config.servers.resolving import entry_from_flag
 from contextengine.telemetry.logs import log_to_stderr
 
 ConfigFile = Annotated[

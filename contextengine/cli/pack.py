@@ -68,11 +68,11 @@ def pr_audit(
 ) -> None:
     """Report how a change grows the context that agents load."""
     from contextengine.models.profiles import DEFAULT_VOCABULARY
-    from contextengine.retrieval.code.audit import audit, judged
-    from contextengine.retrieval.code.audit_report import markdown
-    from contextengine.retrieval.code.counting import tokenizer
-    from contextengine.retrieval.code.options import as_path, folder
-    from contextengine.retrieval.code.runs import save_report
+    from contextengine.retrieval.code.audit.growth import audit, judged
+    from contextengine.retrieval.code.audit.report import markdown
+    from contextengine.retrieval.code.pack.counting import tokenizer
+    from contextengine.retrieval.code.pack.options import as_path, folder
+    from contextengine.retrieval.code.pack.runs import save_report
 
     counter = tokenizer(DEFAULT_VOCABULARY, downloads=configure(config, data_dir).settings.downloads)
     report = judged(audit(folder(as_path(repo or ".", "--repo")), base, head, counter), max_increase)

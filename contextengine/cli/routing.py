@@ -52,8 +52,8 @@ def learned(
 
 
 async def _learned(config: Config, reset: bool, as_json: bool) -> None:
+    from contextengine.store.catalog.usage import UsageStore
     from contextengine.store.database import Database
-    from contextengine.store.usage import UsageStore
 
     scope = config.settings.scope
     async with Database(config.data_dir, config.settings.database) as database:

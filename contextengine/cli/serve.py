@@ -28,7 +28,7 @@ def serve(
 
         asyncio.run(serve_stdio(configured))
     else:
-        from contextengine.server.address import Address
-        from contextengine.server.http import serve_http
+        from contextengine.server.http.address import Address
+        from contextengine.server.http.app import serve_http
 
         asyncio.run(serve_http(configured, Address.parse(http)))

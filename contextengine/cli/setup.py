@@ -84,7 +84,7 @@ def doctor(
 
 
 async def _checkup(config: Config) -> Json:
-    from contextengine.engine.engine import ContextEngine
+    from contextengine.sdk.engine import ContextEngine
     from contextengine.setup.doctor import checkup
 
     async with ContextEngine(config=config) as engine:

@@ -47,8 +47,8 @@ def traces(
 ) -> None:
     """List the latest routes and calls, or explain one."""
     from contextengine.cli import trace_views
-    from contextengine.engine.reports import open_reports
-    from contextengine.store.traces import Selection
+    from contextengine.runtime.reports import open_reports
+    from contextengine.store.traces.queries import Selection
     from contextengine.telemetry.wording import parse_since
 
     configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
@@ -115,15 +115,15 @@ def dashboard_serve(
     data_dir: DataDir = None,
 ) -> None:
     """Serve the dashboard live. CONTEXTENGINE_DASHBOARD_TOKEN, if set, protects it."""
-    from contextengine.server.address import Address
     from contextengine.server.dashboard.app import serve_dashboard
+    from contextengine.server.http.address import Address
 
     configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
     asyncio.run(serve_dashboard(configured, Address.parse(http), file, lambda url: print_text(f"Dashboard at {url}")))
 
 
 async def _summary(config: Config, file: Path | None, since: float | None, trace: str | None) -> Json:
-    from contextengine.engine.reports import open_reports
+    from contextengine.runtime.reports import open_reports
 
     async with open_reports(config, file) as reports:
         return await reports.summary(since, trace)

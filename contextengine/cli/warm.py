@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from contextengine.cli.output import progress_bar
 from contextengine.config.model import Config
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
 
 

@@ -9,14 +9,14 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from contextengine.config.database import IN_MEMORY
-from contextengine.config.entries import resolve_entry
 from contextengine.config.environment import environment_settings
+from contextengine.config.files.problems import describe
 from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import data_folder
-from contextengine.config.problems import describe
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.config.servers.resolving import resolve_entry
+from contextengine.config.servers.spellings import respell, unknown_keys
 from contextengine.config.settings import Settings
-from contextengine.config.spellings import respell, unknown_keys
 from contextengine.core.errors import ConfigError
 
 Place = str | os.PathLike[str]

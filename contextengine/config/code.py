@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
+from contextengine.config.files.variables import expand_home
 from contextengine.config.section import Section
-from contextengine.config.variables import expand_home
 
 
 class CodeSettings(Section):

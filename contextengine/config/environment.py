@@ -3,7 +3,7 @@
 import json
 import os
 
-from contextengine.config.problems import meant
+from contextengine.config.files.problems import meant
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from contextengine.config import layouts
 from contextengine.config.clients import CLIENT_NAMES, CLIENT_VARIABLE, FORWARDED_VARIABLE, registered_profile
-from contextengine.config.documents import parse, read_text, refuse_repeats
-from contextengine.config.entries import resolve_entry
 from contextengine.config.environment import environment_settings, misspelt_variables, variable_of
+from contextengine.config.files import layouts
+from contextengine.config.files.parsing import parse, read_text, refuse_repeats
+from contextengine.config.files.problems import describe
+from contextengine.config.files.variables import Variables, environment_names, expand_home
 from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import config_file, data_folder, project_folder
-from contextengine.config.problems import describe
-from contextengine.config.proxies import without_loops
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.config.servers.proxies import without_loops
+from contextengine.config.servers.resolving import resolve_entry
+from contextengine.config.servers.spellings import is_disabled, overlaid, respell, unknown_keys, workspace_versions
 from contextengine.config.settings import Settings
-from contextengine.config.spellings import is_disabled, overlaid, respell, unknown_keys, workspace_versions
-from contextengine.config.variables import Variables, environment_names, expand_home
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
 from contextengine.core.payloads import Json, as_object

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextengine.config.paths import default_data_dir
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.settings import Settings
 
 

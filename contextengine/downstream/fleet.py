@@ -14,11 +14,11 @@ from contextengine.core.errors import ServerUnavailable, StoreUnreachable
 from contextengine.core.events import Events, LineupChanged, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.downstream.link import Link
-from contextengine.downstream.listing import Listing
+from contextengine.downstream.features.listing import Listing
 from contextengine.downstream.roster import Roster
 from contextengine.downstream.server import Downstream, ServerStatus
-from contextengine.store.listings import ListingCache
+from contextengine.downstream.session.session import Link
+from contextengine.store.catalog.listings import ListingCache
 
 log = logging.getLogger(__name__)
 

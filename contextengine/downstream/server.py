@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from contextengine.config.model import Config
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import DefinitionChanged, RpcError
@@ -19,11 +19,11 @@ from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span, trace
-from contextengine.downstream.link import Host, Link
-from contextengine.downstream.listing import LISTS, Kind, Listing, read_list
+from contextengine.downstream.features.listing import LISTS, Kind, Listing, read_list
+from contextengine.downstream.features.uris import Claims, public_uri, relinked
+from contextengine.downstream.session.session import Host, Link
+from contextengine.downstream.session.wire import WireError
 from contextengine.downstream.supervisor import STDERR_INTRO, State, Supervisor, Timeouts
-from contextengine.downstream.uris import Claims, public_uri, relinked
-from contextengine.downstream.wire import WireError
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from contextengine.config.clients import profile_of
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
@@ -20,11 +20,11 @@ from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import span
-from contextengine.downstream import transports
-from contextengine.downstream.link import Host, Link
-from contextengine.downstream.refusals import Declined, LoginNeeded
-from contextengine.downstream.tasks import Tasks
-from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
+from contextengine.downstream.features.tasks import Tasks
+from contextengine.downstream.http.refusals import Declined, LoginNeeded
+from contextengine.downstream.session import transports
+from contextengine.downstream.session.session import Host, Link
+from contextengine.downstream.session.wire import NotDelivered, Unauthorized, WireError
 
 log = logging.getLogger(__name__)
 

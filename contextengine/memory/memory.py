@@ -12,26 +12,26 @@ from contextengine.core.events import Events
 from contextengine.core.records import Record, now
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Toolset
-from contextengine.memory import exchange
-from contextengine.memory.compaction import Compacted, Compactor
-from contextengine.memory.extraction import Extractor, Turn, WrittenBack, named_result
 from contextengine.memory.fields import checked, name_of, text_of
-from contextengine.memory.handoffs import Handoff, Handoffs
-from contextengine.memory.linking import Linker
+from contextengine.memory.maintenance import exchange
+from contextengine.memory.maintenance.compaction import Compacted, Compactor
+from contextengine.memory.maintenance.upkeep import Upkeep
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
 from contextengine.memory.projects import names_of
 from contextengine.memory.reading import Caller, MemoryReader
-from contextengine.memory.recall import Recalled
-from contextengine.memory.upkeep import Upkeep
-from contextengine.memory.watching import Watched, WriteBackQueue
-from contextengine.memory.writing import Draft, Remembered, Writer
+from contextengine.memory.recall.finder import Recalled
+from contextengine.memory.write.extraction import Extractor, Turn, WrittenBack, named_result
+from contextengine.memory.write.handoffs import Handoff, Handoffs
+from contextengine.memory.write.linking import Linker
+from contextengine.memory.write.watching import Watched, WriteBackQueue
+from contextengine.memory.write.writer import Draft, Remembered, Writer
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels
 from contextengine.models.tokens import Tokenizers
 from contextengine.store.database import Database
-from contextengine.store.erasure import Erased, Erasure
-from contextengine.store.records import RecordStore
+from contextengine.store.erasure.eraser import Erased, Erasure
+from contextengine.store.records.queries import RecordStore
 
 
 class Memory(MemoryReader):

@@ -8,7 +8,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.records import USER
 from contextengine.core.turns import TurnContext
 from contextengine.memory.fields import one_line
-from contextengine.store.records import Records
+from contextengine.store.records.queries import Records
 
 _PREFIX = "project:"
 

@@ -17,20 +17,20 @@ from contextengine.core.errors import CallRefused, ConfigError
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record
 from contextengine.core.scope import Scope
-from contextengine.memory import exchange
-from contextengine.memory.answers import Answer, answer
-from contextengine.memory.dates import parse_time
 from contextengine.memory.fields import name_of, storable, text_of
+from contextengine.memory.maintenance import exchange
+from contextengine.memory.maintenance.upkeep import Upkeep
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import Policy
 from contextengine.memory.projects import Projects, names_of
-from contextengine.memory.recall import Finder, Recalled, blocks, hits, note_in_trace, present
-from contextengine.memory.rendering import Hit, some_of
-from contextengine.memory.upkeep import Upkeep
+from contextengine.memory.recall.answers import Answer, answer
+from contextengine.memory.recall.dates import parse_time
+from contextengine.memory.recall.finder import Finder, Recalled, blocks, hits, note_in_trace, present
+from contextengine.memory.recall.rendering import Hit, some_of
 from contextengine.memory.versions import Versions, numbered
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
-from contextengine.store.records import RecordStore
+from contextengine.store.records.queries import RecordStore
 
 DEFAULT_LIMIT = 10
 

@@ -12,13 +12,13 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
-from contextengine.memory import reports
 from contextengine.memory.fields import OptionalName, Query
-from contextengine.memory.handoffs import Handoff
 from contextengine.memory.memory import Memory
 from contextengine.memory.reading import DEFAULT_LIMIT, Caller
-from contextengine.memory.recall import note_in_trace
-from contextengine.memory.writing import Draft
+from contextengine.memory.recall.finder import note_in_trace
+from contextengine.memory.write import reports
+from contextengine.memory.write.handoffs import Handoff
+from contextengine.memory.write.writer import Draft
 
 
 class RecallArguments(Arguments):

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from contextengine.core.records import Record
 from contextengine.memory.projects import main_name
-from contextengine.store.records import Records, Version
+from contextengine.store.records.queries import Records, Version
 
 
 def party(stated: Record | Version) -> tuple[str, str | None]:

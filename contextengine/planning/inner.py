@@ -7,10 +7,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from contextengine.calls.failures import may_have_run
-from contextengine.calls.fallback import ANSWERED_BY, without_note
+from contextengine.calls.quotas import Quotas
 from contextengine.calls.results.budget import whole_results
 from contextengine.calls.results.document import joined_text
+from contextengine.calls.wrappers.failures import may_have_run
+from contextengine.calls.wrappers.fallback import ANSWERED_BY, without_note
+from contextengine.catalog.dispatcher import Catalog
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext, Channel
 from contextengine.core.errors import CallRefused, ContextEngineError
@@ -21,8 +23,6 @@ from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import open_trace, trace
 from contextengine.memory.reading import Caller
-from contextengine.routing.catalog import Catalog
-from contextengine.telemetry.quotas import Quotas
 
 MAX_DEPTH = 3
 _MAX_CHARACTERS = 4 * MAX_MESSAGE_BYTES

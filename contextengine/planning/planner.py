@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from contextengine.calls.builtin import Builtin
-from contextengine.calls.composite import Composite
-from contextengine.calls.stack import CallStack
+from contextengine.calls.quotas import Quotas
+from contextengine.calls.wrappers.composite import Composite
+from contextengine.catalog.dispatcher import Catalog
+from contextengine.catalog.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
@@ -18,7 +20,7 @@ from contextengine.core.payloads import Json, well_formed_json
 from contextengine.core.tools import error_result
 from contextengine.memory.memory import Memory
 from contextengine.models.llm import LanguageModels
-from contextengine.planning import pipelines, scripts, sparring
+from contextengine.planning import pipelines, scripts
 from contextengine.planning.inner import InnerCalls, traced
 from contextengine.planning.pipelines import PipelineArguments, PipelineRun
 from contextengine.planning.plans import tool as plan_tool
@@ -26,14 +28,13 @@ from contextengine.planning.plans.drafting import Drafter, PlanModel
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.plans.tool import PlanArguments, PlanTool
 from contextengine.planning.scripts import Script, ScriptArguments, ScriptRun
-from contextengine.planning.sparring import Spar, SparArguments, Sparring
+from contextengine.planning.spar import sparring
+from contextengine.planning.spar.sparring import Spar, SparArguments, Sparring
 from contextengine.planning.steps import parsed
-from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import Router
 from contextengine.store.database import Database
 from contextengine.store.plans import PlanStore
-from contextengine.store.records import RecordStore
-from contextengine.telemetry.quotas import Quotas
+from contextengine.store.records.queries import RecordStore
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AliasChoices, BeforeValidator, Field, ValidationError, field_validator
 
 from contextengine.calls.builtin import Arguments
-from contextengine.config.problems import describe
+from contextengine.config.files.problems import describe
 from contextengine.core.errors import CallRefused
 from contextengine.core.names import nearest
 from contextengine.core.payloads import Json, too_deep

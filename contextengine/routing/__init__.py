@@ -1,1 +1,1 @@
-"""Which tools there are, which of them a request needs, and how to show them within a budget."""
+"""Chooses the tools that a request needs, and shows them within a budget. `router.py` is the way in."""

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
+from contextengine.catalog.dispatcher import Catalog
+from contextengine.catalog.inventory import View
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.blocks import Block
@@ -21,19 +23,17 @@ from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
-from contextengine.routing import answer
-from contextengine.routing.catalog import Catalog
-from contextengine.routing.composer import Route
-from contextengine.routing.desk import Desk
-from contextengine.routing.index import ToolIndex
-from contextengine.routing.indexer import Indexer
-from contextengine.routing.intent import with_intent
-from contextengine.routing.inventory import View
-from contextengine.routing.learning import Learner
-from contextengine.routing.ranking import Match, Ranking
-from contextengine.routing.subset import next_subset
+from contextengine.routing.index.indexer import Indexer
+from contextengine.routing.index.tool_index import ToolIndex
+from contextengine.routing.rank.intent import with_intent
+from contextengine.routing.rank.ranking import Match, Ranking
+from contextengine.routing.render import answer
+from contextengine.routing.render.composer import Route
+from contextengine.routing.render.subset import next_subset
+from contextengine.routing.state import Desk
+from contextengine.routing.usage.learning import Learner
+from contextengine.store.catalog.usage import UsageStore
 from contextengine.store.database import Database
-from contextengine.store.usage import UsageStore
 
 __all__ = ["DEFAULT_LIMIT", "Route", "Router"]
 

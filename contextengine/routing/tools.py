@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import Field, WithJsonSchema, model_validator
 
 from contextengine.calls.builtin import Arguments, Builtin
+from contextengine.catalog.dispatcher import Catalog
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.tools import text_result
 from contextengine.packing.forms import clip
-from contextengine.routing.catalog import Catalog
 from contextengine.routing.router import DEFAULT_LIMIT, Route, Router
 
 DOORS = ("ce_route", "ce_read", "ce_call")

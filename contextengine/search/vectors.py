@@ -9,7 +9,7 @@ import numpy as np
 from contextengine.core.errors import StoreUnreachable
 from contextengine.core.payloads import digest
 from contextengine.models.embedder import Embedder, Vectors
-from contextengine.store.vectors import VectorCache
+from contextengine.store.catalog.vectors import VectorCache
 
 _BATCH = 32
 

@@ -15,8 +15,8 @@ from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import Json, compact, encode
 from contextengine.core.tools import result_text
-from contextengine.engine.engine import ContextEngine
 from contextengine.models.tokens import Tokenizer
+from contextengine.sdk.engine import ContextEngine
 
 Say = Callable[[str], None]
 

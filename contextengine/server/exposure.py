@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from contextengine.catalog.inventory import Inventory, View
 from contextengine.config.clients import Profile, profile_of
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.payloads import Json, compact
@@ -12,11 +13,10 @@ from contextengine.core.scope import Scope
 from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, Tool, marked
 from contextengine.core.trace import trace
 from contextengine.downstream.server import Downstream
-from contextengine.engine.engine import ContextEngine
-from contextengine.routing.costs import remembering
-from contextengine.routing.directory import with_directory
-from contextengine.routing.inventory import Inventory, View
+from contextengine.routing.render.costs import remembering
+from contextengine.routing.render.directory import with_directory
 from contextengine.routing.tools import DOORS, ROUTE_AMONG_LISTED
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.instructions import joined, own_instructions, with_instructions
 from contextengine.server.snapshot import write_snapshot
 

@@ -16,10 +16,10 @@ from contextengine.core.errors import ContextEngineError, LimitReached, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
-from contextengine.downstream.listing import Kind
-from contextengine.downstream.task_requests import list_tasks, relay_task_request
-from contextengine.engine.engine import ContextEngine
-from contextengine.engine.reloading import follow_config
+from contextengine.downstream.features.listing import Kind
+from contextengine.downstream.features.task_requests import list_tasks, relay_task_request
+from contextengine.runtime.reloading import follow_config
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
 from contextengine.server.questions import Questions

@@ -13,7 +13,7 @@ from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.scope import Scope
 from contextengine.downstream.server import Downstream
 from contextengine.downstream.supervisor import Supervisor
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
 
 TOOLS, PROMPTS, RESOURCES = LIST_CHANGES

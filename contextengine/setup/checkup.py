@@ -9,7 +9,7 @@ from contextengine.core.payloads import as_object, compact
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.server import Downstream, ServerStatus
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 
 _APP_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 _OWN_TOOLS_TOKENS = 1400  # the most that the `ce_*` tools take

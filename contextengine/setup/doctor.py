@@ -4,7 +4,7 @@ import asyncio
 
 from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from contextengine.setup.checkup import Health, examine, routing_pays
 
 

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from contextengine.config.entries import resolve_entry
-from contextengine.config.layouts import check_layout
+from contextengine.config.files.layouts import check_layout
 from contextengine.config.loading import load_config, read_settings
 from contextengine.config.model import Config
-from contextengine.config.proxies import without_loops
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.config.servers.proxies import without_loops
+from contextengine.config.servers.resolving import resolve_entry
 from contextengine.core.errors import ConfigError
-from contextengine.engine.engine import ContextEngine
-from contextengine.setup.changes import write_all
+from contextengine.sdk.engine import ContextEngine
 from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
+from contextengine.setup.edits.changes import write_all
 from contextengine.setup.journal import Journal
 from contextengine.setup.plan import Plan, Request, Trials, connection_key, make_plan
 from contextengine.setup.sources import read_document

@@ -5,17 +5,17 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from contextengine.config import layouts
-from contextengine.config.spellings import is_disabled, respell
-from contextengine.config.variables import expand_home
+from contextengine.config.files import layouts
+from contextengine.config.files.variables import expand_home
+from contextengine.config.servers.spellings import is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import BUILTIN_SERVER
-from contextengine.setup.changes import Change
 from contextengine.setup.clients import Client
+from contextengine.setup.edits.changes import Change
 from contextengine.setup.journal import Import, Journal
 from contextengine.setup.registration import free_name
-from contextengine.setup.rules import Effect
+from contextengine.setup.rules.model import Effect
 from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found
 

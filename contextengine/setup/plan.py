@@ -4,17 +4,17 @@ import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contextengine.config.layouts import SETTINGS_KEY
+from contextengine.config.files.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
-from contextengine.setup.changes import Change, as_written
 from contextengine.setup.checkup import Health
 from contextengine.setup.clients import Client
+from contextengine.setup.edits.changes import Change, as_written
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registrar import Registrar
 from contextengine.setup.registration import Proxy
-from contextengine.setup.rules import Untranslatable
+from contextengine.setup.rules.model import Untranslatable
 from contextengine.setup.sources import Source, user_source, why_not_editable
 from contextengine.setup.survey import Found, Survey
 

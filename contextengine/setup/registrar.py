@@ -6,14 +6,13 @@ from typing import Any
 
 from contextengine.config.clients import LONG_NAME
 from contextengine.config.environment import variable_of
-from contextengine.config.layouts import Place
-from contextengine.config.proxies import flag_values
+from contextengine.config.files.layouts import Place
+from contextengine.config.servers.proxies import flag_values
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import as_object
-from contextengine.setup.additions import set_additions
-from contextengine.setup.allowances import Allowances, Moved, carry_allowances
-from contextengine.setup.changes import Change
 from contextengine.setup.checkup import Health
+from contextengine.setup.edits.additions import set_additions
+from contextengine.setup.edits.changes import Change
 from contextengine.setup.journal import Import, Registration
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import (
@@ -25,7 +24,8 @@ from contextengine.setup.registration import (
     updated_entry,
     written_by_first_release,
 )
-from contextengine.setup.rules import Effect, Rules, Untranslatable
+from contextengine.setup.rules.allowances import Allowances, Moved, carry_allowances
+from contextengine.setup.rules.model import Effect, Rules, Untranslatable
 from contextengine.setup.sources import Source, read_document
 
 _BYTES_A_TOKEN = 4

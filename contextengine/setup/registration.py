@@ -11,14 +11,14 @@ from typing import Any
 
 from contextengine.config.clients import CLIENT_VARIABLE, FORWARDED_VARIABLE, LONG_NAME
 from contextengine.config.environment import variable_of
-from contextengine.config.proxies import config_of, flag_values, runs_the_proxy
+from contextengine.config.files.variables import environment_names, needs_project
+from contextengine.config.servers.proxies import config_of, flag_values, runs_the_proxy
 from contextengine.config.settings import Settings
-from contextengine.config.variables import environment_names, needs_project
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.allowances import Allowances
 from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE
-from contextengine.setup.merging import merged
+from contextengine.setup.edits.merging import merged
+from contextengine.setup.rules.allowances import Allowances
 from contextengine.setup.sources import Source
 
 # Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.

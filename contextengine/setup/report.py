@@ -3,22 +3,22 @@
 import re
 from typing import Any
 
-from contextengine.config.proxies import runs_the_proxy
-from contextengine.config.servers import ServerEntry
+from contextengine.config.files.variables import environment_names
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.spellings import approval_modes, respell
 from contextengine.config.settings import Settings
-from contextengine.config.spellings import approval_modes, respell
-from contextengine.config.variables import environment_names
 from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
-from contextengine.setup.allowances import ENTRY_LISTS
-from contextengine.setup.changes import Change
 from contextengine.setup.checkup import routing_pays
 from contextengine.setup.clients import Client
+from contextengine.setup.edits.changes import Change
 from contextengine.setup.plan import Outcome, Plan
 from contextengine.setup.registration import command_line
-from contextengine.setup.rules import as_list
+from contextengine.setup.rules.allowances import ENTRY_LISTS
+from contextengine.setup.rules.model import as_list
 from contextengine.setup.survey import Found
 
 _NAMES_SHOWN = 12

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.entries import command_words
-from contextengine.config.layouts import switched_off
-from contextengine.config.proxies import runs_the_proxy
-from contextengine.config.spellings import approval_modes, is_disabled, respell
-from contextengine.config.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
+from contextengine.config.files.layouts import switched_off
+from contextengine.config.files.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
+from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.resolving import command_words
+from contextengine.config.servers.spellings import approval_modes, is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
 from contextengine.setup.clients import Client
 from contextengine.setup.registration import command_line
-from contextengine.setup.rule_files import read_rules
-from contextengine.setup.rules import Rules, Untranslatable
+from contextengine.setup.rules.model import Rules, Untranslatable
+from contextengine.setup.rules.readers import read_rules
 from contextengine.setup.sources import Source, known_projects, project_sources, read_document, user_source
 
 _CLIENT_FEATURES = {

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contextengine.config.layouts import value_at
-from contextengine.config.proxies import flag_values, runs_the_proxy
+from contextengine.config.files.layouts import value_at
+from contextengine.config.servers.proxies import flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
-from contextengine.setup.additions import set_additions
-from contextengine.setup.changes import Change, write_all
 from contextengine.setup.clients import Client, client_named
+from contextengine.setup.edits.additions import set_additions
+from contextengine.setup.edits.changes import Change, write_all
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import command_line

@@ -12,17 +12,18 @@ from contextengine import store
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.store.database import Database, metadata
-from contextengine.store.fulltext import add_postings
-from contextengine.store.record_tables import record_terms
-from contextengine.store.tombstones import tombstones
+from contextengine.store.erasure.tombstones import tombstones
+from contextengine.store.records.fulltext import add_postings
+from contextengine.store.records.tables import record_terms
 
 _ROWS_AT_ONCE = 1000
 
 
 def all_tables() -> list[Table]:
     """Each after those that it refers to. A table is known once its module is imported."""
-    for module in pkgutil.iter_modules(store.__path__):
-        importlib.import_module(f"{store.__name__}.{module.name}")
+    for module in pkgutil.walk_packages(store.__path__, f"{store.__name__}."):
+        if module.name.split(".")[2] not in ("migrations", "postgresql"):  # they define no table
+            importlib.import_module(module.name)
     return metadata.sorted_tables
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import CANCELLED, RPC_ERROR
-from contextengine.store.trace_totals import Group
+from contextengine.store.traces.totals import Group
 from contextengine.telemetry.known import KnownServer
 
 _TROUBLE = ("failed", "needs login", "unavailable", "misconfigured")

@@ -10,7 +10,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.trace import RPC_ERROR, TOOL_ERROR, Span, Trace
 from contextengine.core.version import VERSION
-from contextengine.store.traces import serialize
+from contextengine.store.traces.queries import serialize
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import ReadableSpan

@@ -14,8 +14,8 @@ from contextengine.core.events import Events, ModelCalled, SettingsChanged
 from contextengine.core.trace import Trace, exported
 from contextengine.models.prices import price
 from contextengine.store.database import Database
-from contextengine.store.ledger import Charge, Ledger
-from contextengine.store.traces import TraceStore
+from contextengine.store.traces.ledger import Charge, Ledger
+from contextengine.store.traces.queries import TraceStore
 from contextengine.telemetry.meter import Meter
 from contextengine.telemetry.otlp import OtlpSink
 from contextengine.telemetry.sinks import MAX_WAITING, JsonlSink, Outlet, Sink, StderrSink

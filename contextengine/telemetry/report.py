@@ -9,9 +9,9 @@ from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json
 from contextengine.models.prices import input_rates
 from contextengine.store.database import Database
-from contextengine.store.ledger import Ledger
-from contextengine.store.trace_totals import Group, TraceTotals
-from contextengine.store.traces import COUNTS, TOKEN_KINDS, Selection, TraceStore
+from contextengine.store.traces.ledger import Ledger
+from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, Selection, TraceStore
+from contextengine.store.traces.totals import Group, TraceTotals
 from contextengine.telemetry.health import server_health, telling_times
 from contextengine.telemetry.known import KnownServer
 from contextengine.telemetry.savings import savings

@@ -14,7 +14,7 @@ from contextengine.config.model import Config
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError, StoreUnreachable
 from contextengine.core.trace import Trace
-from contextengine.store.traces import serialize
+from contextengine.store.traces.queries import serialize
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from contextengine.core.events import ModelCalled
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.core.trace import Trace
 from contextengine.store.database import Database
-from contextengine.store.ledger import Charge, Ledger
-from contextengine.store.traces import TraceStore
+from contextengine.store.traces.ledger import Charge, Ledger
+from contextengine.store.traces.queries import TraceStore
 from contextengine.telemetry.recorder import charge
 
 _BYTES_AT_ONCE = 1 << 20

@@ -15,15 +15,15 @@ from typer.main import get_command
 
 import contextengine
 from contextengine.cli.app import app
-from contextengine.config.servers import ServerEntry
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.settings import Settings
 from contextengine.core.events import Events
 from contextengine.memory.memory import Memory
 from contextengine.retrieval.documents.library import Library
-from contextengine.server import http
 from contextengine.server.api.description import openapi
 from contextengine.server.dashboard import app as dashboard
 from contextengine.server.front import Front
+from contextengine.server.http.app import build_app
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -203,7 +203,7 @@ def tools(engine):
 
 def routes(config):
     apps = {
-        "serve --http": http.build_app(Front(config), None),
+        "serve --http": build_app(Front(config), None),
         "dashboard-serve": dashboard.build_app(None, SimpleNamespace(log_in=lambda: None)),
     }
     for name, served in apps.items():

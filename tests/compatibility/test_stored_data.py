@@ -9,14 +9,14 @@ import pytest
 from sqlalchemy import select
 
 from contextengine import ContextEngine, MCPServer, Scope
-from contextengine.engine.reports import Reports
+from contextengine.runtime.reports import Reports
 from contextengine.server.auth.authority import Authority
+from contextengine.store.catalog.definitions import DefinitionStore
+from contextengine.store.catalog.usage import UsageStore
 from contextengine.store.copying import all_tables, copy_store
 from contextengine.store.database import FILE_NAME, Database
-from contextengine.store.definitions import DefinitionStore
 from contextengine.store.tokens import TokenStore
-from contextengine.store.traces import Selection
-from contextengine.store.usage import UsageStore
+from contextengine.store.traces.queries import Selection
 from tests.compatibility.write_database import CRM, DATABASES, LASTING, LOG, TOKEN, rows_of
 
 SUPPORT = Scope("default", "support")

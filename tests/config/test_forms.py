@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from contextengine.config.entries import entry_from_flag
 from contextengine.config.loading import load_config
+from contextengine.config.servers.resolving import entry_from_flag
 
 GIT = {"command": "uvx", "args": ["mcp-server-git"], "env": {"PORT": "80"}}
 CLEAN = json.dumps({"mcpServers": {"git": GIT}}, indent=2)

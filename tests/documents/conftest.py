@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from contextengine.core.scope import Scope
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from tests.documents.reader import Answer
 
 

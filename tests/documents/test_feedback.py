@@ -1,7 +1,7 @@
 import pytest
 
 from contextengine.core.scope import Scope
-from contextengine.store.passage_uses import MAX_USES, PassageUse, PassageUses
+from contextengine.store.documents.uses import MAX_USES, PassageUse, PassageUses
 from tests.documents.reader import write
 
 pytestmark = pytest.mark.both_stores

@@ -10,8 +10,8 @@ from contextengine.config.settings import Settings
 from contextengine.core.events import CatalogChanged, Events
 from contextengine.core.tools import Tool, result_text
 from contextengine.models.llm import LanguageModels
-from contextengine.routing.categories import MAX_CATEGORIES, Hierarchy, categories
-from contextengine.routing.hierarchy import Hierarchies
+from contextengine.routing.index.categories import MAX_CATEGORIES, Hierarchy, categories
+from contextengine.routing.index.hierarchy import Hierarchies
 from contextengine.routing.llm.memo import Memo
 from contextengine.routing.llm.prompts import roster
 from contextengine.store.database import Database

@@ -13,8 +13,8 @@ from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
 from contextengine.core.trace import trace
+from contextengine.store.catalog.usage import UsageStore, Use
 from contextengine.store.results import ResultStore
-from contextengine.store.usage import UsageStore, Use
 from tests.memory.helpers import ids, stored_bytes, texts
 from tests.support.home import tool
 from tests.support.raw import text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 
 
 class Shops:

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from contextengine.calls.review import changes_to_review
+from contextengine.calls.approvals.review import changes_to_review
 from contextengine.core.errors import ConfigError
 from contextengine.core.events import SettingsChanged
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from tests.support.home import tool
 from tests.support.raw import text
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import httpx2
 import psutil
 
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from tests.support.home import ROOT
 from tests.support.raw import RawClient, text
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from contextengine.downstream import process, windows
+from contextengine.downstream.stdio import process, windows
 from tests.relay.support import HttpClient, act, add, alive, engine_of, failure, gone, report
 from tests.support.platforms import WINDOWS, posix_only
 from tests.support.raw import text

@@ -2,7 +2,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from tests.support.home import tool
 
 OUTPUT_SCHEMA = {"type": "object", "properties": {"items": {"type": "array"}}}

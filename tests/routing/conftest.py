@@ -6,7 +6,7 @@ import pytest
 
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.tools import result_text
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 from tests.support.home import Home, tool
 
 FILES = [

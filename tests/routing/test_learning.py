@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from contextengine.core.scope import Scope
-from contextengine.store.usage import MAX_USES, UsageStore, Use
+from contextengine.store.catalog.usage import MAX_USES, UsageStore, Use
 from tests.support.home import tool
 from tests.support.waiting import eventually
 

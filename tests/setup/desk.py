@@ -9,7 +9,7 @@ from pathlib import Path
 from typer.testing import CliRunner
 
 from contextengine.cli.app import app
-from contextengine.config.documents import parse
+from contextengine.config.files.parsing import parse
 from contextengine.core.errors import ContextEngineError
 from tests.support.home import ROOT, tool
 

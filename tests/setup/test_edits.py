@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextengine.core.errors import ConfigError
-from contextengine.setup.changes import Change
+from contextengine.setup.edits.changes import Change
 
 NAMES = st.text('ab "{}[],/\\é', min_size=1, max_size=4)
 VALUES = st.recursive(

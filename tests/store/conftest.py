@@ -2,7 +2,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from contextengine.config.loading import load_config
-from contextengine.server import http
 from contextengine.server.dashboard import app as dashboard
 from contextengine.server.front import Front
+from contextengine.server.http import app
 from contextengine.server.methods import Methods
 from tests.support.raw import routed
 from tests.teams.support import HTTP, Client, bearer, until
@@ -218,7 +218,7 @@ def routes_of(team):
     front = Front(load_config(team.home.config, data_dir=team.home.data))
     pages = dashboard.build_app(None, SimpleNamespace(log_in=lambda: None)).routes
     shown = [f"dashboard {verb} {route.path}" for route in pages for verb in route.methods - {"HEAD"}]
-    return [route.path for route in http.build_app(front, None).routes] + shown
+    return [route.path for route in app.build_app(front, None).routes] + shown
 
 
 def test_every_built_in_tool_has_a_probe(team):

@@ -14,7 +14,7 @@ from contextengine.config.loading import load_config
 from contextengine.core.events import Events
 from contextengine.core.scope import Scope
 from contextengine.core.trace import Span, Trace
-from contextengine.engine.reports import Reports, open_reports
+from contextengine.runtime.reports import Reports, open_reports
 from contextengine.telemetry.recorder import Recorder
 
 MARKUP = '</bdi><img src=x onerror="window.ran=1"><script>window.ran=1</script>'

@@ -8,7 +8,7 @@ from contextengine import ContextEngine
 from contextengine.core.events import ModelCalled
 from contextengine.core.scope import Scope
 from contextengine.models.prices import price
-from contextengine.store.traces import trace_mentions, traces
+from contextengine.store.traces.queries import trace_mentions, traces
 from tests.support.home import tool
 from tests.support.waiting import eventually
 from tests.telemetry.support import command, listed, made, recording, summary

@@ -6,8 +6,8 @@ import pytest
 from contextengine import ConfigError, ContextEngine
 from contextengine.core.trace import Span
 from contextengine.core.trace import trace as open_trace
-from contextengine.engine.reports import open_reports
-from contextengine.store.traces import Selection
+from contextengine.runtime.reports import open_reports
+from contextengine.store.traces.queries import Selection
 from tests.support.home import tool
 from tests.telemetry.support import command, listed, made, recording, summary
 

@@ -22,8 +22,8 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
+from contextengine.store.erasure.tombstones import under_way
 from contextengine.store.results import ResultStore
-from contextengine.store.tombstones import under_way
 
 log = logging.getLogger(__name__)
 

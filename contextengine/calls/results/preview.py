@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from contextengine.calls.results.document import Document, Passage, Section
-from contextengine.calls.results.rarity import Survey
+from contextengine.calls.results.salience import Survey
 from contextengine.calls.results.values import DETAILS, outline
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.payloads import well_formed

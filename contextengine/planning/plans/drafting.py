@@ -10,14 +10,14 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.memory.memory import Memory
 from contextengine.memory.model import MemoryModel
-from contextengine.memory.rendering import Hit, line
+from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
-from contextengine.planning.doubts import bearing_on
 from contextengine.planning.inner import InnerCalls, as_caller
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import PlanStep, Spec, check_calls, merged_constraints
+from contextengine.planning.spar.checks import bearing_on
 from contextengine.planning.steps import parsed, with_ids
 from contextengine.routing.router import Router
 

@@ -1,5 +1,5 @@
 """Packs the parts of a repository that a task needs.
 
-`walking` finds the files, `chunking` cuts them up, `index` remembers their terms, `ranking` scores them for a task,
-and `selection` has the packer choose. Nothing here writes inside a repository.
+`retrieval/files` finds the files and cuts them up, `index` remembers their terms, `rank` scores them for a task, and
+`pack` has the packer choose. Nothing here writes inside a repository.
 """

@@ -13,10 +13,10 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.profiles import profile_of
 from contextengine.packing.policy import Risk
-from contextengine.retrieval.code.counting import tokenizer
-from contextengine.retrieval.code.job import Job
-from contextengine.retrieval.code.options import Location, Options, locate, read_options
-from contextengine.retrieval.code.runs import (
+from contextengine.retrieval.code.pack.counting import tokenizer
+from contextengine.retrieval.code.pack.job import Job
+from contextengine.retrieval.code.pack.options import Location, Options, locate, read_options
+from contextengine.retrieval.code.pack.runs import (
     AnyRun,
     PreparedContext,
     delta_between,
@@ -24,7 +24,7 @@ from contextengine.retrieval.code.runs import (
     load_run,
     plain_metadata,
 )
-from contextengine.retrieval.code.steps import plan, simulate
+from contextengine.retrieval.code.pack.steps import plan, simulate
 
 _POLICY = {"max_files_included", "max_quality_risk_level"}
 

@@ -8,9 +8,9 @@ from contextengine.config.paths import data_folder
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.retrieval.code.counting import tokenizer
-from contextengine.retrieval.code.job import LONGEST_TASK, Job
-from contextengine.retrieval.code.options import Location, Options, locate
+from contextengine.retrieval.code.pack.counting import tokenizer
+from contextengine.retrieval.code.pack.job import LONGEST_TASK, Job
+from contextengine.retrieval.code.pack.options import Location, Options, locate
 
 
 class CodeSource:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
-from contextengine.config.layouts import project_of
+from contextengine.config.files.layouts import project_of
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
 from contextengine.core.background import in_daemon_thread
@@ -17,10 +17,10 @@ from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.core.trace import record_pack, record_tokens
 from contextengine.models.tokens import Tokenizers
-from contextengine.retrieval.code.skipping import skips_folder
+from contextengine.retrieval.files.skipping import skips_folder
 
 if TYPE_CHECKING:
-    from contextengine.retrieval.code.selection import Selection
+    from contextengine.retrieval.code.pack.selection import Selection
 
 _DESCRIPTION = (
     "Find and pack the source code that a task, bug report or traceback needs from a local repository: "
@@ -44,8 +44,8 @@ def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) 
         roots = _roots(config, found.folder if found else None)
 
         def pack() -> tuple["Selection", int]:
-            from contextengine.retrieval.code.job import Job
-            from contextengine.retrieval.code.options import Options, locate
+            from contextengine.retrieval.code.pack.job import Job
+            from contextengine.retrieval.code.pack.options import Options, locate
 
             repositories, defaults = locate(_permitted(given.repo, roots), None)
             budget = given.max_tokens or min(defaults.max_tokens or settings.pack_budget, settings.pack_budget)

@@ -11,7 +11,7 @@ from contextengine.core.payloads import Json, as_object, compact, well_formed
 from contextengine.core.redaction import redact
 from contextengine.packing.forms import clip
 from contextengine.retrieval.documents.prose import text_passages
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 _TEXT_KEYS = ("content", "text", "snippet", "excerpt", "chunk", "page_content", "body", "summary", "description")
 _SOURCE_KEYS = ("url", "uri", "link", "href", "source", "path", "document_name", "document_keyword", "file")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from contextengine.retrieval.documents.corpus import Corpus
 from contextengine.retrieval.documents.feedback import Lifts
 from contextengine.retrieval.documents.hits import Query
-from contextengine.retrieval.documents.shelf import Shelf
+from contextengine.retrieval.documents.index import Shelf
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
-from contextengine.store.passage_index import Entry
+from contextengine.store.documents.index import Entry
 
 _CANDIDATES = 500
 _DESCRIBED = 1.2

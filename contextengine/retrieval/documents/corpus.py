@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from contextengine.config.corpora import CorpusEntry
+from contextengine.config.files.variables import expand_home
 from contextengine.config.model import Config
-from contextengine.config.variables import expand_home
 from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope

@@ -14,10 +14,10 @@ from contextengine.core.payloads import well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.retrieval.documents.hits import Hit, Query
-from contextengine.retrieval.documents.shelf import VECTOR_TYPE
+from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.search.analyser import terms
 from contextengine.store.database import Database
-from contextengine.store.passage_uses import PassageUse, PassageUses
+from contextengine.store.documents.uses import PassageUse, PassageUses
 
 Place = tuple[str, str]
 """A corpus's id, and a source in it."""

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 
 from contextengine.core.errors import ConfigError
-from contextengine.retrieval.code.ignoring import Ignores
-from contextengine.retrieval.code.skipping import MAX_FILE_BYTES
-from contextengine.retrieval.code.walking import Entry, walk
 from contextengine.retrieval.documents.corpus import DATA, FORMAT, MAX_SOURCE_BYTES, PROSE, Corpus, Unreadable
+from contextengine.retrieval.files.ignoring import Ignores
+from contextengine.retrieval.files.skipping import MAX_FILE_BYTES
+from contextengine.retrieval.files.walking import Entry, walk
 
 
 class Files:

@@ -6,15 +6,15 @@ from posixpath import splitext
 import webencodings
 
 from contextengine.core.payloads import well_formed
-from contextengine.retrieval.code.chunking import chunk, lines_of
-from contextengine.retrieval.code.masking import Masker, without_keys
-from contextengine.retrieval.code.skipping import source_text
 from contextengine.retrieval.documents.corpus import DATA, HTML, MARKDOWN, PROSE, Unreadable
 from contextengine.retrieval.documents.markup import as_declared, html_passages
 from contextengine.retrieval.documents.openapi import is_openapi, openapi_passages
 from contextengine.retrieval.documents.prose import markdown_passages, text_passages
+from contextengine.retrieval.files.chunking import chunk, lines_of
+from contextengine.retrieval.files.masking import Masker, without_keys
+from contextengine.retrieval.files.skipping import source_text
 from contextengine.search.analyser import terms
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 
 def analysed(name: str, content: bytes, *, listed: bool, charset: str | None = None) -> list[tuple[Passage, str]]:

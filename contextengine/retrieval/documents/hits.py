@@ -9,7 +9,7 @@ from contextengine.models.embedder import Vectors
 from contextengine.packing.forms import clip, counted
 from contextengine.retrieval.documents.corpus import Corpus
 from contextengine.search.analyser import terms
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 _EXCERPTS = {"excerpt": 700, "brief": 160}
 

@@ -16,10 +16,10 @@ from contextengine.models.embedder import Vectors
 from contextengine.retrieval.documents.corpus import FORMAT, Corpus, Unreadable
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.formats import analysed
+from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.retrieval.documents.pages import Gone, fetch, web_client
 from contextengine.retrieval.documents.prose import pieces
-from contextengine.retrieval.documents.shelf import VECTOR_TYPE
-from contextengine.store.passages import Passage, PassageWriter, Reading, SourceState
+from contextengine.store.documents.passages import Passage, PassageWriter, Reading, SourceState
 
 if TYPE_CHECKING:
     import httpx2

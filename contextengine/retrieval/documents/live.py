@@ -16,7 +16,7 @@ from contextengine.packing.forms import clip
 from contextengine.retrieval.documents.corpus import Corpus, Unreadable
 from contextengine.retrieval.documents.hits import Hit, Query
 from contextengine.search.analyser import terms
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 Call = Callable[[str, Any, CallContext], Awaitable[Json]]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from contextengine.retrieval.documents.prose import Outline, text_passages
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 _NOT_CONTENT = frozenset({"script", "style", "template", "svg", "nav", "iframe", "select", "noscript"})
 _NOT_CONTENT_ROLES = frozenset({"navigation", "banner", "contentinfo", "search"})

@@ -16,7 +16,7 @@ from contextengine.core.payloads import MAX_NESTING, Json, as_object
 from contextengine.packing.forms import clip
 from contextengine.retrieval.documents.corpus import Unreadable
 from contextengine.retrieval.documents.prose import text_passages
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 _DECLARED = re.compile(r"""(?:^['"]?|[{,]\s{0,20}")(?:openapi|swagger)['"]? ?: *['"]?[23]\.\d""", re.MULTILINE)
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")

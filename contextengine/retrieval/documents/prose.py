@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from markdown_it import MarkdownIt
 
 from contextengine.packing.forms import clip
-from contextengine.store.passages import Passage
+from contextengine.store.documents.passages import Passage
 
 PASSAGE_CHARACTERS = 1800
 _HEADING_CHARACTERS = 100

@@ -11,12 +11,12 @@ from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable
 from contextengine.retrieval.documents.feedback import Feedback, Lifts
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.hits import Hit, Query
+from contextengine.retrieval.documents.index import Shelves
 from contextengine.retrieval.documents.live import SearchTools, credence
-from contextengine.retrieval.documents.shelf import Shelves
 from contextengine.retrieval.documents.upkeep import Refresh, Upkeep
 from contextengine.search.analyser import terms
 from contextengine.store.database import Database
-from contextengine.store.passage_index import PassageIndex
+from contextengine.store.documents.index import PassageIndex
 
 _FAILURES_NAMED = 2
 

@@ -16,7 +16,7 @@ from contextengine.core.redaction import redact
 from contextengine.models.embedder import Embedder
 from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable, configured, permitted
 from contextengine.store.database import Database
-from contextengine.store.passages import PassageWriter, drop_other_corpora
+from contextengine.store.documents.passages import PassageWriter, drop_other_corpora
 
 log = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from contextengine.core.errors import ModelError, SpendCapReached
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span
 from contextengine.models.llm import LanguageModels
-from contextengine.routing.categories import Hierarchy
-from contextengine.routing.hierarchy import Hierarchies
-from contextengine.routing.index import ToolIndex
+from contextengine.routing.index.categories import Hierarchy
+from contextengine.routing.index.hierarchy import Hierarchies
+from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
 from contextengine.routing.llm.questions import Asker, Choice, Questions
 from contextengine.routing.llm.shortlist import LocalRanker, shortlist
-from contextengine.routing.ranking import Match, Ranking
+from contextengine.routing.rank.ranking import Match, Ranking
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from contextengine.core.tools import Tool
 from contextengine.models.answers import json_object
 from contextengine.models.llm import LanguageModels
 from contextengine.packing.forms import clip
-from contextengine.routing.categories import MAX_CATEGORIES, OTHER, SUMMARY_CHARACTERS, Hierarchy, categories
+from contextengine.routing.index.categories import MAX_CATEGORIES, OTHER, SUMMARY_CHARACTERS, Hierarchy, categories
 from contextengine.routing.llm.prompts import OUTLINE_SERVER
 
 _ANSWER_TOKENS = 4096

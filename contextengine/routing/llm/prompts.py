@@ -9,8 +9,8 @@ from contextengine.core.payloads import compact, well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.tools import Tool
 from contextengine.packing.forms import clip
-from contextengine.routing.categories import MAX_CATEGORIES, Hierarchy
-from contextengine.routing.wording import ends
+from contextengine.routing.index.categories import MAX_CATEGORIES, Hierarchy
+from contextengine.routing.rank.wording import ends
 
 MAX_SERVERS = 8
 MAX_STEPS = 6

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from contextengine.core.tools import Tool
-from contextengine.routing.categories import Hierarchy
+from contextengine.routing.index.categories import Hierarchy
 from contextengine.routing.llm.prompts import MAX_TOOLS
-from contextengine.routing.ranking import Ranking
+from contextengine.routing.rank.ranking import Ranking
 
 LocalRanker = Callable[[str, int, str | None], Awaitable[Ranking]]
 """Takes a query, a limit, and a server to keep to."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.core.trace import decision_json
-from contextengine.engine.engine import ContextEngine
+from contextengine.sdk.engine import ContextEngine
 
 Said = str | list[Json] | Json | None
 

@@ -7,17 +7,17 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from contextengine.config.problems import describe
+from contextengine.config.files.problems import describe
 from contextengine.core.errors import ContextEngineError, LimitReached, ModelError, ServerUnavailable, StoreError
 from contextengine.core.payloads import encode
 from contextengine.core.redaction import redact
 from contextengine.core.turns import InputError
-from contextengine.downstream.lines import Unreadable, parse
+from contextengine.downstream.stdio.lines import Unreadable, parse
 from contextengine.server.api.description import openapi
 from contextengine.server.api.operations import OPERATIONS, Body, Operation
 from contextengine.server.auth.gate import caller_of
-from contextengine.server.bodies import read_body, status_of
 from contextengine.server.front import Front
+from contextengine.server.http.bodies import read_body, status_of
 
 _SCOPE_KEYS = {"role", "workspace", "scope"}
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from contextengine.config.documents import read_text
+from contextengine.config.files.parsing import read_text
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import well_formed

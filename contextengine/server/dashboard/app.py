@@ -16,13 +16,13 @@ from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import encode
 from contextengine.core.version import VERSION
-from contextengine.engine.reports import Reports, open_reports
-from contextengine.server.address import Address
+from contextengine.runtime.reports import Reports, open_reports
 from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.callers import Refused
 from contextengine.server.dashboard.access import TOKEN_VARIABLE, Access
 from contextengine.server.dashboard.page import POLICY, report_page
-from contextengine.server.guard import guarded
+from contextengine.server.http.address import Address
+from contextengine.server.http.guard import guarded
 from contextengine.store.tokens import TokenStore
 from contextengine.telemetry.wording import parse_since
 

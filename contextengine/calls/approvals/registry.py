@@ -1,0 +1,179 @@
+"""The schema registry: notices when a server redefines a tool, and withholds the tool if the user asked for that.
+
+Trust is kept by the server's name and workspace, so that a new token or version in its entry does not reset it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from contextengine.calls.approvals.changes import Change, change_of
+from contextengine.calls.wrappers.policy import Permitted
+from contextengine.config.settings import Settings
+from contextengine.core.background import Background
+from contextengine.core.context import CallContext
+from contextengine.core.errors import DefinitionChanged, StoreError
+from contextengine.core.events import Events, ListingChanged
+from contextengine.core.payloads import Json
+from contextengine.core.tools import Tool, Toolset, Wrapper
+from contextengine.downstream.server import Downstream
+from contextengine.store.catalog.definitions import DefinitionStore, Version
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+_LOGGED_DIFF_CHARACTERS = 2000
+
+
+class Registry:
+    def __init__(self, settings: Settings, store: DefinitionStore, events: Events) -> None:
+        self._settings = settings
+        self._store = store
+        self._events = events
+        self._servers: dict[str, Downstream] = {}
+        self._approved: dict[str, set[str]] = {}
+        self._unapproved: dict[str, set[str]] = {}
+        """Of what each server lists now."""
+        self._first_sights: dict[str, Sequence[Tool]] = {}
+        """Until they are stored. Were one lost, the server's next list would pass for its first."""
+        self._writes = Background()
+        self._polls = Background()
+        self._polling: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._approved = await self._store.approved()
+
+    async def close(self) -> None:
+        await self._polls.close()
+        await self._writes.drain()
+
+    def observe(self, server: Downstream) -> None:
+        """Compares what the server lists now with what is trusted. The first list of a server is trusted."""
+        name = server.id
+        self._servers[name] = server
+        if not server.listed:
+            return
+        revisions = {tool.revision for tool in server.list()}
+        if name not in self._approved:
+            self._approved[name], self._first_sights[name] = revisions, server.list()
+            self._writes.spawn(self._record(server, ()))
+        noticed, self._unapproved[name] = self._unapproved.get(name, set()), revisions - self._approved[name]
+        if fresh := self._unapproved[name] - noticed:
+            self._writes.spawn(self._record(server, [tool for tool in server.list() if tool.revision in fresh]))
+        if self._unapproved[name] and self.blocks(server) and (self._polling is None or self._polling.done()):
+            self._polling = self._polls.spawn(self._await_approvals())
+
+    def forget(self, name: str) -> None:
+        """For a server that left the config. What was trusted stays so."""
+        self._servers.pop(name, None)
+        self._unapproved.pop(name, None)
+
+    def blocks(self, server: Downstream) -> bool:
+        return (server.entry.on_change or self._settings.on_change) == "block"
+
+    def trusts(self, server: Downstream, tool: Tool) -> bool:
+        return tool.revision in self._approved.get(server.id, ())
+
+    async def settled(self) -> None:
+        """Waits until all that was observed is stored, and so checked against what other processes have seen."""
+        await self._writes.drain()
+
+    async def refresh(self) -> None:
+        """Takes up what another process has approved."""
+        await self.settled()
+        for name, approved in (await self._store.approved()).items():
+            self._adopt(name, approved)
+
+    async def changes(self) -> list[Change]:
+        """The permitted tools whose present definition is not approved."""
+        await self.refresh()
+        changes: list[Change] = []
+        for server in list(self._servers.values()):
+            changes += await self._changes(server, server.list())
+        return changes
+
+    async def earlier_changes(self) -> list[Change]:
+        """Each tool's latest unapproved version that is not on offer here: a server's list can depend on its client."""
+        changes: list[Change] = []
+        for server in list(self._servers.values()):
+            offered = {tool.revision for tool in server.list()}
+            for name, history in (await self._store.histories(server.id)).items():
+                last = [version for version in history if not version.approved][-1]
+                if last.revision not in offered and not any(v.approved and v.approved > last.seen for v in history):
+                    tool = Tool(name, server.name, name, last.definition, last.revision)
+                    changes.append(self._change(server, tool, history))
+        return changes
+
+    async def approve(self, changes: Iterable[Change]) -> None:
+        """Trusts exactly these versions, whatever their servers have offered since."""
+        await self._store.approve((change.server, change.revision) for change in changes)
+        await self.refresh()
+
+    async def _changes(self, server: Downstream, tools: Sequence[Tool]) -> list[Change]:
+        untrusted = {tool.revision for tool in tools if not self.trusts(server, tool)}
+        if not untrusted:
+            return []
+        changed = untrusted & {tool.revision for tool in Permitted(server, server.entry).list()}
+        permitted = [tool for tool in server.list() if tool.revision in changed]  # as the server defined them
+        histories = await self._store.histories(server.id)
+        return await asyncio.to_thread(
+            lambda: [self._change(server, tool, histories.get(tool.original, ())) for tool in permitted]
+        )
+
+    def _change(self, server: Downstream, tool: Tool, history: Sequence[Version]) -> Change:
+        return change_of(server.id, tool.revision, tool.definition, history, blocked=self.blocks(server))
+
+    async def _record(self, server: Downstream, tools: Sequence[Tool]) -> None:
+        try:
+            if (first := self._first_sights.get(server.id)) is not None:
+                self._adopt(server.id, await self._store.record(server.id, first))
+                self._first_sights.pop(server.id, None)
+            if tools:
+                self._adopt(server.id, await self._store.record(server.id, tools))
+            noticed = self._unapproved.get(server.id, ())
+            for change in await self._changes(server, [tool for tool in tools if tool.revision in noticed]):
+                diff = change.diff[:_LOGGED_DIFF_CHARACTERS]
+                log.warning(
+                    "Server %s: %s. Review it with `contextengine approve`.\n%s", server.id, change.summary, diff
+                )
+        except StoreError as error:
+            log.warning("Server %s: its tool definitions could not be recorded: %s", server.name, error)
+
+    def _adopt(self, name: str, approved: set[str]) -> None:
+        before, self._approved[name] = self._approved.get(name, set()), approved
+        server = self._servers.get(name)
+        if server and any((tool.revision in before) != (tool.revision in approved) for tool in server.list()):
+            self._events.publish(ListingChanged(name))
+
+    async def _await_approvals(self) -> None:
+        while any(self._unapproved.get(name) and self.blocks(server) for name, server in self._servers.items()):
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(StoreError):  # the tools stay withheld, and the next look may succeed
+                await self.refresh()
+
+
+class Reviewed(Wrapper):
+    """One server's tools, less those that wait for approval. A new one is made whenever the server's list changes."""
+
+    def __init__(self, inner: Toolset, server: Downstream, registry: Registry) -> None:
+        super().__init__(inner)
+        self.registry = registry
+        self._server = server
+        registry.observe(server)
+
+    def withheld(self) -> Sequence[Tool]:
+        return [tool for tool in self.inner.list() if self._withholds(tool)]
+
+    def list(self) -> Sequence[Tool]:
+        return [tool for tool in self.inner.list() if not self._withholds(tool)]
+
+    async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        if self.registry.blocks(self._server):
+            await self.registry.settled()
+            if self._withholds(tool):
+                raise DefinitionChanged(f"Server `{tool.server}` has just changed `{tool.name}`. Nothing ran.")
+        return await self.inner.call(tool, arguments, context)
+
+    def _withholds(self, tool: Tool) -> bool:
+        return self.registry.blocks(self._server) and not self.registry.trusts(self._server, tool)

@@ -1,0 +1,71 @@
+"""What the user allows: a server's five lists, and the checks that hold whichever way a tool is reached."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.core.context import CallContext
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import Json
+from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER, Tool, Toolset, Wrapper, marked
+
+
+class Permitted(Wrapper):
+    """A tool that is left out here is in no catalog, so no spelling or door reaches it."""
+
+    def __init__(self, inner: Toolset, entry: ServerEntry) -> None:
+        super().__init__(inner)
+        self._entry = entry
+
+    def list(self) -> Sequence[Tool]:
+        entry = self._entry
+        permitted = (tool for tool in self.inner.list() if entry.allow is None or matches(tool, entry.allow))
+        return [self._ruled(tool) for tool in permitted if not matches(tool, entry.deny)]
+
+    def _ruled(self, tool: Tool) -> Tool:
+        entry = self._entry
+        pin, ask = matches(tool, entry.pin), matches(tool, entry.ask) or tool.meta.get(REQUIRES_USER) is True
+        return replace(
+            tool,
+            definition=marked(tool.definition, ALWAYS_LOAD) if pin else tool.definition,
+            pinned=pin or ask,
+            ask=ask,
+            read_only=tool.read_only or matches(tool, entry.read_only),
+        )
+
+
+class Preapproved(Wrapper):
+    """Lists the tools that the client's allow rules name, since those rules do not reach through `ce_call`."""
+
+    def __init__(self, inner: Toolset, globs: Sequence[str]) -> None:
+        super().__init__(inner)
+        self._globs = globs
+
+    def list(self) -> Sequence[Tool]:
+        return [
+            replace(tool, pinned=True) if any(fnmatchcase(tool.name, glob) for glob in self._globs) else tool
+            for tool in self.inner.list()
+        ]
+
+
+class Guarded(Wrapper):
+    async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
+        if tool.app_only and context.indirect:
+            raise CallRefused(
+                f"`{tool.name}` is only for its app's interface. ce_route finds the tools that you can use."
+            )
+        if tool.ask and context.indirect:
+            raise CallRefused(
+                f"`{tool.name}` needs the user's approval, so it can only be called by its own name. "
+                "It is in your tool list: call it directly."
+            )
+        if context.read_only and not tool.read_only:
+            setting = f' If it only reads, the user can add "{tool.original}" to "read_only" for `{tool.server}`.'
+            remedy = "" if tool.server == BUILTIN_SERVER else setting
+            raise CallRefused(f"`{tool.name}` is not marked read-only, so ce_read did not run it. Use ce_call.{remedy}")
+        return await self.inner.call(tool, arguments, context)
+
+
+def matches(tool: Tool, globs: Iterable[str]) -> bool:
+    return any(glob == tool.original or fnmatchcase(tool.original, glob) for glob in globs)

@@ -1,0 +1,1 @@
+"""What a server offers over MCP: lists of tools, prompts, resources and tasks."""

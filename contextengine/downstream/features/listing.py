@@ -1,0 +1,93 @@
+"""What a server offers, and reading it page by page."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from contextengine.core.errors import RpcError
+from contextengine.core.payloads import Json, as_object, well_formed
+from contextengine.core.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SERVER_KEY
+from contextengine.downstream.features.definitions import Malformed, checked, checked_tool
+from contextengine.downstream.session.session import Link
+
+Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
+
+MAX_PAGES = 1000
+MAX_ITEMS = 50_000
+_MAX_PROBLEMS = 20
+
+# Each list's capability, method, and the field that identifies an item.
+LISTS: dict[Kind, tuple[str, str, str]] = {
+    "tools": ("tools", "tools/list", "name"),
+    "prompts": ("prompts", "prompts/list", "name"),
+    "resources": ("resources", "resources/list", "uri"),
+    "resourceTemplates": ("resources", "resources/templates/list", "uriTemplate"),
+}
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A list that could not be read is absent from `items`, never empty."""
+
+    items: dict[Kind, list[Json]] = field(default_factory=dict)
+    problems: dict[Kind, list[str]] = field(default_factory=dict)
+    capabilities: Json = field(default_factory=dict)
+    description: str = ""
+    instructions: str = ""
+    stateless: bool = False
+
+    @property
+    def complete(self) -> bool:
+        return self.items.keys() == LISTS.keys()
+
+    def updated(self, link: Link, kind: Kind, items: list[Json], problems: list[str]) -> "Listing":
+        info = as_object(link.greeting.get("serverInfo") or as_object(link.greeting.get("_meta")).get(SERVER_KEY))
+        return Listing(
+            {**self.items, kind: items},
+            {**self.problems, kind: problems},
+            link.capabilities,
+            well_formed(str(info.get("description") or "")),
+            well_formed(str(link.greeting.get("instructions") or "")),
+            link.stateless,
+        )
+
+
+async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
+    """The usable items of every page, and what was wrong with the others."""
+    capability, method, identity = LISTS[kind]
+    declared = capability in link.capabilities
+    # Some servers forget to declare anything, and most clients ask them for tools all the same.
+    if not declared and (kind != "tools" or link.capabilities.keys() & {"prompts", "resources"}):
+        return [], []
+    try:
+        raw, problems = await read_pages(link, method, kind)
+    except RpcError as error:
+        if error.code == METHOD_NOT_FOUND and not (declared and kind == "tools"):
+            return [], []
+        raise
+    items: dict[str, Json] = {}
+    for position, candidate in enumerate(raw, start=1):
+        try:
+            item = checked_tool(candidate) if kind == "tools" else checked(candidate, identity)
+            if items.setdefault(item[identity], item) != item:
+                raise Malformed("an earlier one has the same name")
+        except Malformed as error:
+            label = str(as_object(candidate).get(identity) or f"number {position}")[:80]
+            problems.append(f"{method}: skipped {well_formed(label)}, because {error}")
+    return list(items.values()), problems[:_MAX_PROBLEMS]
+
+
+async def read_pages(link: Link, method: str, kind: str) -> tuple[list[object], list[str]]:
+    items: list[object] = []
+    cursors: set[str] = set()
+    params: Json = {}
+    while True:
+        page = await link.own_request(method, params)
+        if not isinstance(page.get(kind), list):
+            raise RpcError(INTERNAL_ERROR, f"its answer to {method} holds no list")
+        items += page[kind]
+        if not (cursor := page.get("nextCursor")):
+            return items, []
+        if str(cursor) in cursors or len(cursors) >= MAX_PAGES or len(items) >= MAX_ITEMS:
+            return items, [f"{method}: its cursor never ends, so reading stopped after {len(cursors) + 1} pages"]
+        cursors.add(str(cursor))
+        params = {"cursor": cursor}

@@ -1,0 +1,92 @@
+"""The servers' resources and templates. A URI changes only when an earlier server lists the same one."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from urllib.parse import unquote
+
+from contextengine.config.teams import Rules
+from contextengine.core.context import CallContext
+from contextengine.core.errors import RpcError, ServerUnavailable
+from contextengine.core.payloads import Json
+from contextengine.core.protocol import INVALID_PARAMS, RESOURCE_NOT_FOUND
+from contextengine.core.scope import Scope
+from contextengine.downstream.features.listing import LISTS, Kind
+from contextengine.downstream.features.uris import claimants, relinked
+from contextengine.downstream.fleet import Fleet
+from contextengine.downstream.server import Downstream
+
+# What a server may resolve to a place that the text does not name: dot segments, doubled slashes, blanks at the ends.
+_INDIRECT = re.compile(r"[/\\]\.\.?(?:[/\\?#]|$)|[^:/]//|\\|^\s|\s$|[\x00-\x1f]")
+
+
+class Resources:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+
+    def list(self, kind: Kind, scope: Scope | None = None) -> list[Json]:
+        scope = scope or self._fleet.config.settings.scope
+        identity = LISTS[kind][2]
+        listed: dict[str, Json] = {}
+        hidden = set()  # they keep their URIs, so that every role has the same for the others
+        for server in self._fleet.of(scope):
+            for item in server.listing.items.get(kind, ()):
+                uri = server.claims.alias + item[identity] if item[identity] in listed else item[identity]
+                listed[uri] = {**item, identity: uri}
+                if not self.permits(scope, server, item[identity]):
+                    hidden.add(uri)
+        return [item for uri, item in listed.items() if uri not in hidden]
+
+    def permits(self, scope: Scope, server: Downstream, uri: str) -> bool:
+        """Takes the server's own URI. Escapes, capitals and `..` are no way round a role's lists."""
+        role = self._fleet.config.settings.rules_of(scope.role)
+        if not (role and (rules := role.resources)):
+            return True
+        plain = unquote(uri)
+        if _INDIRECT.search(plain) and not server.claims.lists(uri):
+            return False
+        forms = [alias + form for alias in ("", server.claims.alias) for form in (uri, plain)]
+        folded = Rules(deny=tuple(glob.casefold() for glob in rules.deny))
+        return rules.permits(*forms) and not folded.denies(*(form.casefold() for form in forms), _bare(plain))
+
+    async def read(self, uri: str, context: CallContext) -> Json:
+        *others, last = await self.owners(uri, context)
+        for server, original in others:
+            try:
+                return await _read(server, original, uri, context)
+            except RpcError:
+                continue
+        return await _read(*last, uri, context)
+
+    async def owners(self, uri: str, context: CallContext) -> Sequence[tuple[Downstream, str]]:
+        """The servers that may have this resource, likeliest first, each with its own URI for it."""
+        roster = self._fleet.of(context.scope)
+        find = partial(claimants, roster, uri)
+        if not (owners := find()):
+            await self._fleet.wait_until_known(roster)
+            owners = find() or self._running(uri, context)
+        if not owners:
+            starting = [server for server in roster if server.status().state == "starting"]
+            with suppress(ServerUnavailable):
+                owners = await self._fleet.consult(starting, context.connection, find) or ()
+        if not (owners := [owner for owner in owners if self.permits(context.scope, *owner)]):
+            code = INVALID_PARAMS if context.connection.stateless else RESOURCE_NOT_FOUND
+            raise RpcError(code, f"No server has the resource {uri}.", {"uri": uri})
+        return owners
+
+    def _running(self, uri: str, context: CallContext) -> Sequence[tuple[Downstream, str]]:
+        """A tool's result may link to a resource that is in no list. The server that spoke last is the likeliest."""
+        offering = [server for server in self._fleet.of(context.scope) if "resources" in server.listing.capabilities]
+        links = [(link, server) for server in offering if (link := server.supervisor(context.connection).running)]
+        servers = [server for _, server in sorted(links, key=lambda pair: -pair[0].callers.last_active)]
+        return [(server, uri) for server in servers or (offering if len(offering) == 1 else [])]
+
+
+def _bare(uri: str) -> str:
+    return re.split("[?#]", uri)[0].rstrip("/").casefold()
+
+
+async def _read(server: Downstream, original: str, uri: str, context: CallContext) -> Json:
+    result = await server.request("resources/read", {"uri": original}, context)
+    return relinked(result, lambda given: uri if given == original else given)

@@ -1,0 +1,80 @@
+"""Which server a resource's URI belongs to. One changes only when an earlier server has the same."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from contextengine.core.payloads import Json, digest
+from contextengine.downstream.features.listing import Listing
+
+_EXPRESSION = re.compile(r"\{[^}]*\}")
+
+
+class Claims:
+    """The URIs that one server's lists cover."""
+
+    def __init__(self, server: str, listing: Listing) -> None:
+        plain = re.fullmatch(r"[a-z][a-z0-9-]*", server)
+        self.alias = f"mcp-{server if plain else digest(server)[:8]}+"
+        """Goes in front of the scheme, so that the result is still a URI, and a template still a template."""
+        self._uris = {item["uri"] for item in listing.items.get("resources", ())}
+        templates = listing.items.get("resourceTemplates", ())
+        self._templates = [_EXPRESSION.split(item["uriTemplate"]) for item in templates]
+
+    def lists(self, uri: str) -> bool:
+        return uri in self._uris
+
+    def covers(self, uri: str) -> bool:
+        return self.lists(uri) or any(_fits(literals, uri) for literals in self._templates)
+
+
+class Claimant(Protocol):
+    claims: Claims
+
+
+C = TypeVar("C", bound=Claimant)
+
+
+def claimants(servers: Iterable[C], uri: str) -> Sequence[tuple[C, str]]:
+    """The servers that a client's URI may mean, likeliest first, each with its own URI for it."""
+    for server in servers:
+        if uri.startswith(server.claims.alias):
+            return [(server, uri.removeprefix(server.claims.alias))]
+    listing = [server for server in servers if server.claims.lists(uri)][:1]
+    return [(server, uri) for server in listing or [server for server in servers if server.claims.covers(uri)]]
+
+
+def public_uri(servers: Iterable[C], server: C, uri: str) -> str:
+    """The URI by which a client reaches this server's resource."""
+    taken = server.claims.covers(uri) and any(first is not server for first, _ in claimants(servers, uri)[:1])
+    return server.claims.alias + uri if taken else uri
+
+
+def relinked(result: Json, public: Callable[[str], str]) -> Json:
+    """A tool's, prompt's or resource's result, with each link and embedded resource under its public URI."""
+
+    def addressed(item: Any) -> Any:
+        known = isinstance(item, dict) and isinstance(item.get("uri"), str)
+        return {**item, "uri": public(item["uri"])} if known else item
+
+    def block(item: Any) -> Any:
+        match item:
+            case {"type": "resource_link"}:
+                return addressed(item)
+            case {"type": "resource", "resource": resource}:
+                return {**item, "resource": addressed(resource)}
+            case {"role": _, "content": content}:
+                return {**item, "content": block(content)}
+        return item
+
+    lists = (("content", block), ("messages", block), ("contents", addressed))
+    return result | {key: list(map(each, result[key])) for key, each in lists if isinstance(result.get(key), list)}
+
+
+def _fits(literals: Sequence[str], uri: str) -> bool:
+    """Loose on purpose: this only picks the server, which does the real matching."""
+    position = len(literals[0]) if uri.startswith(literals[0]) else -1
+    for literal in literals[1:]:
+        if position >= 0 and (position := uri.find(literal, position)) >= 0:
+            position += len(literal)
+    return position >= 0

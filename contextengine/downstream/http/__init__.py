@@ -1,0 +1,1 @@
+"""Remote servers, over the `mcp` package's HTTP and SSE transports."""

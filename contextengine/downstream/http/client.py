@@ -1,0 +1,179 @@
+"""The HTTP client under the `mcp` package's transports, which would drop a status and read any amount of JSON.
+
+It judges each exchange, and above all whether a request that failed can have run.
+"""
+
+import json
+import re
+from contextlib import nullcontext
+from typing import Any
+
+import httpx2
+from mcp.client.oauth import OAuthError
+from mcp.client.streamable_http import MCP_SESSION_ID
+from mcp.shared._httpx_utils import next_request_within_origin, redirect_location
+from mcp.shared._per_request_error import PerRequestError
+
+from contextengine.core import protocol
+from contextengine.core.payloads import Json, as_object, encode
+from contextengine.core.redaction import redact
+from contextengine.downstream.http.bodies import EventLines, read_body
+from contextengine.downstream.http.in_flight import Flight
+from contextengine.downstream.http.refusals import Declined
+from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
+from contextengine.downstream.oauth.gate import Gate
+from contextengine.downstream.session.wire import Endpoint, NotDelivered, WireError
+
+_EVENTS = "text/event-stream"
+_JSON = "application/json"
+_REQUEST_ID = "contextengine/request"
+_CHECK_URL = 'check that its "url" is the MCP endpoint, which often ends in /mcp or /sse'
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
+_FORGOTTEN = re.compile(
+    r"(?i)(?:no valid|invalid|unknown|missing|expired|no transport found for) session"
+    r"|session(?: id)? (?:not found|expired|is invalid)|server not initialized"
+)
+# These come from a handler, so the session was known.
+_HANDLERS_CODES = (protocol.METHOD_NOT_FOUND, protocol.INVALID_PARAMS, protocol.INTERNAL_ERROR)
+_GOODBYE = httpx2.Timeout(2).as_dict()
+_ACKNOWLEDGEMENT = httpx2.Timeout(10).as_dict()
+
+
+class Rejected(PerRequestError):
+    """Fails one request and leaves the transport open.
+
+    The transport never gives this kind as the reason why a cut stream could not be resumed, so a `NotDelivered`
+    that was met while resuming cannot get the call repeated.
+    """
+
+    def __init__(self, reason: WireError) -> None:
+        super().__init__(type(reason).__name__)  # the package logs this text, unredacted
+        self.reason = reason
+
+
+class RemoteClient(httpx2.AsyncClient):
+    def __init__(self, endpoint: Endpoint, *, sse: bool) -> None:
+        headers = {name.strip(): value.strip() for name, value in endpoint.entry.headers.items()}
+        for name, value in headers.items():
+            if not _HEADER.fullmatch(f"{name}:{value}"):
+                raise NotDelivered(f"has a line break or a non-ASCII character in its {name!r} header; fix the header")
+        try:
+            self._credentials = Credentials(endpoint.entry, endpoint.data_dir)
+        except OAuthError:
+            raise NotDelivered('has a "url" that is not valid; fix it in the config file') from None
+        super().__init__(
+            headers=headers,
+            verify=trusted_certificates(),
+            timeout=httpx2.Timeout(30, read=None, pool=None),  # `call_timeout` governs the wait for an answer
+            limits=httpx2.Limits(max_connections=None),
+        )
+        self._endpoint = endpoint
+        self._sse = sse
+        self._flight = Flight(endpoint.peer)
+
+    def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
+        message = options.pop("json", None)
+        if message is None:
+            return super().build_request(*arguments, **options)
+        # httpx2's own encoding fails on half an emoji.
+        request = super().build_request(*arguments, **{**options, "content": encode(message)})
+        request.headers["content-type"] = _JSON
+        if "method" in message and "id" in message:
+            request.extensions[_REQUEST_ID] = message["id"]
+        return request
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        request_id = request.extensions.get(_REQUEST_ID)
+        if request.method == "DELETE":
+            request.extensions["timeout"] = _GOODBYE
+        elif request.method == "POST" and request_id is None:  # every later message waits behind this one
+            request.extensions["timeout"] = _ACKNOWLEDGEMENT
+        try:
+            async with nullcontext() if request_id is None else self._flight.sending(request_id):
+                return await self._exchange(request, options)
+        except WireError as error:
+            raise Rejected(error) from None
+
+    async def _exchange(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
+        gate = Gate(self._credentials, self._endpoint.config_file, self._endpoint.data_dir)
+        gate.check()
+        if auth := self._credentials.for_request():
+            options["auth"] = auth
+        try:
+            return await self._judged(await super().send(request, **options), gate)
+        except OAuthError as error:
+            raise gate.failed(error) from None
+        except PerRequestError:  # how the package's OAuth reports a 404 on the legacy transport
+            raise NotDelivered("has forgotten the connection") from None
+        except httpx2.RequestError as error:
+            raise network_fault(error) from None
+
+    async def _judged(self, response: httpx2.Response, gate: Gate) -> httpx2.Response:
+        if next_request_within_origin(response):  # the transport follows it
+            return response
+        opens = self._sse and response.request.method == "GET"
+        kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if response.is_success and kind == _EVENTS:
+            return _with_body(response, kind, EventLines(response, self._endpoint.lost if opens else None))
+        if not self._sse and _REQUEST_ID not in response.request.extensions:
+            return response  # no call waits for it, and the transport knows what a failure means
+        body = await read_body(response)
+        if not response.is_success:
+            body, kind = self._relayable_error(response, body, kind, gate), _JSON
+        elif opens or not (self._sse or (kind == _JSON and b'"jsonrpc"' in body)):
+            what = "a web page" if "html" in kind else f"HTTP {response.status_code} and {kind[:60] or 'no type'}"
+            raise WireError(f"answered with {what} instead of MCP; {_CHECK_URL}")
+        return _with_body(response, kind, httpx2.ByteStream(body))
+
+    def _relayable_error(self, response: httpx2.Response, body: bytes, kind: str, gate: Gate) -> bytes:
+        """The server's own JSON-RPC error. Any other failure is raised."""
+        status, request = response.status_code, response.request
+        if target := redirect_location(response):
+            raise WireError(f'redirects to {str(target)[:200]}; if that is the MCP endpoint, make it the "url"')
+        error = _rpc_error(body)
+        text = "" if "html" in kind else str(error.get("message") or body[:4000].decode(errors="replace"))
+        token = request.headers.get("authorization", "").split()[-1:]
+        detail = " ".join(redact(text[:4000], [*self._endpoint.entry.secrets, *token]).split())[:200]
+        answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}" + (f" ({detail})" * bool(detail))
+        if status == 401:
+            raise gate.unauthorized()
+        if status == 403:
+            raise gate.forbidden(answer)
+        if status == 429 or status >= 500:
+            wait = response.headers.get("retry-after", "")[:40]
+            when = f"in {wait} s" if wait.isdecimal() else f"after {wait}" if wait else "later"
+            raise (Declined if status == 429 else WireError)(f"{answer}. It may answer again {when}")
+        in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
+        # The specification says 404 for a session that is gone; many servers say 400.
+        gone = status == 404 or (status == 400 and _FORGOTTEN.search(text))
+        if in_session and gone and error.get("code") not in _HANDLERS_CODES:
+            raise NotDelivered("has forgotten the connection")
+        if error and not self._sse:
+            return body
+        if self._endpoint.version is None:
+            if status == 400 and not self._sse:  # perhaps it speaks the other era, which a refusal makes us try
+                refusal = {"code": protocol.INVALID_REQUEST, "message": answer}
+                return encode({"jsonrpc": "2.0", "id": None, "error": refusal})
+            raise NotDelivered(f"{answer}; {_CHECK_URL}")
+        raise (Declined if status in (404, 405, 413) else WireError)(answer)
+
+
+def network_fault(error: httpx2.RequestError) -> WireError:
+    if isinstance(error, (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)):
+        cause = str(error) or type(error).__name__
+        return NotDelivered(f"could not be reached ({cause}); check that it is running, its URL and the network")
+    return WireError(f"lost the connection ({type(error).__name__})")  # its text may quote a header
+
+
+def _with_body(response: httpx2.Response, kind: str, stream: httpx2.AsyncByteStream) -> httpx2.Response:
+    headers = {name: value for name, value in response.headers.items() if name == MCP_SESSION_ID}
+    headers["content-type"] = kind
+    return httpx2.Response(response.status_code, headers=headers, stream=stream, request=response.request)
+
+
+def _rpc_error(body: bytes) -> Json:
+    try:
+        message = as_object(json.loads(body))
+    except (ValueError, RecursionError):
+        return {}
+    return as_object(message.get("error")) if "jsonrpc" in message else {}

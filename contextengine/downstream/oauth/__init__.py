@@ -1,0 +1,1 @@
+"""Logging in to remote servers, and keeping their tokens."""

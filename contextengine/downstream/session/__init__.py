@@ -1,0 +1,1 @@
+"""One live MCP session with a server, whatever its transport and protocol era."""

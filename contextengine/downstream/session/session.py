@@ -1,0 +1,235 @@
+"""One live conversation with a server, in whichever protocol era it speaks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.core import protocol
+from contextengine.core.background import Background
+from contextengine.core.context import CallContext, Connection
+from contextengine.core.errors import RpcError
+from contextengine.core.jsonrpc import Peer, RequestId
+from contextengine.core.payloads import Json, as_object
+from contextengine.downstream.features.tasks import Tasks
+from contextengine.downstream.session import exchange
+from contextengine.downstream.session.callers import Call, Callers
+from contextengine.downstream.session.roots import Roots
+from contextengine.downstream.session.transports import open_wire
+from contextengine.downstream.session.wire import Send, WireError
+from contextengine.downstream.stdio.launch import StderrTail
+
+# What a process that many clients share is told. Roots are left out: they would move it for everyone.
+_SHARED_CAPABILITIES: Json = {"sampling": {}, "elicitation": {"form": {}, "url": {}}}
+_ACKNOWLEDGED_WITHIN = 2.0
+_RELISTEN_SECONDS = 1.0
+_TASK_STATUS = "notifications/tasks/status"
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a link needs from the server's other parts."""
+
+    entry: ServerEntry
+    data_dir: Path
+    config_file: Path | None
+    tool_definition: Callable[[str], Json]
+    notified: Callable[["Link", str, Json], None]
+    state_changed: Callable[[str, float | None, str | None], None]
+    """Takes the new state, how long the start took, and the error."""
+
+
+class Link:
+    def __init__(self, host: Host, owner: Connection | None, tasks: Tasks) -> None:
+        self.entry = host.entry
+        self.data_dir = host.data_dir
+        self.config_file = host.config_file
+        self.owner = owner
+        self.callers = Callers(owner, tasks)
+        self.stderr = StderrTail(host.entry)
+        self.peer = Peer(lambda message: self._send(message), self._asked, self._notified)
+        self.roots = Roots(self.peer, owner)
+        self.version: str | None = None
+        self.greeting: Json = {}
+        """The server's answer to `initialize` or `server/discover`."""
+        self.ended: asyncio.Future[WireError] = asyncio.get_running_loop().create_future()
+        self._host = host
+        self._tasks = tasks
+        self._told_to_log = False
+        self._acknowledged = asyncio.Event()
+        self._send: Send = lambda message: None
+        self._background = Background()
+        self._listens: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def stateless(self) -> bool:
+        return self.version == protocol.STATELESS_VERSION
+
+    @property
+    def capabilities(self) -> Json:
+        return as_object(self.greeting.get("capabilities"))
+
+    def tool_schema(self, name: str) -> Json:
+        return as_object(self._host.tool_definition(name).get("inputSchema"))
+
+    def needs_task(self, name: str) -> bool:
+        return as_object(self._host.tool_definition(name).get("execution")).get("taskSupport") == "required"
+
+    def lost(self, error: WireError) -> None:
+        if not self.ended.done():
+            self.ended.set_result(error)
+            self.peer.close(error)
+            self._tasks.orphan()
+            self._tasks.unclaimed.clear()
+
+    @asynccontextmanager
+    async def connected(self, transport: str) -> AsyncIterator[None]:
+        async with open_wire(transport, self, self.stderr) as self._send:
+            try:
+                yield
+            finally:
+                self.lost(WireError("was stopped"))
+                await self._background.close()
+
+    async def greet(self, *, stateless_first: bool) -> None:
+        """The handshake goes first by default: older servers ignore, or die of, any other opening."""
+        first, second = (self._discover, self._initialize) if stateless_first else (self._initialize, self._discover)
+        try:
+            await first()
+        except RpcError as refusal:
+            if self.entry.protocol != "auto":
+                raise
+            try:
+                await second()
+            except RpcError:
+                raise refusal from None
+
+    async def request(self, method: str, params: Json, context: CallContext, seconds: float | None) -> Json:
+        """A client's request. Raises TimeoutError after `seconds` with neither an answer nor progress."""
+        async with asyncio.timeout(None) as clock:
+            call = Call(context, clock, seconds, task=params["taskId"] if method == "tasks/result" else None)
+            with self.callers.running(call):
+                await self._prepare(call)
+                call.wind()
+                send = exchange.with_stateless_server if self.stateless else exchange.with_handshake_server
+                result = await send(self, method, params, call)
+        if method == "tools/call":
+            for status in self._tasks.note(result, replace(context, channel=context.connection.channel), call.token):
+                self._task_changed(status)
+        elif method.startswith("tasks/"):
+            self._tasks.observe({**params, "status": "completed" if call.task else result.get("status")})
+        return self._tasks.outward(result)
+
+    async def own_request(self, method: str, params: Json) -> Json:
+        """A request of the proxy's own, such as a list."""
+        if self.stateless:
+            params = {**params, "_meta": protocol.envelope(self._own_capabilities())}
+        return await self.peer.request(method, params)
+
+    async def subscribe(self, uri: str) -> None:
+        if not self.stateless:
+            await self.peer.request("resources/subscribe", {"uri": uri})
+        elif uri not in self._listens:
+            self._acknowledged.clear()
+            self._listens[uri] = self._background.spawn(self._listen({"resourceSubscriptions": [uri]}))
+            with suppress(TimeoutError):  # or an update that the client causes at once could be missed
+                await asyncio.wait_for(self._acknowledged.wait(), _ACKNOWLEDGED_WITHIN)
+
+    def unsubscribe(self, uri: str) -> None:
+        if not self.stateless:
+            self.tell("resources/unsubscribe", {"uri": uri})
+        elif listen := self._listens.pop(uri, None):
+            listen.cancel()
+
+    def log_level_changed(self) -> None:
+        if self.owner and self.owner.log_level:
+            self._set_log_level(self.owner.log_level)
+
+    def tell(self, method: str, params: Json) -> None:
+        """A request whose answer changes nothing for us."""
+
+        async def send() -> None:
+            with suppress(RpcError, WireError):
+                await self.peer.request(method, params)
+
+        if not self.ended.done():
+            self._background.spawn(send())
+
+    async def _prepare(self, call: Call) -> None:
+        context = call.context
+        wants_logs = context.log_level if context.connection.stateless else context.connection.log_level
+        if wants_logs and not self._told_to_log:
+            # Some servers log only once a level is set. Clients differ in theirs, so each is filtered here.
+            self._set_log_level("debug")
+            await asyncio.sleep(0)  # lets that go first
+        await self.roots.settled(call)
+
+    def _set_log_level(self, level: str) -> None:
+        self._told_to_log = True
+        if not self.stateless and "logging" in self.capabilities:
+            self.tell("logging/setLevel", {"level": level})
+
+    async def _initialize(self) -> None:
+        capabilities = self._own_capabilities()
+        offer = {"protocolVersion": protocol.HANDSHAKE_VERSIONS[-1], "clientInfo": protocol.IDENTITY}
+        self.greeting = await self.peer.request("initialize", {**offer, "capabilities": capabilities})
+        agreed = self.greeting.get("protocolVersion")
+        self.version = agreed if agreed in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
+        self.peer.notify("notifications/initialized", {})
+        if "roots" in capabilities:
+            self.roots.offered()
+        self.log_level_changed()
+
+    async def _discover(self) -> None:
+        envelope = protocol.envelope(self._own_capabilities())
+        self.greeting = await self.peer.request("server/discover", {"_meta": envelope})
+        self.version = protocol.STATELESS_VERSION
+        wanted = {
+            flag: True
+            for method, flag in protocol.LIST_CHANGES.items()
+            if as_object(self.capabilities.get(method.split("/")[1])).get("listChanged")
+        }
+        if wanted:
+            self._background.spawn(self._listen(wanted))
+
+    async def _listen(self, wanted: Json) -> None:
+        with suppress(RpcError):  # it does not offer these notifications after all
+            while not self.ended.done():
+                with suppress(WireError):
+                    await self.own_request("subscriptions/listen", {"notifications": wanted})
+                await asyncio.sleep(_RELISTEN_SECONDS)
+
+    def _own_capabilities(self) -> Json:
+        return self.owner.capabilities if self.owner and not self.owner.anonymous else _SHARED_CAPABILITIES
+
+    async def _asked(self, _id: RequestId, method: str, params: Json) -> Json:
+        if method == "ping":
+            return {}
+        with self.roots.asked() if method == "roots/list" else nullcontext():
+            return await self.callers.ask(method, params)
+
+    def _notified(self, method: str, params: Json) -> None:
+        if method == "notifications/progress":
+            self.callers.progress(params)
+        elif method == "notifications/subscriptions/acknowledged":
+            self._acknowledged.set()
+        elif method == _TASK_STATUS:
+            self._task_changed(params)
+        elif method in protocol.LIST_CHANGES or method == "notifications/resources/updated":
+            self._host.notified(self, method, exchange.without_meta(params, protocol.SUBSCRIPTION_KEY))
+        elif (client := self.callers.audience(params)) and client.channel:
+            if method == "notifications/message":
+                client.log(self._tasks.outward(params))
+            else:
+                client.channel.notify(method, params)
+
+    def _task_changed(self, status: Json) -> None:
+        if isinstance(call := self.callers.cause(status), Call):
+            call.wind()
+        if not (task := self._tasks.about(status)):
+            self._tasks.unclaimed.append(status)
+        elif task.context.channel:
+            task.context.channel.notify(_TASK_STATUS, self._tasks.outward(status))
+        self._tasks.observe(status)

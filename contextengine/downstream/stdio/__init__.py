@@ -1,0 +1,1 @@
+"""Local servers: starting their processes, reading their pipes, and ending them."""

@@ -1,0 +1,74 @@
+"""What starting a local server involves on every platform."""
+
+import logging
+import os
+
+from contextengine.config.clients import UNKNOWN, registered_profile
+from contextengine.config.environment import BLAS_THREADS, PREFIX
+from contextengine.config.servers.entry import ServerEntry
+from contextengine.core.redaction import redact
+from contextengine.downstream.session.wire import NotDelivered
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
+LAST_WORDS_SECONDS = 0.2
+
+# A server that needs one of these gets it through its entry's `env`.
+_OWN_VARIABLES = (PREFIX, BLAS_THREADS)
+_PROVIDER_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "OPENAI_ADMIN_KEY")
+_FLOOD_BYTES = 8192
+_KEPT_BYTES = 16_384
+_SHOWN_CHARACTERS = 800
+
+
+def child_environment(entry: ServerEntry) -> dict[str, str]:
+    """The proxy's environment, with its proxies, certificates and ssh, less its own and other servers' variables."""
+    client = registered_profile()
+    shares_all = client is not UNKNOWN and client.hides_variable is None  # the server had the providers' keys before
+    own = _OWN_VARIABLES if shares_all else (*_OWN_VARIABLES, *_PROVIDER_KEYS)
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
+    return {**{name: value for name, value in inherited.items() if name not in entry.withheld}, **entry.env}
+
+
+def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:
+    if entry.cwd and getattr(error, "filename", None) == entry.cwd:
+        return NotDelivered(f'could not be started: its folder {entry.cwd} cannot be entered; correct "cwd"')
+    if isinstance(error, FileNotFoundError):
+        return NotDelivered(
+            f"could not be started: the command `{entry.command}` was not found; install it or give its full path"
+        )
+    return NotDelivered(f"could not be started: {error}")
+
+
+def ending(code: int | None) -> str:
+    if code is None:
+        return "closed its standard input or output"
+    return f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+
+
+def flood_pause(noise: int, seconds_spent: float) -> float:
+    """How long to leave a pipe unread, so that a flood slows its own server and not the others."""
+    return min(0.02 + 10 * seconds_spent, 0.25) if noise >= _FLOOD_BYTES else 0.0
+
+
+class StderrTail:
+    """A server's last words, which usually say why it died."""
+
+    def __init__(self, entry: ServerEntry) -> None:
+        self._entry = entry
+        self._bytes = b""
+
+    def feed(self, data: bytes) -> int:
+        """Returns how much of the data was noise: all of it."""
+        self._bytes = (self._bytes + data)[-_KEPT_BYTES:]
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s: %s", self._entry.name, self._readable(data[-_KEPT_BYTES:]))
+        return len(data)
+
+    def __str__(self) -> str:
+        # Cut after redacting, or the tail of a secret would no longer be recognised.
+        return self._readable(self._bytes)[-_SHOWN_CHARACTERS:]
+
+    def _readable(self, data: bytes) -> str:
+        return redact(data.decode("utf-8", "replace"), self._entry.secrets).strip()

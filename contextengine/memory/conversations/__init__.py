@@ -1,0 +1,1 @@
+"""The SDK's stored conversations, their summaries, and the evidence that they cite."""

@@ -1,0 +1,1 @@
+"""Work on memory as a whole: vectors, compaction, export and import."""

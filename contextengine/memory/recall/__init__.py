@@ -1,0 +1,1 @@
+"""Finds, ranks and shows the records that a query needs."""

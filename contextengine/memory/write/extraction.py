@@ -1,0 +1,167 @@
+"""Write-back: turns what was said and what tools returned into facts and events."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import Json, as_object, compact
+from contextengine.core.records import ID_PATTERN, Record, Visibility, shared_by
+from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
+from contextengine.core.tools import result_text
+from contextengine.memory.fields import checked, one_line
+from contextengine.memory.model import MemoryModel
+from contextengine.memory.write.linking import RELATIONS, stated_links
+from contextengine.memory.write.writer import Draft, Writer
+from contextengine.packing.forms import clip
+from contextengine.store.records.queries import RecordStore
+
+_TASK = f"""Extract what is worth remembering about the entity in later conversations. Answer with JSON only:
+{{"facts": [{{"key": "...", "value": "...", "tool": null, "relations": []}}],
+ "events": [{{"text": "...", "time": null, "tool": null, "relations": []}}]}}
+A fact stays true until it changes. Its key is short and in snake_case; reuse a known key for the same thing.
+An event happened once. Its text stands alone, and its time is ISO 8601 if it is known.
+"tool" names the tool whose result says so, if one does. {RELATIONS}
+Leave out small talk, guesses and secrets. Empty lists are a good answer."""
+
+_MOST_ITEMS = 50
+_MOST_KEYS = 100
+_MOST_RESULTS = 20
+_MESSAGE_CHARACTERS = 20_000
+_RESULT_CHARACTERS = 8000
+_KEPT_RESULT_CHARACTERS = 1000
+_REDACTED_BEYOND = 5
+"""A text is redacted to this many times the length that is kept, as half a secret is no longer recognised."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    began: datetime
+    user: str = ""
+    assistant: str = ""
+    results: Sequence[tuple[str, str]] = ()
+    """Each tool's name, and what it returned."""
+
+
+@dataclass
+class WrittenBack:
+    records: list[Record] = field(default_factory=list)
+    unchanged: int = 0
+    """Memory held these already."""
+    reasons: list[str] = field(default_factory=list)
+    """Why each rejected item was: its form, the write policy, or an erasure."""
+
+    @property
+    def written(self) -> int:
+        return len(self.records)
+
+    @property
+    def rejected(self) -> int:
+        return len(self.reasons)
+
+
+class Extractor:
+    def __init__(self, store: RecordStore, writer: Writer, model: MemoryModel) -> None:
+        self._store = store
+        self._writer = writer
+        self._model = model
+
+    async def discreet(self, scope: Scope, entities: Sequence[str], turn: Turn) -> Visibility:
+        """Who may read a turn whose sources are not known.
+
+        It may repeat anything that its role could recall of these entities, and any record whose id it shows.
+        """
+        shown = ID_PATTERN.findall(" ".join([turn.user, turn.assistant, *(text for _, text in turn.results)]))
+        async with self._store.reading(scope) as records:
+            sources = await records.get(set(shown))
+            for entity in entities:
+                restricted = await records.restricted(entity)
+                sources += [record for record in restricted if record.kind != "handoff"]
+        return shared_by(record.visibility for record in sources)
+
+    async def write_back(
+        self, scope: Scope, entity: str, turn: Turn, visibility: Sequence[str] | None, sources: Sequence[str] = ()
+    ) -> WrittenBack:
+        """If no model gives an answer, the turn itself is kept as an event."""
+        outcome = WrittenBack()
+        if not (transcript := await asyncio.to_thread(_transcript, turn, _RESULT_CHARACTERS)):
+            return outcome
+        answer = await self._ask(scope, entity, turn, transcript) if self._model.name else None
+        tools = [name for name, _ in turn.results]
+        sole_tool = tools[0] if len(tools) == 1 and not turn.user and not turn.assistant else None
+        if answer is None:
+            kept = await asyncio.to_thread(_transcript, turn, _KEPT_RESULT_CHARACTERS)
+            answer = {"events": [{"text": kept}]}
+        for place, (given, item) in enumerate(_items(answer)):
+            try:
+                if place >= _MOST_ITEMS:
+                    raise CallRefused(f"One turn writes at most {_MOST_ITEMS} records.")
+                draft = checked(Draft, {**given, "visibility": visibility})
+                source = sole_tool or (item["tool"] if item.get("tool") in tools else None)
+                links = stated_links(item.get("relations"), draft.record(entity, scope.role))
+                stored = await self._writer.remember(
+                    scope, entity, draft, source=source, sources=sources, links=links, began=turn.began
+                )
+            except CallRefused as refusal:
+                outcome.reasons.append(str(refusal))
+                continue
+            outcome.records += [stored.record] if stored.added else []
+            outcome.unchanged += not stored.added
+        return outcome
+
+    async def _ask(self, scope: Scope, entity: str, turn: Turn, transcript: str) -> Json | None:
+        async with self._store.reading(scope) as records:
+            known = [version.key for version in reversed(await records.versions([entity])) if version.kind == "fact"]
+        keys = list(dict.fromkeys(known))[:_MOST_KEYS]
+        material = f"Entity: {entity}\nNow: {turn.began:%Y-%m-%dT%H:%MZ}\nKnown keys: {compact(keys)}\n\n{transcript}"
+        answer = await self._model.json("memory_write_back", scope, _TASK, material, 3000)
+        return answer if answer and any(isinstance(answer.get(name), list) for name in ("facts", "events")) else None
+
+
+def named_result(result: object) -> tuple[str, str]:
+    """From a text, a `(tool, result)` pair, an MCP result, or a message with `name` and `content`.
+
+    Only as much is kept as can be used, since the result may have to wait its turn.
+    """
+    match result:
+        case (str() as name, inner):
+            text = named_result(inner)[1]
+        case {"content": str() as text}:
+            name = _tool_of(result)
+        case {"content": list()} | {"structuredContent": _} if isinstance(result, dict):
+            structured = result.get("structuredContent")
+            name, text = _tool_of(result), result_text(result) or ("" if structured is None else compact(structured))
+        case _:
+            name, text = _tool_of(result), str(result)
+    return one_line(name), text[: _RESULT_CHARACTERS * _REDACTED_BEYOND]
+
+
+def _tool_of(result: object) -> str:
+    name = as_object(result).get("name") or as_object(result).get("tool")
+    return name if isinstance(name, str) else "tool"
+
+
+def _transcript(turn: Turn, result_characters: int) -> str:
+    parts = [("User", turn.user, _MESSAGE_CHARACTERS), ("Assistant", turn.assistant, _MESSAGE_CHARACTERS)]
+    parts += [(f"Tool {name}", text, result_characters) for name, text in turn.results[:_MOST_RESULTS]]
+    return "\n".join(
+        f"{who}: {clip(redact(text[: size * _REDACTED_BEYOND]), size)}" for who, text, size in parts if text.strip()
+    )
+
+
+def _items(answer: Json) -> Iterator[tuple[Json, Json]]:
+    """The fields of each draft, and the item that they came from. The model has no say in entity or visibility."""
+
+    def listed(name: str) -> list[Any]:
+        return found if isinstance(found := answer.get(name), list) else []
+
+    for item in map(as_object, listed("facts")):
+        value = item.get("value", item.get("text"))
+        text = value if value is None or isinstance(value, str) else compact(value)
+        yield {"kind": "fact", "key": item.get("key"), "text": text}, item
+    for event in listed("events"):
+        item = {"text": event} if isinstance(event, str) else as_object(event)
+        yield {"kind": "event", "text": item.get("text"), "time": item.get("time")}, item

@@ -1,0 +1,1 @@
+"""`ce_spar`: checks whether there is enough to answer now."""

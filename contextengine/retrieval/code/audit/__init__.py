@@ -1,0 +1,1 @@
+"""`pr-audit`: how a change grows the context that agents load."""

@@ -1,0 +1,1 @@
+"""The index of a repository's files, chunks and imports."""

@@ -1,0 +1,97 @@
+"""Brings a repository's index up to date, reading only the files that changed."""
+
+import re
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from posixpath import splitext
+
+import numpy as np
+
+from contextengine.core.version import VERSION
+from contextengine.retrieval.code.index.forking import spread
+from contextengine.retrieval.code.index.imports import Modules, imported_names
+from contextengine.retrieval.code.index.repository import ROLE, Index, Indexed
+from contextengine.retrieval.code.index.vocabulary import DEFINES, NAME, PATH, TEXT, Vocabulary, key
+from contextengine.retrieval.code.rank.roles import role_of
+from contextengine.retrieval.files.chunking import chunk, lines_of
+from contextengine.retrieval.files.walking import Entry, read, walk
+from contextengine.store.code_index import IndexFile
+
+_FORMAT = f"{VERSION}/2"
+_SECOND = 10**9
+# In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
+_TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')
+
+
+def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[Index, int]:
+    """The index, and how many files had to be read for it."""
+    stored, began = IndexFile(data_dir, root, _FORMAT), time.time_ns()
+    arrays = stored.load()
+    old = Index.from_arrays(arrays) if arrays else Index.of([], [])
+    stamps = enumerate(zip(old.paths, old.files[:, :ROLE].tolist(), strict=True))
+    known = {(path, size, changed): file for file, (path, (size, changed)) in stamps}
+    entries = walk(root, exclude)
+    stale = [entry for entry in entries if entry not in known]
+    if not stale and len(entries) == len(known):
+        return old, 0
+    fresh = iter(spread(_Reader(root, began).index, stale))
+    shares = [old.share(known[entry]) if entry in known else next(fresh) for entry in entries]
+    index = Index.of(shares, _edges(shares, old))
+    stored.save(index.to_arrays())
+    return index, len(stale)
+
+
+class _Reader:
+    def __init__(self, root: Path, began: int) -> None:
+        self._root, self._began = root, began
+        self._text, self._names, self._paths = map(Vocabulary, (TEXT, NAME, PATH))
+
+    def index(self, entry: Entry) -> Indexed:
+        text = read(self._root, entry.path) or ""
+        lines, chunks = lines_of(text), chunk(entry.path, text) if text.strip() else []
+        keys: list[int] = []
+        ends: list[int] = []
+        rows = []
+        for piece in chunks:
+            before = len(keys)
+            body = piece.text(lines)
+            keys += self._text.keys_in(_TRANSLATION.sub("", body) if entry.path.endswith(".po") else body)
+            rows.append((piece.start, piece.end, piece.signature, len(keys) - before))
+            keys += self._names.keys_in(piece.name)
+            if piece.signature:
+                parts = piece.name.split(".")
+                keys += {key(DEFINES, parts[-1]), key(DEFINES, ".".join(parts[-2:]))}
+            if not ends:
+                keys += self._paths.keys_in(splitext(entry.path)[0])
+            ends.append(len(keys))
+        numbers = np.repeat(np.arange(len(chunks)), np.diff([0, *ends]))
+        pairs, counts = np.unique(numbers << 32 | np.array(keys, np.int64), return_counts=True)
+        table = np.column_stack((np.array(rows, np.int64).reshape(-1, 4), np.bincount(pairs >> 32, None, len(chunks))))
+        return Indexed(
+            entry.path,
+            (entry.size, self._trusted(entry.changed), role_of(entry.path), len(chunks)),
+            "\n".join(imported_names(entry.path, text)),
+            [piece.name for piece in chunks],
+            table,
+            pairs.astype(np.uint32),
+            counts.clip(max=0xFFFF).astype(np.uint16),
+        )
+
+    def _trusted(self, changed: int) -> int:
+        """A file could be written again within one tick of its clock, so one that fresh is read again next time."""
+        tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
+        return 0 if abs(self._began - changed) < tick else changed
+
+
+def _edges(shares: Sequence[Indexed], old: Index) -> list[tuple[int, int]]:
+    if [share.path for share in shares] == old.paths and [share.imports for share in shares] == old.imports:
+        return list(old.edges.tolist())
+    numbers = {share.path: file for file, share in enumerate(shares)}
+    modules = Modules(numbers)
+    return [
+        (file, numbers[path])
+        for file, share in enumerate(shares)
+        if share.imports
+        for path in modules.imported_by(share.path, share.imports.split("\n"))
+    ]

@@ -1,0 +1,120 @@
+"""What is remembered about a repository between packs: its chunks, their terms, and who imports whom."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from contextengine.retrieval.files.chunking import Chunk
+from contextengine.search.postings import Integers, Postings
+
+# The columns of `Index.files` and of `Index.chunks`.
+SIZE, CHANGED, ROLE, CHUNKS = range(4)
+START, END, SIGNATURE, LENGTH, POSTINGS = range(5)
+
+_LISTS = ("paths", "imports", "names")
+
+
+class Indexed(NamedTuple):
+    """One file's share of an index. A file that turned out binary or generated has no chunks."""
+
+    path: str
+    row: Sequence[int]
+    imports: str
+    names: list[str]
+    chunks: Integers
+    terms: NDArray[np.uint32]
+    counts: NDArray[np.uint16]
+
+
+@dataclass
+class Index:
+    """In the order of files, then of chunks, so that one file's share can be replaced without touching the rest."""
+
+    paths: list[str]
+    files: Integers
+    imports: list[str]
+    names: list[str]
+    chunks: Integers
+    terms: NDArray[np.uint32]
+    counts: NDArray[np.uint16]
+    edges: Integers
+    """Pairs of an importing file and an imported one."""
+
+    @classmethod
+    def of(cls, shares: Sequence[Indexed], edges: Sequence[tuple[int, int]]) -> "Index":
+        return cls(
+            paths=[share.path for share in shares],
+            files=np.array([share.row for share in shares], np.int64).reshape(-1, 4),
+            imports=[share.imports for share in shares],
+            names=list(chain.from_iterable(share.names for share in shares)),
+            chunks=np.concatenate([np.empty((0, 5), np.int64), *(share.chunks for share in shares)]),
+            terms=np.concatenate([np.empty(0, np.uint32), *(share.terms for share in shares)]),
+            counts=np.concatenate([np.empty(0, np.uint16), *(share.counts for share in shares)]),
+            edges=np.array(edges, np.int64).reshape(-1, 2),
+        )
+
+    @classmethod
+    def joined(cls, by_prefix: dict[str, "Index"]) -> "Index":
+        """Several repositories as one, so that a term's rarity is judged over all of them."""
+        if list(by_prefix) == [""]:
+            return by_prefix[""]
+        shares: list[Indexed] = []
+        edges: list[tuple[int, int]] = []
+        for prefix, index in by_prefix.items():
+            edges += (index.edges + len(shares)).tolist()
+            shares += (index.share(file)._replace(path=prefix + path) for file, path in enumerate(index.paths))
+        return cls.of(shares, edges)
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Any]) -> "Index":
+        return cls(**arrays | {name: arrays[name].tobytes().decode().split("\0")[:-1] for name in _LISTS})
+
+    def to_arrays(self) -> dict[str, Any]:
+        texts = {name: "\0".join([*getattr(self, name), ""]).encode() for name in _LISTS}
+        arrays = {field.name: getattr(self, field.name) for field in fields(self)}
+        return arrays | {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
+
+    @cached_property
+    def owners(self) -> Integers:
+        """Each chunk's file."""
+        return np.repeat(np.arange(len(self.paths)), self.files[:, CHUNKS])
+
+    def chunks_of(self, file: int) -> range:
+        return range(self._first_chunks[file], self._first_chunks[file + 1])
+
+    def chunk(self, number: int) -> Chunk:
+        start, end, signature = self.chunks[number, :LENGTH].tolist()
+        return Chunk(start, end, self.names[number], signature)
+
+    def share(self, file: int) -> Indexed:
+        chunks = slice(self._first_chunks[file], self._first_chunks[file + 1])
+        postings = slice(self._first_postings[chunks.start], self._first_postings[chunks.stop])
+        described = self.paths[file], self.files[file].tolist(), self.imports[file], self.names[chunks]
+        return Indexed(*described, self.chunks[chunks], self.terms[postings], self.counts[postings])
+
+    def postings(self, *queries: Sequence[int]) -> list[Postings]:
+        """For each query, by chunk, with a term numbered by its place in that query."""
+        maybe = np.zeros(1 << 16, bool)  # one pass over the low halves of the hashes leaves few to compare in full
+        maybe[np.array(list(chain(*queries)), np.uint32).astype(np.uint16)] = True
+        places = np.flatnonzero(maybe.take(self.terms.astype(np.uint16)))
+        candidates, found = self.terms[places], []
+        for query in queries:
+            wanted = np.array(query, np.uint32)
+            order, hits = wanted.argsort(), np.isin(candidates, wanted)
+            terms = order[wanted[order].searchsorted(candidates[hits])]
+            chunks = self._first_postings.searchsorted(places[hits], "right") - 1
+            found.append(Postings(terms, chunks, self.counts[places[hits]].astype(np.int64)))
+        return found
+
+    @cached_property
+    def _first_chunks(self) -> list[int]:
+        return [0, *accumulate(self.files[:, CHUNKS].tolist())]
+
+    @cached_property
+    def _first_postings(self) -> Integers:
+        return np.concatenate(([0], self.chunks[:, POSTINGS].cumsum()))

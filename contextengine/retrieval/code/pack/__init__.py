@@ -1,0 +1,1 @@
+"""Chooses the ranked chunks that fit a budget, and renders them by file."""

@@ -1,0 +1,1 @@
+"""Scores a repository's files and chunks for a task."""

@@ -1,0 +1,102 @@
+"""What a task's text says about where to look: words, identifiers, paths and tracebacks."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from contextengine.retrieval.code.index.vocabulary import DEFINES, Vocabulary, key
+from contextengine.retrieval.code.rank.roles import Role
+
+_TITLE = 2.0
+_PLAIN_WORD = 0.25
+_IN_SNIPPET = 0.6
+_TITLE_CHARACTERS = 200
+_MOST_PLACES = 200
+
+_DOTTED = re.compile(r"(?<!\w)[^\W\d]\w*+(?:(?:\.|::|#)[^\W\d]\w*+)*+")
+_PAIRS = re.compile(r"(?<!\w)([A-Za-z]{2,30})[ -](?=([A-Za-z]{2,30})\b)")
+_SNIPPET = re.compile(r"(?m)^```(?s:.*?)(?:^```|\Z)|^(?:[ \t]|>>>|\$ ).*")
+_LOOKS_LIKE_CODE = re.compile(r"_|.[A-Z]|\W")
+_PLACE = re.compile(
+    r"(?<![\w./\\@-])(?P<path>[\w./\\@-]++)"
+    r"(?:(?:\", line |:|#L)(?P<line>\d{1,7})(?:[,:] in (?P<function>\w+))?| in (?P<inside>\w+)\()?"
+)
+_VERBS = r"add|write|create|fix|update|improve|extend|repair|refactor|remove|rewrite|port|speed up|missing"
+_ABOUT = {
+    Role.TEST: re.compile(
+        rf"(?i)^\W*tests?(?:[:(]| (?:for|that|the)\b)|\b(?:{_VERBS}|flaky|failing|broken) (?:[\w-]+ ){{0,3}}"
+        r"(?<!in )(?<!for )(?<!when )(?<!with )(?:tests?|specs?)\b|\b(?:test coverage|(?:unit|regression) tests?)\b"
+    ),
+    Role.DOC: re.compile(r"(?i)^\W*(?:doc|document)\b|\b(?:docs|documentation|readme|changelog|tutorial|guide)\b"),
+    Role.BUILD: re.compile(r"(?i)\b(?:ci|workflows?|dependency|dependencies|packaging|docker\w*|makefile|bump)\b"),
+}
+
+
+class Place(NamedTuple):
+    """A file or module that the task names, perhaps as a frame of a traceback."""
+
+    parts: tuple[str, ...]
+    line: int
+    function: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class Clues:
+    task: str
+
+    @property
+    def title(self) -> str:
+        """People put the gist first."""
+        return self.task.strip().partition("\n")[0][:_TITLE_CHARACTERS]
+
+    def words(self, field: str) -> dict[int, float]:
+        """Each term's weight. A snippet that shows a fault says less about its place than the prose around it."""
+        vocabulary = Vocabulary(field)
+        counts = Counter(vocabulary.keys_in(self.task))
+        prose = _SNIPPET.sub("\n", self.task)
+        emphasis = dict.fromkeys(vocabulary.keys_in(prose), 1.0)
+        emphasis |= dict.fromkeys(vocabulary.keys_in(self.title), _TITLE)
+        weights = {term: (1 + math.log(count)) * emphasis.get(term, _IN_SNIPPET) for term, count in counts.items()}
+        # "keep alive" may be `keepAlive` or `keep_alive` in the code.
+        for text, weight in ((prose, 1), (self.title, _TITLE)):
+            for term in vocabulary.keys_in(" ".join(map("".join, _PAIRS.findall(text))).lower()):
+                weights[term] = max(weight, weights.get(term, 0))
+        return weights
+
+    def identifiers(self) -> dict[int, float]:
+        """The names whose definitions are wanted. A plain word may be one too, but is mostly just a word."""
+        weights: dict[int, float] = {}
+        text, title = self.task.strip(), len(self.title)
+        for found in _DOTTED.finditer(text):
+            marked = text[found.end() : found.end() + 1] in ("(", "`") or _LOOKS_LIKE_CODE.search(found[0])
+            weight = (1 if marked else _PLAIN_WORD) * (_TITLE if found.start() < title else 1)
+            parts = re.split(r"\W+", found[0])
+            for name in (*parts, *map(".".join, pairwise(parts))):
+                term = key(DEFINES, name)
+                weights[term] = max(weight, weights.get(term, 0))
+        return weights
+
+    def places(self) -> list[Place]:
+        named: list[Place] = []
+        frames: list[Place] = []
+        for found in _PLACE.finditer(self.task):
+            path = found["path"].replace("\\", "/").rstrip(".-")
+            if "." in path or "/" in path:
+                line, function = int(found["line"] or 0), found["function"] or found["inside"] or ""
+                (frames if line or function else named).append(Place(tuple(path.split("/")), line, function, 1))
+        if "most recent call last" in self.task or any(frame.function for frame in frames):
+            frames.reverse()  # Python prints the innermost frame last, and the others first
+        return [*list(dict.fromkeys(named))[:_MOST_PLACES], *_fading(frames[:_MOST_PLACES])]
+
+    def roles(self) -> list[Role]:
+        """The kinds of file, other than source, that the task is about."""
+        return [role for role, pattern in _ABOUT.items() if pattern.search(self.title)]
+
+
+def _fading(frames: Sequence[Place]) -> Iterator[Place]:
+    return (frame._replace(weight=1 / math.sqrt(depth)) for depth, frame in enumerate(frames, 1))

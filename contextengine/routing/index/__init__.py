@@ -1,0 +1,1 @@
+"""The searchable form of the catalog, and keeping it up to date."""

@@ -1,0 +1,1 @@
+"""Scores the indexed tools for a request and puts them in order, with no language model."""

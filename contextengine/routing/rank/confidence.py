@@ -1,0 +1,55 @@
+"""Whether the best tools are likely to be right, or only the least wrong.
+
+Scores are relative, so some tool always has the best. Cosines and shared words are not. The weights are rounded from
+a logistic regression between requests that found a right tool and the same requests without their servers.
+"""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from contextengine.routing.index.tool_index import ToolIndex
+from contextengine.routing.rank.scoring import Evidence
+from contextengine.routing.rank.wording import with_synonyms
+from contextengine.search.analyser import terms
+from contextengine.search.bm25 import rarity
+from contextengine.search.fusion import Scores, best
+
+Fit = Literal["good", "weak", "none"]
+
+_LEADERS = 3
+_COSINE_WEIGHT = 8.0
+_WORD_COSINE_WEIGHT = 6.0
+_SHARED_WEIGHT = 1.5
+_UNRELATED = 2.8
+_FEW_SHARED = 0.3
+_LEXICAL_SHARED_WEIGHT = 3.5
+_LEXICAL_NAME_WEIGHT = 2.5
+# The more tools there are, the nearer the nearest is by chance, so the bar rises between these sizes of catalog.
+_SIZES = (50, 500)
+_BARS = (4.8, 6.2)
+_LEXICAL_BARS = (1.7, 2.4)
+
+
+def fit(index: ToolIndex, evidence: Evidence, scores: Scores) -> Fit:
+    allowed = np.isfinite(scores)
+    leaders = [at for at in best(scores, _LEADERS) if allowed[at]]
+    words = set(evidence.words)
+    # In units of a word that no other tool has. A long request has more chances of one.
+    shared = evidence.lexical[0][leaders].max() / rarity(len(index.tools), 0) / math.sqrt(max(len(words), 1))
+    nearness = evidence.nearness
+    if nearness and nearness.meanings.known[leaders[0]]:
+        whole, by_step = nearness.rows[0][leaders].max(), nearness.rows[:, allowed].max(axis=1).mean()
+        by_word = nearness.by_word[allowed].max()
+        strength = _COSINE_WEIGHT * (whole + by_step) / 2 + _WORD_COSINE_WEIGHT * by_word + _SHARED_WEIGHT * shared
+        unrelated, bars = strength < _UNRELATED and shared < _FEW_SHARED, _BARS
+    else:
+        names = [set(terms(f"{index.tools[at].server} {index.tools[at].original}")) for at in leaders]
+        alike = with_synonyms(words)
+        of_name = max(len(name & alike) / max(len(name), 1) for name in names)
+        strength = _LEXICAL_SHARED_WEIGHT * shared + _LEXICAL_NAME_WEIGHT * of_name
+        unrelated, bars = not shared, _LEXICAL_BARS
+    if unrelated:
+        return "none"
+    return "good" if strength >= np.interp(math.log(allowed.sum()), np.log(_SIZES), bars) else "weak"

@@ -1,0 +1,104 @@
+"""Ranks the indexed tools for a request, with no language model."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from contextengine.core.tools import Tool
+from contextengine.models.embedder import Embedder, Reading
+from contextengine.routing.index.tool_index import Meanings, ToolIndex
+from contextengine.routing.rank.confidence import Fit, fit
+from contextengine.routing.rank.promotion import lift_named, put_first, seat
+from contextengine.routing.rank.scoring import Evidence, Nearness
+from contextengine.routing.rank.wording import ends, steps, with_synonyms
+from contextengine.routing.usage.past_use import Lessons
+from contextengine.search.analyser import terms
+from contextengine.search.fusion import best
+
+NEAR_MISSES = 20
+
+_REQUEST_CHARACTERS = 8000
+_FAMILIAR = 0.5
+
+
+@dataclass(frozen=True)
+class Match:
+    tool: Tool
+    score: float
+    named: bool = False
+    """The request was this tool's name, or nearly."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    matches: list[Match]
+    method: str
+    fit: Fit = "good"
+    """Whether the best matches are likely to be right, or only the least wrong."""
+    notice: str = ""
+    """What the caller should know about how they were chosen."""
+    intents: dict[str, list[str]] = field(default_factory=dict)
+    """`memory`, `documents` or `plan`, if the request is one for those, each with its built-in tools."""
+
+
+async def rank(
+    index: ToolIndex, embedder: Embedder, learned: Awaitable[Lessons], query: str, limit: int, server: str | None
+) -> Ranking:
+    """The best `limit` tools, and then the near misses."""
+    request = ends(query, _REQUEST_CHARACTERS)
+    mended = index.spelling.mended(request)
+    texts = [mended, *steps(mended)]
+    meanings = index.meanings if embedder.ready else None
+    readings = await embedder.read_queries(texts) if meanings else []
+    lessons = await learned
+    return await asyncio.to_thread(_ranked, index, meanings, lessons, request, texts, readings, limit, server)
+
+
+def _ranked(
+    index: ToolIndex,
+    meanings: Meanings | None,
+    lessons: Lessons,
+    request: str,
+    texts: Sequence[str],
+    readings: Sequence[Reading],
+    limit: int,
+    server: str | None,
+) -> Ranking:
+    method = "hybrid" if meanings else "lexical"
+    if not index.tools or (server is not None and server not in index.server_numbers):
+        return Ranking([], method, "none")
+    evidence = Evidence(index, texts, Nearness(meanings, readings) if meanings else None)
+    unaided = evidence.scores()
+    if server is not None:
+        unaided[index.servers != index.server_numbers[server]] = -np.inf
+    judged = fit(index, evidence, unaided)
+    first_unaided = int(unaided.argmax()) if unaided.max() > 0 else None
+    scores = unaided + evidence.add_use(lessons)
+    unlifted = scores.copy()
+    repeat = lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None)
+    if first_unaided is not None and _asks_for(first_unaided, int(scores.argmax()), index, evidence, lessons):
+        put_first(scores, first_unaided)
+    # Use teaches a request's particulars too, such as a city. Only a request much like a served one ends doubt.
+    if repeat.likeness > _FAMILIAR and (judged != "none" or repeat.times > 1):
+        judged = "good"
+    elif judged == "none" and (repeat.likeness > _FAMILIAR or fit(index, evidence, scores) != "none"):
+        judged = "weak"
+    if judged == "good":
+        lessons.lift_followers(scores, index)
+    seat(scores, evidence, first_unaided, limit)
+    if lift_named(scores, index.spelling.named(request)):
+        judged = "good"
+    if not meanings and server is None:  # by words alone, a tool with none in common is no match at all
+        scores[(evidence.lexical[0] <= 0) & (scores <= unlifted)] = -np.inf
+    ranked = (at for at in best(scores, limit + NEAR_MISSES) if np.isfinite(scores[at]))
+    looked_up = index.spelling.looked_up(request)
+    return Ranking([Match(index.tools[at], float(scores[at]), at in looked_up) for at in ranked], method, judged)
+
+
+def _asks_for(tool: int, rival: int, index: ToolIndex, evidence: Evidence, lessons: Lessons) -> bool:
+    """Whether a word of the request names the tool, and is new to the rival: "write it" after "read it"."""
+    ours, theirs = (with_synonyms(terms(index.tools[at].original)) for at in (tool, rival))
+    key = index.tools[rival].server, index.tools[rival].original
+    return any(not lessons.words.has(key, word) for word in (ours - theirs).intersection(evidence.words))

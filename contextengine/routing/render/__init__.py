@@ -1,0 +1,1 @@
+"""Turns a ranking into the text of a route's answer, within the budget."""

@@ -1,0 +1,131 @@
+"""The text of a route's answer: tool cards, their servers' instructions, and notes on what is missing."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from contextengine.core.blocks import Block, Pack
+from contextengine.core.context import Connection
+from contextengine.downstream.server import Downstream, ServerStatus
+from contextengine.packing.forms import clip, counted
+from contextengine.routing.rank.ranking import Ranking
+from contextengine.routing.render.cards import SHORTENED, card_forms
+
+Count = Callable[[str], int]
+
+NOTE_PRIORITY = 2
+_NAMED_TOOL_PRIORITY = 1
+_LAST = -1000.0  # below any tool's score
+
+_THROUGH_A_DOOR = "Call with ce_read if read-only, else ce_call, giving name and arguments."
+_BY_NAME = "Call each by its own name; use ce_call only for one that is not in your tool list."
+_HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
+_NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
+_NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
+_DOUBT = "No tool clearly matches; these are only the nearest, and may all be wrong."
+_SERVERS = "Servers and their categories (ce_route with only `server` lists one's tools):"
+_TROUBLE = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
+
+
+def how_to_call(connection: Connection) -> str:
+    """By name where that is possible, since the client's approvals go by name."""
+    return _BY_NAME if connection.exposure == "all" else _THROUGH_A_DOOR
+
+
+def render(pack: Pack, *, how: str, doubtful: bool, server_count: int) -> str:
+    offered = [decision for decision in pack.decisions if decision.block.kind == "tool"]
+    tools = [decision for decision in offered if decision.form]
+    heading = [_DOUBT] * doubtful + [how] if tools else [_NO_ROOM if offered else _NOTHING_FITS]
+    if any(decision.form and decision.form.name != "full" for decision in tools):
+        heading.append(_HOW_TO_EXPAND)
+    owners = {decision.block.provenance for decision in tools}
+    parts = [
+        form.text
+        for block, form in pack.chosen
+        if block.kind != "server" and (block.kind != "instructions" or block.provenance in owners)
+    ]
+    if servers := [form.text for block, form in pack.chosen if block.kind == "server"]:
+        parts.append("\n".join([_SERVERS, *servers, *_more(server_count - len(servers), "servers")]))
+    return "\n\n".join([" ".join(heading), *parts])
+
+
+def render_contents(pack: Pack, *, how: str) -> str:
+    unseen = sum(decision.block.kind == "tool" and not decision.form for decision in pack.decisions)
+    heading = f"{how} For a tool's whole schema, ce_route its name."
+    lines = [form.text for _, form in pack.chosen]
+    return "\n".join([heading, *lines, *_more(unseen, "tools; add a query to search them")])
+
+
+def tool_cards(ranking: Ranking, count: Count) -> list[Block]:
+    """Doubtful matches after the first are one line each, so that they do not look like the answer."""
+    blocks = []
+    for place, match in enumerate(ranking.matches):
+        forms = card_forms(match.tool, count)
+        blocks.append(
+            Block(
+                match.tool.name,
+                "tool",
+                forms[-1:] if place and ranking.fit != "good" else forms,
+                match.score,
+                _NAMED_TOOL_PRIORITY if match.named else 0,
+                provenance=match.tool.server,
+            )
+        )
+    return blocks
+
+
+def _more(number: int, things: str) -> list[str]:
+    return [f"…and {number:,} more {things}."] if number > 0 else []
+
+
+def note(name: str, text: str, count: Count) -> Block:
+    return Block(name, "note", counted({"full": text}, count), priority=NOTE_PRIORITY)
+
+
+def intents(ranking: Ranking, count: Count) -> list[Block]:
+    """It never costs a tool its place."""
+    told = [f"{intent} ({', '.join(tools)})" for intent, tools in ranking.intents.items()]
+    forms = counted({"full": f"Built in for this request: {', '.join(told)}."}, count) if told else ()
+    return [Block("intent", "note", forms, _LAST)] if told else []
+
+
+def instructions(servers: Iterable[Downstream], ranking: Ranking, count: Count) -> list[Block]:
+    """Those of the best tool's server rank beside it. The others' never cost a tool its place."""
+    if ranking.fit != "good" or not ranking.matches:
+        return []
+    first, owners = ranking.matches[0], {match.tool.server for match in ranking.matches}
+    return [
+        _instructions(server, first.score if server.name == first.tool.server else _LAST, count)
+        for server in servers
+        if server.name in owners and server.listing.instructions.strip()
+    ]
+
+
+def _instructions(server: Downstream, score: float, count: Count) -> Block:
+    heading, text = f"Instructions from {server.name}", server.listing.instructions.strip()
+    rest = f"{heading} ({SHORTENED}; ce_status with this server has them all):"
+    forms = {
+        "full": f"{heading}:\n{text}",
+        "start": f"{rest} {clip(text, 2000)}",
+        "mention": f"{rest} {clip(text, 40)}",
+    }
+    return Block(f"{server.name} instructions", "instructions", counted(forms, count), score, provenance=server.name)
+
+
+def unavailable(statuses: Iterable[ServerStatus]) -> list[ServerStatus]:
+    return [s for s in statuses if s.state in ("failed", "needs login") or (s.tools is None and s.state != "ready")]
+
+
+def missing_servers(missing: Sequence[ServerStatus], count: Count) -> Sequence[Block]:
+    """Names the servers whose tools are unknown or cannot be called. The causes compete with the cards for room."""
+    if not missing:
+        return []
+    states = [f"{clip(status.name, 60)} ({_TROUBLE.get(status.state, _TROUBLE['starting'])})" for status in missing]
+    names = {
+        "full": f"Servers not available: {', '.join(states)}. ce_status has the details.",
+        "count": f"{len(missing)} servers are not available; ce_status names them.",
+    }
+    causes = [
+        Block(f"{status.name} cause", "note", counted({"full": status.short_error(300)}, count), _LAST)
+        for status in missing[:3]
+        if status.error
+    ]
+    return [Block("missing servers", "note", counted(names, count), priority=NOTE_PRIORITY), *causes]

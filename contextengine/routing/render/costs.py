@@ -1,0 +1,57 @@
+"""Token counts that routes need again and again: of cards, and of the list that routing saves a client."""
+
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import groupby
+
+from contextengine.catalog.inventory import Inventory
+from contextengine.core.payloads import compact
+from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.models.tokens import Tokenizer
+from contextengine.routing.index.tool_index import politely
+
+_REMEMBERED_CHARACTERS = 4000
+_COUNTED_CHARACTERS = 500_000
+
+
+@lru_cache(4)
+def remembering(exact: Callable[[str], int]) -> Callable[[str], int]:
+    """Counts short texts once. A vast one is not worth the time: it is given its size in bytes, which is no less."""
+    remembered = lru_cache(2048)(exact)
+
+    def count(text: str) -> int:
+        if len(text) > _COUNTED_CHARACTERS:
+            return len(text.encode("utf-8", "replace"))
+        return remembered(text) if len(text) <= _REMEMBERED_CHARACTERS else exact(text)
+
+    return count
+
+
+class ListingCost:
+    """Counts each server's tools once, so that a change costs only its own server's share."""
+
+    def __init__(self) -> None:
+        self.tools = 0
+        self._counting = asyncio.Lock()
+        self._counted: tuple[Inventory, Tokenizer] | None = None
+        self._shares: dict[tuple[str, ...], int] = {}
+
+    async def of(self, inventory: Inventory, tokenizer: Tokenizer) -> int:
+        async with self._counting:
+            if self._counted != (inventory, tokenizer):
+                self._shares = await asyncio.to_thread(self._count, inventory, tokenizer)
+                self._counted = (inventory, tokenizer)
+                self.tools = sum(tool.server != BUILTIN_SERVER for tool in inventory.tools)
+            return sum(self._shares.values())
+
+    def _count(self, inventory: Inventory, tokenizer: Tokenizer) -> dict[tuple[str, ...], int]:
+        shares = {}
+        for server, tools in groupby(inventory.tools, lambda tool: tool.server):
+            if server != BUILTIN_SERVER:
+                own = list(tools)
+                key = (tokenizer.name, *(tool.name + tool.revision for tool in own))
+                shares[key] = self._shares.get(key) or tokenizer.count(
+                    ",".join(compact(t.listed) for t in politely(own))
+                )
+        return shares

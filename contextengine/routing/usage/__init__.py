@@ -1,0 +1,1 @@
+"""Learns from which tools were called after which routes."""

@@ -1,0 +1,154 @@
+"""Notes which tools were called successfully after which routes, and keeps the lessons in step with the store."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from contextengine.config.settings import Settings
+from contextengine.core.background import Background
+from contextengine.core.context import CallContext
+from contextengine.core.errors import StoreError, StoreUnreachable
+from contextengine.core.events import Events
+from contextengine.core.payloads import well_formed
+from contextengine.core.scope import Scope
+from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.core.trace import Trace
+from contextengine.models.embedder import Embedder
+from contextengine.routing.index.tool_index import Key
+from contextengine.routing.usage.past_use import Lessons
+from contextengine.store.catalog.usage import StoredUse, UsageStore, Use
+
+log = logging.getLogger(__name__)
+
+_ROUTE_SECONDS = 15 * 60
+_ROUTES_PER_CLIENT = 4
+_TOOLS_PER_ROUTE = 8
+_MAX_CLIENTS = 1000
+_MAX_WORKSPACES = 16
+_QUERY_CHARACTERS = 500
+_BATCH_SECONDS = 0.25
+_ROUTE_WAITS = 1.0
+_VECTORS_AT_ONCE = 8
+
+_NO_LESSONS = Lessons()
+
+
+@dataclass
+class _Route:
+    query: str
+    shown: set[Key]
+    when: float = field(default_factory=time.monotonic)
+    used: set[Key] = field(default_factory=set)
+
+
+@dataclass
+class _Client:
+    routes: deque[_Route] = field(default_factory=lambda: deque(maxlen=_ROUTES_PER_CLIENT))
+    last_called: Key | None = None
+
+    def route_behind(self, tool: Key) -> _Route | None:
+        """The latest route, unless only an earlier one showed the tool: clients send routes side by side."""
+        recent = [route for route in reversed(self.routes) if time.monotonic() - route.when < _ROUTE_SECONDS]
+        for route in recent:
+            if tool in route.used or (tool in route.shown and (route is recent[0] or not route.used)):
+                return route
+        return recent[0] if recent else None
+
+
+class Learner:
+    def __init__(self, settings: Settings, store: UsageStore, events: Events, embedder: Embedder) -> None:
+        self._settings = settings
+        self._store = store
+        self._embedder = embedder
+        self._background = Background()
+        self._clients: dict[tuple[str, Scope], _Client] = {}
+        self._unsaved: list[Use] = []
+        self._syncing = asyncio.Lock()
+        self._learned: dict[str, tuple[object, Lessons]] = {}
+        events.subscribe(Trace, self._traced)
+
+    def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
+        """Takes the query redacted."""
+        if self._settings.learn_from_use:
+            key = (context.connection.id, context.scope)
+            client = self._clients[key] = self._clients.pop(key, _Client())
+            text = well_formed(query[:_QUERY_CHARACTERS]).replace("\0", " ")
+            client.routes.append(_Route(text, {(tool.server, tool.original) for tool in shown}))
+            if len(self._clients) > _MAX_CLIENTS:
+                del self._clients[next(iter(self._clients))]
+
+    async def lessons(self, workspace: str) -> Lessons:
+        """As the store has them now, whichever process changed it. While it is busy, as they last were."""
+        if not self._settings.learn_from_use:
+            return _NO_LESSONS
+        await asyncio.wait([self._background.spawn(self._sync(workspace))], timeout=_ROUTE_WAITS)
+        return self._learned.get(workspace, (None, _NO_LESSONS))[1]
+
+    async def close(self) -> None:
+        async with self._syncing:  # not in the middle of a write
+            await self._background.close()
+        try:
+            await self._save()
+        except StoreError as error:
+            log.warning("The latest uses of tools were not learned: %s", error)
+
+    def _traced(self, trace: Trace) -> None:
+        client = self._clients.get((trace.connection, trace.scope))
+        if client is None or trace.kind != "call" or not self._settings.learn_from_use:
+            return
+        for step in trace.spans:  # a pipeline's steps are calls too
+            server, tool = step.attributes.get("server"), step.attributes.get("tool")
+            if server and tool and server != BUILTIN_SERVER and not (step.error or trace.root.error):
+                self._called(client, (server, tool), trace.scope)
+
+    def _called(self, client: _Client, tool: Key, scope: Scope) -> None:
+        previous, client.last_called = client.last_called, tool
+        route = client.route_behind(tool)
+        if route is None or tool in route.used or len(route.used) >= _TOOLS_PER_ROUTE:
+            return
+        route.used.add(tool)
+        if not self._unsaved:
+            self._background.spawn(self._sync(scope.workspace, after=_BATCH_SECONDS))
+        before = previous if previous and previous != tool else (None, None)
+        self._unsaved.append(Use(scope.workspace, scope.role, route.query, *tool, *before))
+
+    async def _save(self) -> None:
+        uses, self._unsaved = self._unsaved, []
+        if uses:
+            await self._store.add(uses, time.time())
+
+    async def _sync(self, workspace: str, after: float = 0) -> None:
+        await asyncio.sleep(after)
+        async with self._syncing:
+            try:
+                await self._save()
+                await self._load(workspace)
+            except StoreUnreachable:
+                pass  # the store has logged it once, and this runs with every route
+            except StoreError as error:
+                log.warning("Routing is not learning from use: %s", error)
+
+    async def _load(self, workspace: str) -> None:
+        version = (*await self._store.version(workspace), self._embedder.ready)
+        if workspace in self._learned and self._learned[workspace][0] == version:
+            return
+        uses = await self._store.all(Scope(workspace), self._embedder.name)
+        bare = [use for use in uses if use.vector is None] if self._embedder.ready else []
+        fresh = await self._embedded(bare[:_VECTORS_AT_ONCE])
+        uses = [replace(use, vector=fresh[use.id]) if use.id in fresh else use for use in uses]
+        lessons = await asyncio.to_thread(Lessons, uses)
+        self._learned.pop(workspace, None)
+        self._learned[workspace] = (version if len(bare) == len(fresh) else None, lessons)
+        if len(self._learned) > _MAX_WORKSPACES:
+            del self._learned[next(iter(self._learned))]
+
+    async def _embedded(self, uses: list[StoredUse]) -> dict[str, bytes]:
+        if not uses:
+            return {}
+        vectors = await self._embedder.embed_queries([use.query for use in uses])
+        fresh = {use.id: vector.tobytes() for use, vector in zip(uses, vectors, strict=True)}
+        await self._store.set_vectors(fresh, self._embedder.name)
+        return fresh

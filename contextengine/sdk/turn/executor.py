@@ -1,0 +1,69 @@
+"""Runs the model's tool calls, and keeps what they return as evidence."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from contextengine.calls.results.budget import Results
+from contextengine.calls.results.document import Document
+from contextengine.catalog.dispatcher import Catalog
+from contextengine.config.settings import Settings
+from contextengine.core.blocks import Ref
+from contextengine.core.context import CallContext
+from contextengine.core.errors import RpcError, StoreError
+from contextengine.core.events import Events
+from contextengine.core.payloads import Json, as_object
+from contextengine.core.records import USER, now
+from contextengine.core.redaction import redact
+from contextengine.core.tools import BUILTIN_SERVER, error_result
+from contextengine.core.turns import InputError, ToolExecuted, TurnContext
+from contextengine.memory.conversations.evidence import EvidenceLocker, Ingestion
+from contextengine.memory.fields import one_line
+from contextengine.memory.projects import Projects
+from contextengine.models.messages.reading import ToolCall, read_call
+from contextengine.sdk.turn.results import ToolResult
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Executor:
+    settings: Settings
+    events: Events
+    catalog: Catalog
+    call: Callable[[str, Any, CallContext], Awaitable[Json]]
+    results: Results
+    locker: EvidenceLocker
+    projects: Projects
+
+    async def execute(self, given: object, context: TurnContext) -> ToolResult:
+        call, began = read_call(given), now()
+        try:
+            raw = await self.call(call.name, call.arguments, context)
+        except RpcError as error:  # there is no client to relay it to, and the model can act on it
+            raw = error_result(redact(f"The server answered with error {error.code}: {error.message}"))
+        failed = raw.get("isError") is True
+        ref = None if failed else await self._keep(call, raw, context, began)
+        self.events.publish(ToolExecuted(context.scope, context.turn, call.name, call.id, failed, ref and ref.id))
+        return ToolResult(call, raw, ref)
+
+    async def _keep(self, call: ToolCall, raw: Json, context: TurnContext, began: datetime) -> Ref | None:
+        """The whole result, also of one that was shortened. The engine's own tools only repeat what it holds."""
+        found = self.catalog.of(context.scope).inventory.find(call.name)
+        if not self.settings.turn_days or found is None or found[0].server == BUILTIN_SERVER:
+            return None
+        scope, stored = context.scope, as_object(as_object(raw.get("_meta")).get("contextengine/result")).get("id")
+        link = {"source": found[0].name, "tool_call_id": one_line(call.id), "turn": context.turn}
+        entity, readers = context.entity or self.projects.configured or USER, (scope.role,) if scope.role else ()
+        expires = began + timedelta(days=self.settings.turn_days)
+        try:
+            whole = (await self.results.find(stored, scope) if isinstance(stored, str) else None) or Document.of(raw)
+            ingestion = Ingestion("tool_result", whole.text, entity, link, readers, expires, began)
+            return (await self.locker.ingest(scope, ingestion)).ref()
+        except InputError:  # it is empty or too large, or an erasure came between
+            return None
+        except StoreError as error:  # the tool has run, so its result must reach the model
+            log.warning("%s", error)
+            return None

@@ -1,0 +1,137 @@
+"""What one turn was asked for, checked and in the engine's own shapes."""
+
+import secrets
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import TypedDict
+
+from contextengine.core.blocks import Ref, Source
+from contextengine.core.payloads import Json, digest, well_formed
+from contextengine.core.scope import Scope
+from contextengine.core.turns import InputError, TurnContext
+from contextengine.memory.conversations.evidence import Evidence
+from contextengine.memory.fields import one_line
+from contextengine.models.messages.pairing import Exchange, exchanges
+from contextengine.models.messages.parts import said
+from contextengine.routing.rank.wording import ends
+
+Refs = Iterable[Evidence | Ref | str | tuple[str, str | None]] | Evidence | Ref | str | None
+
+_QUERY_CHARACTERS = 8000
+
+
+class Caller(TypedDict, total=False):
+    """On whose behalf something runs. What is left out comes from the settings; `scope` says all of it."""
+
+    role: str | None
+    workspace: str | None
+    scope: Scope | None
+
+
+class TurnOptions(Caller, total=False):
+    entity_id: str | None
+    """Whom or what the turn is about: a customer, a ticket, a project."""
+    memory: str | Sequence[str] | None
+    """Text to offer beside what is remembered."""
+    required_tools: Sequence[str] | None
+    evidence: Refs
+    sources: Sequence[Source] | None
+    """For this turn, beside the engine's."""
+    system_prompt: str | None
+    budget: int | None
+
+
+def new_turn_id() -> str:
+    return f"t{secrets.token_hex(8)}"
+
+
+@dataclass(frozen=True)
+class Request:
+    context: TurnContext
+    messages: Sequence[Json]
+    """The history, and then the current message if there is one."""
+    system_prompt: str
+    budget: int | None
+    memory: Sequence[str]
+    required_tools: Sequence[str]
+    evidence: Sequence[Ref]
+    sources: Sequence[Source]
+    task_state: str = ""
+    began: float = field(default_factory=time.time)
+
+    @property
+    def turn(self) -> str:
+        return self.context.turn or ""
+
+    @property
+    def system(self) -> str:
+        inline = (said(message["content"]) for message in self.messages if message["role"] == "system")
+        texts = dict.fromkeys([well_formed(self.system_prompt), *inline])
+        return "\n\n".join(text for text in texts if text.strip())
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        return self._paired[0]
+
+    @property
+    def strays(self) -> list[Json]:
+        """Tool results that answer no call."""
+        return self._paired[1]
+
+    @cached_property
+    def current(self) -> int:
+        """The place of the user's latest message. Any exchanges after it are this turn's rounds of tool calls."""
+        places = [at for at, exchange in enumerate(self.exchanges) if exchange.role == "user"]
+        last = self.exchanges[-1] if places else None
+        if last is None or (last.role == "assistant" and not last.results):
+            raise InputError(
+                "There is nothing for the model to answer. Give a `message`, or a history that ends with the "
+                "user's message or with tool results."
+            )
+        return places[-1]
+
+    @property
+    def query(self) -> str:
+        return ends(said(self.exchanges[self.current].parts), _QUERY_CHARACTERS)
+
+    @cached_property
+    def prefixes(self) -> list[str]:
+        """For each number of exchanges from none to all, a name for the conversation that far, in this scope."""
+        context = self.context
+        start = digest([context.scope.workspace, context.scope.role, context.entity])
+        # A stored message goes by its id, because its text is redacted once it is stored.
+        contents = (exchange.refs or exchange.messages for exchange in self.exchanges)
+        return list(accumulate(contents, lambda before, content: digest([before, content]), initial=start))
+
+    @cached_property
+    def _paired(self) -> tuple[list[Exchange], list[Json]]:
+        return exchanges([message for message in self.messages if message["role"] != "system"])
+
+
+def texts_of(given: object, name: str) -> list[str]:
+    listed = (
+        [given] if isinstance(given, str | Mapping) or not isinstance(given, Iterable | None) else list(given or ())
+    )
+    if not all(isinstance(text, str) for text in listed):
+        raise InputError(f"`{name}` is a text or a list of texts.")
+    return [well_formed(str(text)) for text in listed if str(text).strip()]
+
+
+def refs_of(given: Refs) -> list[Ref]:
+    """From evidence, ids, `id#selector` texts and pairs."""
+    refs = []
+    for ref in [given] if isinstance(given, str | Ref) or not isinstance(given, Iterable | None) else given or ():
+        match ref:
+            case Evidence():
+                refs.append(ref.ref())
+            case str():
+                id, _, selector = well_formed(ref).partition("#")
+                refs.append(Ref(one_line(id), selector or None))
+            case (str() as id, str() | None as part):
+                refs.append(Ref(one_line(id), part and well_formed(part)))
+            case _:
+                raise InputError('A reference is an id, "id#selector" or Ref(id, selector).')
+    return list(dict.fromkeys(refs))

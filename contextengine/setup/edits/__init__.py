@@ -1,0 +1,1 @@
+"""Changes a JSON or TOML file and keeps its comments and layout."""

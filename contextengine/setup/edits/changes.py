@@ -1,0 +1,109 @@
+"""A change to one file: what to put where. It is checked by reading the result before anything is written."""
+
+import itertools
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from contextengine.config.files.layouts import Place, value_at
+from contextengine.config.files.parsing import is_toml, parse, read_text
+from contextengine.core.errors import ConfigError
+from contextengine.core.files import rewrite, write_private
+from contextengine.core.payloads import Json
+from contextengine.setup.edits import json_edits, toml_edits
+
+_BOM = "\ufeff"
+
+
+@dataclass(frozen=True)
+class Edit:
+    place: Place
+    before: Any
+    after: Any
+    """None removes it."""
+    as_written: str | None = None
+
+
+@dataclass
+class Change:
+    file: Path
+    edits: list[Edit] = field(default_factory=list)
+    deletes: bool = False
+    """The file goes, since `init` made it and the edits leave nothing in it."""
+
+    def add(self, place: Place, before: Any, after: Any, as_written: str | None = None) -> None:
+        if before != after:
+            self.edits.append(Edit(place, before, after, as_written))
+
+    def result(self) -> bytes:
+        """From the file as it is now, since a running client may have written to it meanwhile."""
+        original = read_text(self.file) if self.file.exists() else ""
+        text, expected = original.removeprefix(_BOM), parse(original, self.file)
+        editor = toml_edits if is_toml(self.file) else json_edits
+        for edit in self.edits:
+            if value_at(expected, edit.place) != edit.before:
+                raise ConfigError(f"{self.file} has changed meanwhile, so it was left alone. Run the command again.")
+            _set(expected, edit.place, edit.after)
+            if edit.after is None:
+                text = editor.remove(text, edit.place)
+            elif editor is json_edits and isinstance(edit.before, list) and isinstance(edit.after, list):
+                text = json_edits.change_list(text, edit.place, edit.before, edit.after)
+            else:
+                text = editor.put(text, edit.place, edit.after, edit.as_written)
+        if _without_empty_objects(parse(text, self.file)) != _without_empty_objects(expected):
+            raise ConfigError(f"{self.file} is laid out in a way that cannot be edited safely. Edit it by hand.")
+        return ((_BOM if original.startswith(_BOM) else "") + text).encode(errors="backslashreplace")
+
+    def write(self, *, backup: bool) -> Path | None:
+        """Returns the backup, if one was made."""
+        if not self.edits:
+            return None
+        content = self.result()
+        copy = _backup_name(self.file) if backup and self.file.exists() and not self.deletes else None
+        try:
+            if copy:
+                write_private(copy, self.file.read_bytes())
+            if self.deletes:
+                self.file.unlink()
+            else:
+                rewrite(self.file, content)
+        except OSError as error:
+            raise ConfigError(f"Cannot write {self.file}: {error.strerror}. Check its folder's permissions.") from None
+        return copy
+
+
+def write_all(changes: Iterable[Change]) -> list[Path]:
+    """All are checked before any is written. Returns the backups, of which none is left inside a project."""
+    changes = [change for change in changes if change.edits]
+    for change in changes:
+        change.result()
+    backups = [change.write(backup=change.file.name != "settings.local.json") for change in changes]
+    return [backup for backup in backups if backup]
+
+
+def as_written(file: Path, place: Place) -> str | None:
+    written = toml_edits.written if is_toml(file) else json_edits.written
+    return written(read_text(file).removeprefix(_BOM), place)
+
+
+def _backup_name(file: Path) -> Path:
+    stem = f"{file.name}.{time.strftime('%Y%m%d-%H%M%S')}"
+    names = (file.with_name(f"{stem}{f'-{number}' if number else ''}.bak") for number in itertools.count())
+    return next(name for name in names if not name.exists())
+
+
+def _set(document: Json, place: Place, value: Any) -> None:
+    for key in place[:-1]:
+        document[key] = dict(document.get(key) or {})
+        document = document[key]
+    if value is None:
+        del document[place[-1]]
+    else:
+        document[place[-1]] = value
+
+
+def _without_empty_objects(document: Json) -> Json:
+    """In TOML a parent table goes with its last child."""
+    return {key: value for key, value in document.items() if value != {}}

@@ -1,0 +1,1 @@
+"""What is kept about servers and tools: listings, trusted definitions, vectors and past use."""

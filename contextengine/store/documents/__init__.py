@@ -1,0 +1,1 @@
+"""The passages of the document corpora, and which of them were useful."""

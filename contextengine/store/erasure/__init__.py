@@ -1,0 +1,1 @@
+"""Erases records, and every copy of them in the other tables."""

@@ -1,0 +1,150 @@
+"""Erasure: one transaction takes the records and all that came of them, and then the files are scrubbed."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+from sqlalchemy import ColumnElement, and_, delete, or_, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from contextengine.core.records import USER
+from contextengine.core.scope import Scope
+from contextengine.store.database import Database
+from contextengine.store.erasure.mentions import HOLDERS, delete_late, delete_mentions, delete_plans
+from contextengine.store.erasure.tombstones import bury, drop_old, seal, tombstones
+from contextengine.store.erasure.turns import (
+    clear_task_states,
+    erase_copies,
+    erase_turns_of,
+    maybe_about,
+    naming,
+    quoting_results,
+)
+from contextengine.store.plans import plans
+from contextengine.store.records.queries import Records
+from contextengine.store.records.tables import batches, readable, record_links, record_sources, records
+from contextengine.store.traces.queries import in_scope
+
+_TELLING_LENGTH = 8
+"""A shorter text, such as "yes", stands in a trace or a result by chance."""
+_VERSIONS_SOUGHT = 100
+_PATIENCE_SECONDS = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    records: int
+    """Only those that the caller could read are counted."""
+    pending: bool
+    """No query finds the text any more, but a reader keeps it in the files for now."""
+    hidden_too: bool
+    """Whether the erasure reached what the caller cannot read."""
+    logical: bool
+    """No query finds the text any more, but the database's server may keep its bytes."""
+
+
+class Erasure:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        for holder in HOLDERS:
+            database.check_inserts(holder.table, partial(delete_late, holder))
+
+    async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
+        reach = Scope(scope.workspace) if hidden_too else scope
+        async with self._database.write() as connection:
+            quoting = await quoting_results(connection, reach, naming(entity))
+            ids, count = await _delete(
+                connection, scope, and_(readable(reach), records.c.entity == entity), entity, quoting
+            )
+            await erase_turns_of(connection, reach, entity)
+            await erase_copies(connection, reach, entity, ids, naming(entity))
+            await clear_task_states(connection, reach, entity, naming(entity))
+            named = or_(record_links.c.subject == entity, record_links.c.object == entity)
+            within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
+            await connection.execute(delete(record_links).where(named, within_reach))
+            await connection.execute(delete(plans).where(plans.c.entity == entity, *in_scope(plans, reach)))
+            await delete_plans(connection, naming(entity), *in_scope(plans, reach))
+            await delete_mentions(connection, reach, ids, [entity])
+            tombstone = await bury(connection, reach, entity, ids, entity.lower())
+        return await self._finish(tombstone, count, hidden_too)
+
+    async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
+        """With its other versions. None if the caller can read no such record."""
+        reach = Scope(scope.workspace) if hidden_too else scope
+        async with self._database.write() as connection:
+            found = await Records(connection, scope).get([id])
+            if not found:
+                return None
+            entity, kind, key = found[0].entity, found[0].kind, found[0].key
+            chosen = records.c.id == id
+            if key is not None:
+                chosen = and_(records.c.entity == entity, records.c.kind == kind, records.c.key == key)
+                found = await Records(connection, reach).find(entity=entity, kind=kind, key=key)
+            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
+            quoting = await quoting_results(connection, reach, texts, maybe_about(records, entity))
+            ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity, quoting)
+            await erase_copies(connection, reach, entity, ids, texts)
+            await clear_task_states(connection, reach, entity, texts)
+            await delete_plans(connection, texts, *in_scope(plans, reach), maybe_about(plans, entity))
+            # What names the entity may be where the record came from. But `user` is in every other text.
+            name = None if entity == USER else entity.lower()
+            await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
+            tombstone = await bury(connection, reach, entity, ids, name)
+        return await self._finish(tombstone, count, hidden_too)
+
+    async def finish_pending(self) -> None:
+        """Scrubs the files for any process's erasure that a reader held up, if nothing is in the way now."""
+        await self._scrub(time.time() - _PATIENCE_SECONDS, 0)
+
+    async def _finish(self, tombstone: str, count: int, hidden_too: bool) -> Erased:
+        async with self._database.write() as connection:
+            await seal(connection, tombstone)
+        scrubbed = await self._scrub(time.time(), _PATIENCE_SECONDS)
+        return Erased(count, pending=not scrubbed, hidden_too=hidden_too, logical=self._database.on_server)
+
+    async def _scrub(self, erased_by: float, patience: float) -> bool:
+        query = select(tombstones.c.id).where(tombstones.c.pending, tombstones.c.erased <= erased_by)
+        async with self._database.read() as connection:
+            waiting = list(await connection.scalars(query))
+        if not waiting:
+            return True
+        if not await self._database.scrub(patience):
+            return False
+        async with self._database.write() as connection:
+            for some in batches(waiting):
+                await connection.execute(update(tombstones).where(tombstones.c.id.in_(some)).values(pending=False))
+        return True
+
+    async def drop_old_tombstones(self) -> None:
+        async with self._database.write() as connection:
+            await drop_old(connection)
+
+
+async def _delete(
+    connection: AsyncConnection, scope: Scope, chosen: ColumnElement[bool], entity: str, also: list[str]
+) -> tuple[set[str], int]:
+    """Deletes the chosen records and those derived from them. Gives their ids, and how many the caller could read."""
+    query = select(records.c.id, readable(scope))
+    # Another entity's handoff only points at its records, and holds nothing of them.
+    derived = query.where(
+        records.c.workspace == scope.workspace, or_(records.c.kind != "handoff", records.c.entity == entity)
+    )
+    doomed: dict[str, bool] = {}
+    fresh: dict[str, bool] = dict((await connection.execute(query.where(chosen))).all())
+    for some in batches(also):
+        fresh.update((await connection.execute(derived.where(records.c.id.in_(some)))).all())
+    while fresh:
+        doomed |= fresh
+        fresh = {
+            id: seen
+            for some in batches(fresh)
+            for id, seen in await connection.execute(derived.where(_cites(some)))
+            if id not in doomed
+        }
+    for some in batches(doomed):
+        await connection.execute(delete(records).where(records.c.workspace == scope.workspace, records.c.id.in_(some)))
+    return set(doomed), sum(doomed.values())
+
+
+def _cites(ids: list[str]) -> ColumnElement[bool]:
+    return records.c.seq.in_(select(record_sources.c.seq).where(record_sources.c.source.in_(ids)))

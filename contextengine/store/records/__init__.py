@@ -1,0 +1,1 @@
+"""Memory's records, with their terms, vectors and links."""

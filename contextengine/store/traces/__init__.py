@@ -1,0 +1,1 @@
+"""Traces, their totals, and the ledger of model calls."""

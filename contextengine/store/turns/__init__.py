@@ -1,0 +1,1 @@
+"""The SDK's conversations and past turns."""
