@@ -3,7 +3,7 @@
 import re
 
 from contextengine.config.servers.entry import ServerEntry
-from contextengine.config.teams import Rules
+from contextengine.config.teams import ToolRules
 from contextengine.core.names import SEPARATORS, qualify, spellings
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.roster import Roster
@@ -13,7 +13,7 @@ _DOORS = ("ce_route", "ce_read", "ce_call", "ce_result")
 _ANY_NAME = "\0"
 
 
-def may_use(rules: Rules | None, tool: Tool) -> bool:
+def may_use(rules: ToolRules | None, tool: Tool) -> bool:
     if rules is None:
         return True
     if tool.server == BUILTIN_SERVER and tool.original in _DOORS:
@@ -28,7 +28,7 @@ def tool_named(entry: ServerEntry, original: str) -> Tool:
     )
 
 
-def usable_servers(rules: Rules | None, roster: Roster, tools: tuple[Tool, ...]) -> Roster:
+def usable_servers(rules: ToolRules | None, roster: Roster, tools: tuple[Tool, ...]) -> Roster:
     """Without the servers that have nothing for the role. `tools` are those that it may use."""
     if rules is None:
         return roster
@@ -39,7 +39,7 @@ def usable_servers(rules: Rules | None, roster: Roster, tools: tuple[Tool, ...])
     )
 
 
-def could_offer(rules: Rules, server: str, prefix: str | None) -> bool:
+def could_offer(rules: ToolRules, server: str, prefix: str | None) -> bool:
     """For a server whose tools are not known."""
     heads = [name and name + separator for name in {server, prefix} if name is not None for separator in SEPARATORS]
     starts = [""] if rules.allow is None else [re.split(r"[*?\[]", glob)[0] for glob in rules.allow]

@@ -10,7 +10,7 @@ from contextengine.calls.approvals.registry import Reviewed
 from contextengine.calls.roles import may_use, usable_servers
 from contextengine.calls.wrappers.fallback import stand_in
 from contextengine.catalog.inventory import Entry, Inventory, View
-from contextengine.config.teams import Rules
+from contextengine.config.teams import ToolRules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, DefinitionChanged, ServerUnavailable
 from contextengine.core.events import CatalogChanged, Events, LineupChanged, ListingChanged, SettingsChanged
@@ -27,6 +27,8 @@ from contextengine.packing.forms import clip
 
 
 class Catalog:
+    """Every tool that each workspace and role may use. `call` is the dispatcher that all calls go through."""
+
     def __init__(self, fleet: Fleet, wrap: Callable[[Downstream], Reviewed], events: Events) -> None:
         self._fleet = fleet
         self._wrap = wrap
@@ -81,7 +83,7 @@ class Catalog:
         inventory = Inventory([entry for entry in entries if may_use(rules, entry[0])])
         return inventory, usable_servers(rules, roster, inventory.tools)
 
-    def _rules(self, role: str | None) -> Rules | None:
+    def _rules(self, role: str | None) -> ToolRules | None:
         rules = self._fleet.config.settings.rules_of(role)
         return rules.tools if rules else None
 

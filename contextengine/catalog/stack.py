@@ -28,6 +28,8 @@ from contextengine.store.results import ResultStore
 
 
 class CallStack:
+    """Puts the wrappers around each server's tools and the built-in ones."""
+
     def __init__(self, settings: Settings, events: Events, database: Database, tokenizers: Tokenizers) -> None:
         self._settings = settings
         self._events = events

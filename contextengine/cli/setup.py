@@ -23,7 +23,7 @@ from contextengine.telemetry.logs import log_to_stderr
 if TYPE_CHECKING:
     from contextengine.setup.clients import Client
     from contextengine.setup.init import Init
-    from contextengine.setup.plan import Request
+    from contextengine.setup.plan import InitRequest
 
 commands = typer.Typer()
 
@@ -44,7 +44,7 @@ def init(
     """Import the servers of your MCP clients, and put the proxy in their place."""
     from contextengine.setup.clients import client_named
     from contextengine.setup.init import Init
-    from contextengine.setup.plan import Request
+    from contextengine.setup.plan import InitRequest
     from contextengine.setup.registration import Proxy
 
     log_to_stderr("error")
@@ -53,7 +53,7 @@ def init(
     if undo:
         _undo(proxy.config, proxy.data_dir, target, yes=yes, dry_run=dry_run)
         return
-    request = Request(proxy, target, project_folder(project))
+    request = InitRequest(proxy, target, project_folder(project))
     run = Init(proxy.config, target, request.project)
     request = replace(request, trusts_project=_trusts_project(run, request, asks=not yes and not dry_run))
     if dry_run:
@@ -104,7 +104,7 @@ def _doctor_row(server: Json) -> list[str]:
     return ["" if server[key] is None else form.format(server[key]) for key, form in forms.items()]
 
 
-def _trusts_project(run: "Init", request: "Request", *, asks: bool) -> bool:
+def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
     from contextengine.setup.report import what_it_runs
 
     if not asks or not run.project_servers:
@@ -116,7 +116,7 @@ def _trusts_project(run: "Init", request: "Request", *, asks: bool) -> bool:
     return _agrees("Start them, to import them?")
 
 
-async def _warm(run: "Init", request: "Request") -> None:
+async def _warm(run: "Init", request: "InitRequest") -> None:
     async with run.engine(request) as engine:
         with progress_bar("Loading the vocabulary"):
             await engine.tokenizers.finished()
@@ -130,7 +130,7 @@ async def _warm(run: "Init", request: "Request") -> None:
             run.survey.remarks.append(f"Routing is lexical for now: {engine.embedder.problem}.")
 
 
-def _finish(run: "Init", request: "Request", *, yes: bool, dry_run: bool) -> None:
+def _finish(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:
     from contextengine.setup import report
     from contextengine.setup.init import apply
     from contextengine.setup.registration import serve_command

@@ -48,11 +48,11 @@ def traces(
     """List the latest routes and calls, or explain one."""
     from contextengine.cli import trace_views
     from contextengine.runtime.reports import open_reports
-    from contextengine.store.traces.queries import Selection
+    from contextengine.store.traces.queries import TraceFilter
     from contextengine.telemetry.wording import parse_since
 
     configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
-    selection = Selection(
+    selection = TraceFilter(
         configured.settings.scope,
         parse_since(since),
         kind=kind,

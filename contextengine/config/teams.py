@@ -13,7 +13,7 @@ EVERY_OTHER = "*"
 _WEB_ADDRESS = r'^https?://[^/\s"\\]+[^\s"\\]*$'
 
 
-class Rules(Section):
+class ToolRules(Section):
     allow: tuple[str, ...] | None = None
     deny: tuple[str, ...] = ()
 
@@ -25,9 +25,9 @@ class Rules(Section):
 
 
 class RoleRules(Section):
-    tools: Rules | None = None
-    resources: Rules | None = None
-    prompts: Rules | None = None
+    tools: ToolRules | None = None
+    resources: ToolRules | None = None
+    prompts: ToolRules | None = None
 
 
 class Limits(Section):

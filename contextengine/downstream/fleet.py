@@ -17,7 +17,7 @@ from contextengine.core.scope import Scope
 from contextengine.downstream.features.listing import Listing
 from contextengine.downstream.roster import Roster
 from contextengine.downstream.server import Downstream, ServerStatus
-from contextengine.downstream.session.session import Link
+from contextengine.downstream.session.session import ServerSession
 from contextengine.store.catalog.listings import ListingCache
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ _STALENESS_CHECK_SECONDS = 600.0
 
 
 class Fleet:
+    """All the configured servers. It starts one only when its listing is not cached, or a call needs it."""
+
     def __init__(self, cache: ListingCache, events: Events) -> None:
         self._cache = cache
         self._events = events
@@ -180,7 +182,7 @@ class Fleet:
                 discovery.add_done_callback(self._discoveries.pop)
             self._events.publish(ListingChanged(server.id))
 
-    def _links_of(self, connection: Connection) -> list[Link]:
+    def _links_of(self, connection: Connection) -> list[ServerSession]:
         links = (supervisor.running for server in self._servers.values() for supervisor in server.supervisors)
         return [link for link in links if link and link.owner is connection]
 

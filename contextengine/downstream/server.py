@@ -21,7 +21,7 @@ from contextengine.core.tools import Tool
 from contextengine.core.trace import span, trace
 from contextengine.downstream.features.listing import LISTS, Kind, Listing, read_list
 from contextengine.downstream.features.uris import Claims, public_uri, relinked
-from contextengine.downstream.session.session import Host, Link
+from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.wire import WireError
 from contextengine.downstream.supervisor import STDERR_INTRO, State, Supervisor, Timeouts
 
@@ -54,6 +54,8 @@ class ServerStatus:
 
 
 class Downstream:
+    """One configured server, as a Toolset."""
+
     def __init__(
         self,
         entry: ServerEntry,
@@ -199,11 +201,11 @@ class Downstream:
     def _tool_definition(self, name: str) -> Json:
         return self._tools[name].definition if name in self._tools else {}
 
-    async def _opened(self, link: Link) -> None:
+    async def _opened(self, link: ServerSession) -> None:
         await self._read(link, "tools")
         await asyncio.wait([self._refresh(link, LISTS.keys() - {"tools"})], timeout=_OTHER_LISTS_WAIT)
 
-    async def _read(self, link: Link, kind: Kind) -> None:
+    async def _read(self, link: ServerSession, kind: Kind) -> None:
         items, problems = await read_list(link, kind)
         if problems != self.listing.problems.get(kind):
             for problem in problems:
@@ -211,7 +213,7 @@ class Downstream:
         self.adopt(self.listing.updated(link, kind, items, problems), time.time())
         self._save(self.entry.key, self.listing)
 
-    def _refresh(self, link: Link, kinds: set[Kind]) -> asyncio.Task[None]:
+    def _refresh(self, link: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
         self._outdated |= kinds
         self._announcer = link
         if self._refreshing is None or self._refreshing.done():
@@ -225,7 +227,7 @@ class Downstream:
             if self._outdated:
                 await asyncio.sleep(_REFRESH_PAUSE)  # a server may announce a change with every list
 
-    async def _try_read(self, link: Link, kind: Kind) -> None:
+    async def _try_read(self, link: ServerSession, kind: Kind) -> None:
         try:
             async with asyncio.timeout(self._timeouts.start):
                 await self._read(link, kind)
@@ -240,7 +242,7 @@ class Downstream:
 
         contextvars.Context().run(record)  # a trace of its own, even when a call is what noticed
 
-    def _notified(self, link: Link, method: str, params: Json) -> None:
+    def _notified(self, link: ServerSession, method: str, params: Json) -> None:
         if method not in LIST_CHANGES:
             self._events.publish(ServerNotified(self.id, method, params, link.owner))
         elif link.version:

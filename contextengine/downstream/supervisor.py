@@ -1,4 +1,4 @@
-"""Keeps one link to a server: starts it when needed, notices its end, and backs off from a crash loop."""
+"""Keeps one session to a server: starts it when needed, notices its end, and backs off from a crash loop."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from contextengine.core.trace import span
 from contextengine.downstream.features.tasks import Tasks
 from contextengine.downstream.http.refusals import Declined, LoginNeeded
 from contextengine.downstream.session import transports
-from contextengine.downstream.session.session import Host, Link
+from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.wire import NotDelivered, Unauthorized, WireError
 
 log = logging.getLogger(__name__)
@@ -65,12 +65,14 @@ class Timeouts:
 
 
 class Supervisor:
+    """Keeps one session to a server: starts it when it is needed, restarts it, and backs off from a crash loop."""
+
     def __init__(
         self,
         host: Host,
         owner: Connection | None,
         timeouts: Timeouts,
-        on_open: Callable[[Link], Awaitable[None]],
+        on_open: Callable[[ServerSession], Awaitable[None]],
         *,
         stateless_first: bool,
     ) -> None:
@@ -86,16 +88,16 @@ class Supervisor:
         self._on_open = on_open
         self._stateless_first = stateless_first
         self._background = Background()
-        self._opening: asyncio.Future[Link | None] | None = None
-        self._link: Link | None = None
-        self._confidential: Link | None = None
+        self._opening: asyncio.Future[ServerSession | None] | None = None
+        self._link: ServerSession | None = None
+        self._confidential: ServerSession | None = None
         self._failures = 0
         self._retry_at = 0.0
         self._login_watch: asyncio.Task[None] | None = None
         self._subscriptions: Counter[str] = Counter()
 
     @property
-    def running(self) -> Link | None:
+    def running(self) -> ServerSession | None:
         return self._link if self._link and not self._link.ended.done() else None
 
     @property
@@ -110,7 +112,7 @@ class Supervisor:
             self._opening = asyncio.get_running_loop().create_future()
             self._background.spawn(self._own(self._opening))
 
-    async def link(self) -> Link:
+    async def link(self) -> ServerSession:
         if link := self.running:
             return link
         self.start()
@@ -183,13 +185,13 @@ class Supervisor:
             self.state = "stopped"
             self._opening.set_result(None)
 
-    async def _own(self, opening: asyncio.Future[Link | None]) -> None:
+    async def _own(self, opening: asyncio.Future[ServerSession | None]) -> None:
         """The transports' cancel scopes must be entered and left in one task: this one."""
         deadline = asyncio.get_running_loop().time() + self._timeouts.start
-        failures: list[tuple[Link, Exception]] = []
+        failures: list[tuple[ServerSession, Exception]] = []
         try:
             for transport in transports.candidates(self._host.entry):
-                link = Link(self._host, self.owner, self.tasks)
+                link = ServerSession(self._host, self.owner, self.tasks)
                 try:
                     await self._run(link, transport, deadline, opening)
                 except (WireError, RpcError, TimeoutError) as error:
@@ -206,7 +208,9 @@ class Supervisor:
                 self.state = "stopped" if self.state == "starting" else self.state
                 opening.set_result(None)
 
-    async def _run(self, link: Link, transport: str, deadline: float, opening: asyncio.Future[Link | None]) -> None:
+    async def _run(
+        self, link: ServerSession, transport: str, deadline: float, opening: asyncio.Future[ServerSession | None]
+    ) -> None:
         began = time.monotonic()
         async with asyncio.timeout_at(deadline) as clock, link.connected(transport):
             clock.reschedule(None)
@@ -234,7 +238,7 @@ class Supervisor:
                 self._failures = 0
             self._lose(link, link.ended.result())
 
-    async def _until_ended(self, link: Link) -> None:
+    async def _until_ended(self, link: ServerSession) -> None:
         link.callers.last_active = time.monotonic()
         while not link.ended.done():
             idle = self._timeouts.idle or (_ANONYMOUS_IDLE_SECONDS if self.owner and self.owner.anonymous else None)
@@ -244,14 +248,14 @@ class Supervisor:
             if idle and not self.busy and link is self._link and time.monotonic() - link.callers.last_active >= idle:
                 self.stop()
 
-    def _lose(self, link: Link, error: WireError) -> None:
+    def _lose(self, link: ServerSession, error: WireError) -> None:
         if link is self._link and self.state == "ready":
             self._link = None
             self._failed(link, error)
         if isinstance(error, NotDelivered):
             link.lost(WireError(str(error)))  # the other calls in flight may have been delivered
 
-    def _failed(self, link: Link, error: Exception) -> None:
+    def _failed(self, link: ServerSession, error: Exception) -> None:
         self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
         self._failures += 1
         if isinstance(error, LoginNeeded):
@@ -274,7 +278,7 @@ class Supervisor:
         await refusal.lifted()
         self.start()
 
-    def _note(self, link: Link, cause: str) -> None:
+    def _note(self, link: ServerSession, cause: str) -> None:
         entry = self._host.entry
         last_words = "" if link is self._confidential else _last_words(link)
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
@@ -291,5 +295,5 @@ class Supervisor:
         return kind(f"{cause}\n{consequence}")
 
 
-def _last_words(link: Link) -> str:
+def _last_words(link: ServerSession) -> str:
     return STDERR_INTRO + words if (words := str(link.stderr)) else ""

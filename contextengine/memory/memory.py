@@ -15,11 +15,11 @@ from contextengine.core.tools import Toolset
 from contextengine.memory.fields import checked, name_of, text_of
 from contextengine.memory.maintenance import exchange
 from contextengine.memory.maintenance.compaction import Compacted, Compactor
-from contextengine.memory.maintenance.upkeep import Upkeep
+from contextengine.memory.maintenance.upkeep import MemoryUpkeep
 from contextengine.memory.model import MemoryModel
-from contextengine.memory.policy import Policy
+from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
-from contextengine.memory.reading import Caller, MemoryReader
+from contextengine.memory.reading import MemoryCaller, MemoryReader
 from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import Extractor, Turn, WrittenBack, named_result
 from contextengine.memory.write.handoffs import Handoff, Handoffs
@@ -50,7 +50,7 @@ class Memory(MemoryReader):
     ) -> None:
         settings, store, model = config.settings, RecordStore(database), MemoryModel(config.settings, models)
         self._erasure = Erasure(database)
-        upkeep = Upkeep(database, self._erasure, embedder)
+        upkeep = MemoryUpkeep(database, self._erasure, embedder)
         super().__init__(config, projects, store, tokenizers, embedder, model, upkeep)
         self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)
         self._handoffs = Handoffs(settings, store, writer)
@@ -93,7 +93,7 @@ class Memory(MemoryReader):
         expires: datetime | timedelta | str | None = None,
         pin: bool | None = None,
         sources: Sequence[str] = (),
-        **caller: Unpack[Caller],
+        **caller: Unpack[MemoryCaller],
     ) -> Remembered:
         """With a key it is a fact that supersedes the key's last version; without, a note or an event."""
         scope, home = self._resolve(**caller)
@@ -113,7 +113,7 @@ class Memory(MemoryReader):
         entity: str | None = None,
         visibility: Sequence[str] | None = None,
         sources: Sequence[str] | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[MemoryCaller],
     ) -> WrittenBack:
         """Has `memory_model` extract facts and events; with no model, keeps the turn as an event.
 
@@ -137,21 +137,23 @@ class Memory(MemoryReader):
         entity: str | None = None,
         open_items: Sequence[str] | None = None,
         records: Sequence[str] | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[MemoryCaller],
     ) -> Record:
         """Leaves work for a role. The result's `sources` are those of `records` that the role may read."""
         scope, home = self._resolve(**caller)
         given = {"to": to, "summary": summary, "entity": entity, "open_items": open_items, "records": records}
         return await self._handoffs.leave(scope, home, checked(Handoff, given))
 
-    async def accept(self, id: str, **caller: Unpack[Caller]) -> Recalled:
+    async def accept(self, id: str, **caller: Unpack[MemoryCaller]) -> Recalled:
         """Closes a handoff, and gives it with its records."""
         return await self._present(await self._handoffs.accept(self._resolve(**caller)[0], name_of(id)))
 
-    async def erase(self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[Caller]) -> Erased:
+    async def erase(
+        self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[MemoryCaller]
+    ) -> Erased:
         """Erases an entity or a record, and all that was derived from it."""
         scope, _ = self._resolve(**caller)
-        policy = Policy(self._settings, scope.role)
+        policy = MemoryPolicy(self._settings, scope.role)
         policy.check_erase()
         entity, id = name_of(entity), name_of(id)
         if bool(entity) == bool(id):
@@ -166,7 +168,7 @@ class Memory(MemoryReader):
         raise CallRefused("Nothing was erased: there is no such record. ce_recall shows the ids.")
 
     async def compact(
-        self, *, entity: str | None = None, unused_for: timedelta | None = None, **caller: Unpack[Caller]
+        self, *, entity: str | None = None, unused_for: timedelta | None = None, **caller: Unpack[MemoryCaller]
     ) -> Compacted:
         """Folds what has gone unused for that long, or for `memory_cold_days`, in one entity or in all."""
         scope, _ = self._resolve(**caller)
@@ -181,9 +183,9 @@ class Memory(MemoryReader):
             await self._compactor.compact(scope, name, before, outcome)
         return outcome
 
-    async def import_(self, exported: object, **caller: Unpack[Caller]) -> exchange.Imported:
+    async def import_(self, exported: object, **caller: Unpack[MemoryCaller]) -> exchange.Imported:
         """Adds the records of an export that are not here yet. A role imports them as its own."""
         scope, _ = self._resolve(**caller)
-        imported = await exchange.import_(self._store, scope, Policy(self._settings, scope.role), exported)
+        imported = await exchange.import_(self._store, scope, MemoryPolicy(self._settings, scope.role), exported)
         self._upkeep.written()
         return imported

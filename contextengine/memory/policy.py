@@ -10,7 +10,7 @@ _OWNER = RolePolicy(erase="all")
 _UNNAMED = RolePolicy()
 
 
-class Policy:
+class MemoryPolicy:
     def __init__(self, settings: MemorySettings, role: str | None) -> None:
         by_role = settings.memory_policy
         self._role = role

@@ -19,13 +19,13 @@ from contextengine.core.records import USER, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import name_of, storable, text_of
 from contextengine.memory.maintenance import exchange
-from contextengine.memory.maintenance.upkeep import Upkeep
+from contextengine.memory.maintenance.upkeep import MemoryUpkeep
 from contextengine.memory.model import MemoryModel
-from contextengine.memory.policy import Policy
+from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import Projects, names_of
 from contextengine.memory.recall.answers import Answer, answer
 from contextengine.memory.recall.dates import parse_time
-from contextengine.memory.recall.finder import Finder, Recalled, blocks, hits, note_in_trace, present
+from contextengine.memory.recall.finder import Recalled, RecordFinder, blocks, hits, note_in_trace, present
 from contextengine.memory.recall.rendering import Hit, some_of
 from contextengine.memory.versions import Versions, numbered
 from contextengine.models.embedder import Embedder
@@ -38,7 +38,7 @@ _ENTITIES_NAMED = 20
 _OFFERED = 20
 
 
-class Caller(TypedDict, total=False):
+class MemoryCaller(TypedDict, total=False):
     """On whose behalf a method runs. What is left out comes from the config."""
 
     role: str | None
@@ -57,13 +57,13 @@ class MemoryReader:
         tokenizers: Tokenizers,
         embedder: Embedder,
         model: MemoryModel,
-        upkeep: Upkeep,
+        upkeep: MemoryUpkeep,
     ) -> None:
         self.projects = Projects(projects)
         self._settings = config.settings
         self._store = store
         self._tokenizers = tokenizers
-        self._finder = Finder(store, embedder)
+        self._finder = RecordFinder(store, embedder)
         self._model = model
         self._upkeep = upkeep
         self._running = False
@@ -76,7 +76,7 @@ class MemoryReader:
         limit: int = DEFAULT_LIMIT,
         deep: bool = False,
         messages: Collection[str] | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[MemoryCaller],
     ) -> Recalled:
         """The best matches within `memory_budget`; with no query, the current state and the open handoffs."""
         scope, home = self._resolve(**caller)
@@ -99,7 +99,7 @@ class MemoryReader:
             await self._upkeep.used(scope, recalled.records)
         return recalled
 
-    async def ask(self, question: str, *, entity: str | None = None, **caller: Unpack[Caller]) -> Answer:
+    async def ask(self, question: str, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> Answer:
         """An answer that cites record ids; with no model, the records. It looks in the cold tier if it has to."""
         recalled = await self.recall(question, entity=entity, limit=_OFFERED, **caller)
         if not recalled.records or any(record.kind == "summary" for record in recalled.records):
@@ -121,11 +121,13 @@ class MemoryReader:
         first = {hit.record.id for hit in found if hit.record.pinned or hit.record.kind == "handoff"}
         return [replace(block, priority=int(block.id in first)) for block in offered]
 
-    async def get(self, id: str, **caller: Unpack[Caller]) -> Record | None:
+    async def get(self, id: str, **caller: Unpack[MemoryCaller]) -> Record | None:
         async with self._store.reading(self._resolve(**caller)[0]) as records:
             return next(iter(await numbered(records, await records.get([name_of(id)]))), None)
 
-    async def facts(self, pattern: str = "*", *, entity: str | None = None, **caller: Unpack[Caller]) -> list[Hit]:
+    async def facts(
+        self, pattern: str = "*", *, entity: str | None = None, **caller: Unpack[MemoryCaller]
+    ) -> list[Hit]:
         """The current value of each key that matches a glob, cold ones included, with any values in conflict."""
         (scope, entity), pattern = self._about(entity, caller), text_of(pattern) or "*"
         async with self._store.reading(scope) as records:
@@ -133,7 +135,7 @@ class MemoryReader:
             current = {v.key: v.id for v in keyed if v.kind == "fact" and fnmatchcase(v.key, pattern)}
             return await hits(records, {current[key]: 0.0 for key in sorted(current)}, Versions(keyed))
 
-    async def history(self, key: str, *, entity: str | None = None, **caller: Unpack[Caller]) -> list[Record]:
+    async def history(self, key: str, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[Record]:
         """Every version of a key, oldest first."""
         scope, entity = self._about(entity, caller)
         async with self._store.reading(scope) as records:
@@ -146,7 +148,7 @@ class MemoryReader:
         until: date | str | None = None,
         *,
         entity: str | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[MemoryCaller],
     ) -> list[Record]:
         """The events between two times, both included, in the order they happened."""
         scope, entity = self._about(entity, caller)
@@ -159,7 +161,7 @@ class MemoryReader:
             found = [event for name in await names_of(records, entity) for event in await find(entity=name)]
         return sorted((event for event in found if not event.expired), key=lambda event: event.time)
 
-    async def graph(self, *, entity: str | None = None, **caller: Unpack[Caller]) -> list[tuple[str, Link]]:
+    async def graph(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[tuple[str, Link]]:
         """The relations that the entity's current records state, each with its record's id."""
         scope, entity = self._about(entity, caller)
         async with self._store.reading(scope) as records:
@@ -169,15 +171,15 @@ class MemoryReader:
             links = await records.graph.links(names)
         return [(id, link) for id, link in links if id in live and not versions.superseded(id)]
 
-    async def entities(self, **caller: Unpack[Caller]) -> dict[str, int]:
+    async def entities(self, **caller: Unpack[MemoryCaller]) -> dict[str, int]:
         """How many records the caller can read of each, the last one written to first."""
         async with self._store.reading(self._resolve(**caller)[0]) as records:
             return await records.entities()
 
-    async def export(self, *, entity: str | None = None, **caller: Unpack[Caller]) -> Json:
+    async def export(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> Json:
         """All that the caller can read of an entity, or of every entity, with history."""
         scope, _ = self._resolve(**caller)
-        Policy(self._settings, scope.role).check_export()
+        MemoryPolicy(self._settings, scope.role).check_export()
         async with self._store.reading(scope) as records:
             return await exchange.export(records, name_of(entity) or None)
 
@@ -185,7 +187,7 @@ class MemoryReader:
         tokenizer, budget = await self._tokenizers.ready(), self._settings.memory_budget
         return await asyncio.to_thread(present, found, tokenizer, budget, query=query, more=more, closing=closing)
 
-    def _about(self, entity: str | None, caller: Caller) -> tuple[Scope, str]:
+    def _about(self, entity: str | None, caller: MemoryCaller) -> tuple[Scope, str]:
         scope, home = self._resolve(**caller)
         return scope, name_of(entity) or home
 

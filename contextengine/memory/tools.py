@@ -14,7 +14,7 @@ from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
 from contextengine.memory.fields import OptionalName, Query
 from contextengine.memory.memory import Memory
-from contextengine.memory.reading import DEFAULT_LIMIT, Caller
+from contextengine.memory.reading import DEFAULT_LIMIT, MemoryCaller
 from contextengine.memory.recall.finder import note_in_trace
 from contextengine.memory.write import reports
 from contextengine.memory.write.handoffs import Handoff
@@ -47,27 +47,27 @@ class ExportArguments(Arguments):
 
 
 def memory_tools(memory: Memory) -> list[Builtin]:
-    def scoped(run: Callable[[Any, Caller], Awaitable[Json]]) -> Callable[[Any, CallContext], Awaitable[Json]]:
+    def scoped(run: Callable[[Any, MemoryCaller], Awaitable[Json]]) -> Callable[[Any, CallContext], Awaitable[Json]]:
         async def call(given: Any, context: CallContext) -> Json:
             project = None if given.entity else await memory.projects.current(context)
             try:
                 return await run(
-                    given, Caller(role=context.scope.role, workspace=context.scope.workspace, project=project)
+                    given, MemoryCaller(role=context.scope.role, workspace=context.scope.workspace, project=project)
                 )
             except CallRefused as refusal:  # as a result, because an exception's words would go into the trace
                 return error_result(str(refusal))
 
         return call
 
-    async def remember(given: Draft, caller: Caller) -> Json:
+    async def remember(given: Draft, caller: MemoryCaller) -> Json:
         remembered = await memory.remember(**dict(given), **caller)
         return _answer(reports.of_write(remembered), [remembered.record])
 
-    async def recall(given: RecallArguments, caller: Caller) -> Json:
+    async def recall(given: RecallArguments, caller: MemoryCaller) -> Json:
         recalled = await memory.recall(**dict(given), **caller)
         return _answer(recalled.text, recalled.records)
 
-    async def handoff(given: HandoffArguments, caller: Caller) -> Json:
+    async def handoff(given: HandoffArguments, caller: MemoryCaller) -> Json:
         if not given.accept:
             left = await memory.handoff(**given.model_dump(exclude={"accept"}), **caller)
             return _answer(reports.of_handoff(left, given.records or []), [left])
@@ -76,15 +76,15 @@ def memory_tools(memory: Memory) -> list[Builtin]:
         accepted = await memory.accept(given.accept, **caller)
         return _answer(accepted.text, accepted.records)
 
-    async def erase(given: EraseArguments, caller: Caller) -> Json:
+    async def erase(given: EraseArguments, caller: MemoryCaller) -> Json:
         erased = await memory.erase(**dict(given), **caller)
         return text_result(reports.of_erasure(erased), erasure=reports.erasure_json(erased))
 
-    async def ask(given: AskArguments, caller: Caller) -> Json:
+    async def ask(given: AskArguments, caller: MemoryCaller) -> Json:
         answer = await memory.ask(**dict(given), **caller)
         return _answer(answer.text, answer.records)
 
-    async def export(given: ExportArguments, caller: Caller) -> Json:
+    async def export(given: ExportArguments, caller: MemoryCaller) -> Json:
         exported = await memory.export(entity=given.entity, **caller)
         return text_result(await asyncio.to_thread(compact, exported))
 

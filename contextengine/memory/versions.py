@@ -10,28 +10,28 @@ from dataclasses import replace
 
 from contextengine.core.records import Record
 from contextengine.memory.projects import main_name
-from contextengine.store.records.queries import Records, Version
+from contextengine.store.records.queries import KeyVersion, Records
 
 
-def party(stated: Record | Version) -> tuple[str, str | None]:
+def party(stated: Record | KeyVersion) -> tuple[str, str | None]:
     return ("tool", stated.source) if stated.source else ("role", stated.author)
 
 
-def _subject(stated: Record | Version) -> tuple[str, str, str | None]:
+def _subject(stated: Record | KeyVersion) -> tuple[str, str, str | None]:
     """A project's fact has one history, under whichever of the project's names each version was written."""
     return main_name(stated.entity) if stated.kind == "fact" else stated.entity, stated.kind, stated.key
 
 
 class Versions:
-    def __init__(self, versions: Iterable[Version]) -> None:
-        self._histories: dict[tuple[str, str, str | None], list[Version]] = {}
-        self._places: dict[str, tuple[list[Version], int]] = {}
+    def __init__(self, versions: Iterable[KeyVersion]) -> None:
+        self._histories: dict[tuple[str, str, str | None], list[KeyVersion]] = {}
+        self._places: dict[str, tuple[list[KeyVersion], int]] = {}
         for version in versions:
             history = self._histories.setdefault(_subject(version), [])
             history.append(version)
             self._places[version.id] = (history, len(history))
 
-    def of(self, record: Record) -> Sequence[Version]:
+    def of(self, record: Record) -> Sequence[KeyVersion]:
         """The versions of the record's key, oldest first."""
         return self._histories.get(_subject(record), ())
 
@@ -44,7 +44,7 @@ class Versions:
     def superseded(self, id: str) -> bool:
         return self.latest(id) != id
 
-    def rivals(self, id: str) -> list[Version]:
+    def rivals(self, id: str) -> list[KeyVersion]:
         """What other roles and tools hold against this value, if it is the current one. Newest first."""
         if id not in self._places or self.superseded(id):
             return []

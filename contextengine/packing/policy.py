@@ -23,7 +23,7 @@ class BudgetPolicyViolationError(BudgetError):
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class BudgetPolicy:
     max_tokens: int | None = None
     max_files_included: int | None = None
     max_quality_risk_level: Risk | None = None

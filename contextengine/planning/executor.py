@@ -33,7 +33,7 @@ class Outcome:
         return values if step.for_each is not None else next(iter(values), None)
 
 
-class Executor:
+class StepExecutor:
     def __init__(
         self,
         steps: Sequence[Step],

@@ -22,7 +22,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import open_trace, trace
-from contextengine.memory.reading import Caller
+from contextengine.memory.reading import MemoryCaller
 
 MAX_DEPTH = 3
 _MAX_CHARACTERS = 4 * MAX_MESSAGE_BYTES
@@ -114,8 +114,8 @@ def traced(events: Events, tool: str, context: CallContext) -> Iterator[CallCont
         yield context
 
 
-def as_caller(scope: Scope, project: str | None = None) -> Caller:
-    return Caller(role=scope.role, workspace=scope.workspace, project=project)
+def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
+    return MemoryCaller(role=scope.role, workspace=scope.workspace, project=project)
 
 
 class Progress:

@@ -11,7 +11,7 @@ from contextengine.calls.results.budget import Results
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.planning import outputs, reports
-from contextengine.planning.executor import Executor, Outcome, check_tools
+from contextengine.planning.executor import Outcome, StepExecutor, check_tools
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.references import as_template
 from contextengine.planning.steps import MAX_STEPS, Step, also, needs_of, refusing, with_ids
@@ -55,7 +55,7 @@ async def run_pipeline(given: PipelineArguments, calls: InnerCalls) -> PipelineR
         asked = outputs.wanted(given.wanted, await asyncio.to_thread(needs_of, given.steps))
         await check_tools(given.steps, calls)
     outcomes = {step.id: Outcome() for step in given.steps}
-    await Executor(given.steps, calls, outcomes).run()
+    await StepExecutor(given.steps, calls, outcomes).run()
     found, problems = await asyncio.to_thread(outputs.collected, asked, given.steps, outcomes)
     return PipelineRun(given.steps, outcomes, found, asked, [*calls.notes(), *problems])
 

@@ -30,7 +30,7 @@ from contextengine.routing.rank.ranking import Match, Ranking
 from contextengine.routing.render import answer
 from contextengine.routing.render.composer import Route
 from contextengine.routing.render.subset import next_subset
-from contextengine.routing.state import Desk
+from contextengine.routing.state import RouterState
 from contextengine.routing.usage.learning import Learner
 from contextengine.store.catalog.usage import UsageStore
 from contextengine.store.database import Database
@@ -44,6 +44,8 @@ _REDACTED_CHARACTERS = 10_000  # well past the cut, so that no secret is cut bef
 
 
 class Router:
+    """Ranks the catalog's tools for a request, and answers `ce_route` within the route budget."""
+
     def __init__(
         self,
         settings: Settings,
@@ -61,8 +63,8 @@ class Router:
         self._events = events
         self._tokenizers = tokenizers
         self._learner = Learner(settings, UsageStore(database), events, embedder)
-        self._new_desk = partial(
-            Desk,
+        self._new_state = partial(
+            RouterState,
             settings=settings,
             database=database,
             tokenizers=tokenizers,
@@ -70,40 +72,40 @@ class Router:
             models=models,
             learner=self._learner,
         )
-        self._desks: dict[View, Desk] = {}
+        self._states: dict[View, RouterState] = {}
         self._background = Background()
 
     @property
     def indexer(self) -> Indexer:
-        return self._desk().indexer
+        return self._state().indexer
 
     def start(self) -> None:
         """Builds the index now and after every change, so that no route has to."""
         self._background.spawn(self._index_ahead())
 
     async def finish_indexing(self) -> None:
-        await self._desk().hierarchies.prepare(await self.indexer.finished())
+        await self._state().hierarchies.prepare(await self.indexer.finished())
 
     async def close(self) -> None:
         await self._background.close()
-        for desk in self._desks.values():
-            await desk.indexer.close()
+        for state in self._states.values():
+            await state.indexer.close()
         await self._learner.close()
 
     async def catalog_tokens(self, scope: Scope | None = None) -> int:
         """What it would cost to list every permitted downstream tool."""
-        desk = self._desk(scope)
-        return await desk.listing_cost.of(desk.view.inventory, await self._tokenizers.ready())
+        state = self._state(scope)
+        return await state.listing_cost.of(state.view.inventory, await self._tokenizers.ready())
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
         """The router as a Source, for a caller that packs more than tools."""
-        count = await self._desk(context.scope).composer.counter()
+        count = await self._state(context.scope).composer.counter()
         return answer.tool_cards(await self.rank(query, context, DEFAULT_LIMIT), count)
 
     async def rank(self, query: str, context: CallContext, limit: int) -> Ranking:
         """The matches alone, for a caller that shows them in its own way."""
-        desk = self._desk(context.scope)
-        return (await desk.finder.find(query, limit, None, await self._index(desk, None), context))[0]
+        state = self._state(context.scope)
+        return (await state.finder.find(query, limit, None, await self._index(state, None), context))[0]
 
     async def route(
         self,
@@ -117,21 +119,21 @@ class Router:
         """With a server and no query, it lists that server's categories and tools."""
         redacted = redact(query[:_REDACTED_CHARACTERS])[:_TRACED_CHARACTERS]
         with trace(self._events, "route", "ce_route", context, query=redacted, limit=limit) as step:
-            desk = self._desk(context.scope)
-            server = self._known_server(desk.view, server, query)
-            index = await self._index(desk, server)
+            state = self._state(context.scope)
+            server = self._known_server(state.view, server, query)
+            index = await self._index(state, server)
             near_misses: list[Match] = []
             if server and not query.strip():
-                route = await desk.composer.contents(server, index, context)
+                route = await state.composer.contents(server, index, context)
             else:
                 most = min(limit, self._settings.route_budget // _SHORTEST_CARD)
-                ranking, near_misses = await desk.finder.find(query, most, server, index, context)
+                ranking, near_misses = await state.finder.find(query, most, server, index, context)
                 if not server and not any(match.named for match in ranking.matches):
-                    ranking = with_intent(ranking, near_misses, query, most, desk.view.inventory)
-                route = await desk.composer.answer(ranking, near_misses, index, context)
+                    ranking = with_intent(ranking, near_misses, query, most, state.view.inventory)
+                route = await state.composer.answer(ranking, near_misses, index, context)
                 if not any(match.named for match in ranking.matches):  # a name is looked up for the route before it
                     self._learner.routed(redacted, (match.tool for match in route.matches), context)
-            count = await desk.composer.counter()
+            count = await state.composer.counter()
             listed = list(context.connection.routed)
             subset_tokens = self._remember(route, context, keep, count)
             if list_changed := listed != list(context.connection.routed):
@@ -140,10 +142,10 @@ class Router:
             record_tokens("tools", route.tokens)
             step.attributes.update(
                 ranking=route.ranking,
-                fit=route.fit,
+                fit=route.confidence,
                 tokenizer=self._tokenizers.current.name,
                 catalog_tokens=await self.catalog_tokens(context.scope),
-                catalog_tools=desk.listing_cost.tools,
+                catalog_tools=state.listing_cost.tools,
                 subset_tokens=subset_tokens,
                 list_changed=list_changed,
                 near_misses=[[match.tool.name, round(match.score, 4)] for match in near_misses],
@@ -151,16 +153,16 @@ class Router:
             )
             return route
 
-    def _desk(self, scope: Scope | None = None) -> Desk:
+    def _state(self, scope: Scope | None = None) -> RouterState:
         view = self._catalog.of(scope)
-        if view not in self._desks:
-            self._desks[view] = self._new_desk(view, next(iter(self._desks.values()), None))
-        return self._desks[view]
+        if view not in self._states:
+            self._states[view] = self._new_state(view, next(iter(self._states.values()), None))
+        return self._states[view]
 
-    async def _index(self, desk: Desk, server: str | None) -> ToolIndex:
+    async def _index(self, state: RouterState, server: str | None) -> ToolIndex:
         with span("catalog"):
-            await self._fleet.wait_until_known(s for s in desk.view.servers if server in (None, s.name))
-            return await desk.indexer.current()
+            await self._fleet.wait_until_known(s for s in state.view.servers if server in (None, s.name))
+            return await state.indexer.current()
 
     def _known_server(self, view: View, name: str | None, query: str) -> str | None:
         if (not name and query.strip()) or name == BUILTIN_SERVER:
@@ -180,7 +182,7 @@ class Router:
         tools = [match.tool for match in route.matches]
         told = {b.provenance for b, form in route.pack.chosen if b.kind == "instructions" and form.name != "mention"}
         connection.introduced |= told & {tool.server for tool in tools}
-        if tools and route.fit == "good":
+        if tools and route.confidence == "good":
             view.servers.start_ahead(tools[0].server, connection)
         if connection.exposure != "routed":
             return 0
@@ -204,6 +206,6 @@ class Router:
             changed.clear()
             index = await self.indexer.current()
             self._background.spawn(self._settle())
-            self._background.spawn(self._desk().hierarchies.prepare(index))
+            self._background.spawn(self._state().hierarchies.prepare(index))
             await changed.wait()
             await asyncio.sleep(0.1)  # changes come in bursts

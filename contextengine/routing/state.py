@@ -1,4 +1,4 @@
-"""All that routing derives from one view of the catalog, so that nothing of another view can show through."""
+"""What routing derives from one view of the catalog. Each view has its own, so that no role sees another's tools."""
 
 from contextengine.catalog.inventory import View
 from contextengine.config.settings import Settings
@@ -8,7 +8,7 @@ from contextengine.models.tokens import Tokenizers
 from contextengine.routing.index.hierarchy import Hierarchies
 from contextengine.routing.index.indexer import Indexer
 from contextengine.routing.llm.chooser import Chooser
-from contextengine.routing.rank.finder import Finder
+from contextengine.routing.rank.finder import ToolFinder
 from contextengine.routing.render.composer import Composer
 from contextengine.routing.render.costs import ListingCost
 from contextengine.routing.usage.learning import Learner
@@ -16,11 +16,13 @@ from contextengine.store.catalog.vectors import VectorCache
 from contextengine.store.database import Database
 
 
-class Desk:
+class RouterState:
+    """The index, ranker and renderer for one view of the catalog."""
+
     def __init__(
         self,
         view: View,
-        like: "Desk | None",
+        like: "RouterState | None",
         *,
         settings: Settings,
         database: Database,
@@ -33,6 +35,6 @@ class Desk:
         self.view = view
         self.indexer: Indexer = Indexer(view, embedder, VectorCache(database), like.indexer if like else None)
         self.hierarchies = Hierarchies(settings, models, database)
-        self.finder = Finder(view, embedder, Chooser(settings, models, self.hierarchies), learner)
+        self.finder = ToolFinder(view, embedder, Chooser(settings, models, self.hierarchies), learner)
         self.composer = Composer(settings, view, tokenizers, embedder, self.hierarchies)
         self.listing_cost = ListingCost()

@@ -20,7 +20,7 @@ from contextengine.store.catalog.definitions import DefinitionStore
 from contextengine.store.catalog.listings import ListingCache
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
-from contextengine.store.traces.queries import Selection, TraceStore
+from contextengine.store.traces.queries import TraceFilter, TraceStore
 from contextengine.telemetry.explain import why
 from contextengine.telemetry.known import KnownServer, KnownTool
 from contextengine.telemetry.report import summarize
@@ -43,19 +43,19 @@ class Reports:
         database = self.file.database if self.file else self.database
         return await summarize(database, self.config.settings, await self.servers(), since, trace, notes)
 
-    async def listing(self, selection: Selection, limit: int) -> Json:
+    async def listing(self, selection: TraceFilter, limit: int) -> Json:
         found = await TraceStore(self.database).find(selection, limit)
         return {"traces": found, "ledger": await self.ledger(selection.since)}
 
     async def ledger(self, since: float | None) -> list[Json]:
         return await Ledger(self.database).totals(self.config.settings.scope, since)
 
-    async def explanation(self, selection: Selection, trace: str | None, tool: str | None) -> Json:
+    async def explanation(self, selection: TraceFilter, trace: str | None, tool: str | None) -> Json:
         """The trace whose id starts so, or else the selection's latest; with a tool, also why it was not offered."""
         store, start = TraceStore(self.database), (trace or "last").strip().lower()
         if start == "last":
             found = await store.find(selection if tool is None else replace(selection, kind="route"), 1)
-        elif len(found := await store.find(Selection(selection.scope, id=start), 2)) > 1:
+        elif len(found := await store.find(TraceFilter(selection.scope, id=start), 2)) > 1:
             raise ConfigError(f"More than one trace's id starts with `{start}`. Give more of it.")
         if not found:
             wanted = f"trace whose id starts with `{start[:40]}`" if start != "last" else "route" if tool else "trace"

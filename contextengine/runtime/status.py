@@ -10,7 +10,7 @@ from contextengine.calls.approvals.registry import Registry
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.calls.roles import may_use, tool_named
 from contextengine.catalog.dispatcher import Catalog
-from contextengine.config.teams import Rules
+from contextengine.config.teams import ToolRules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.optional import what_is_off
@@ -65,7 +65,7 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
     )
 
 
-async def _changed_tools(registry: Registry, servers: list[Downstream], rules: Rules | None) -> str:
+async def _changed_tools(registry: Registry, servers: list[Downstream], rules: ToolRules | None) -> str:
     """Never the diff, which holds the very words that the user has not approved."""
     try:
         changes = await registry.changes()

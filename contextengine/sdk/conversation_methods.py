@@ -37,7 +37,7 @@ class ConversationMethods(TurnMethods):
         session = self._session(parts.scopes.for_turn(options).scope, session_id, options.get("entity_id"))
         transcript = await parts.conversations.resume(session)
         stored = [{"role": m.role, "content": m.content, "refs": [Ref(m.id), *m.refs]} for m in transcript.messages]
-        cited = await parts.locker.standing(session.scope, _evidence_of(user_message))
+        cited = await parts.evidence.existing(session.scope, _evidence_of(user_message))
         request = self._request([*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)], options)
         is_default = session.home in (transcript.entity, main_name(transcript.entity)) and not session.entity
         entity = None if is_default else transcript.entity
@@ -141,7 +141,7 @@ class ConversationMethods(TurnMethods):
         }
         readers, ends = readers_and_expiry(parts.settings, context.scope, visibility, expires)
         ingestion = Ingestion(kind, evidence_text(content, kind), context.entity or parts.home, link, readers, ends)
-        return await parts.locker.ingest(context.scope, ingestion)
+        return await parts.evidence.ingest(context.scope, ingestion)
 
     async def evidence(
         self, ref: Evidence | Ref | str, selector: str | None = None, **caller: Unpack[Caller]
@@ -150,7 +150,7 @@ class ConversationMethods(TurnMethods):
         (named,) = refs_of([ref])
         (named,) = refs_of([(named.id, selector or named.selector)])
         scope = self._parts.scopes.of(caller)
-        return (await self._parts.locker.read(scope, [named]))[0]
+        return (await self._parts.evidence.read(scope, [named]))[0]
 
     def _session(self, scope: Scope, session_id: str, entity_id: str | None = None) -> Session:
         entity = None if entity_id is None else checked_name(entity_id, "entity_id")
@@ -162,7 +162,8 @@ class ConversationMethods(TurnMethods):
 
     async def _about(self, scope: Scope, refs: Refs, usage: object) -> Json:
         cited = refs_of(refs)
-        await self._parts.locker.read(scope, cited)  # a reference that leads nowhere is refused now, not when followed
+        # A reference that leads nowhere is refused now, not when it is followed.
+        await self._parts.evidence.read(scope, cited)
         used = read_usage(usage)
         return {"refs": cited, "usage": used and asdict(used)}
 

@@ -12,7 +12,7 @@ from contextengine.memory.write.extraction import WrittenBack
 from contextengine.models.messages.reading import read_messages, read_said
 from contextengine.sdk.turn.parts import Parts
 from contextengine.sdk.turn.replay import Replay
-from contextengine.sdk.turn.request import Caller, Request, TurnOptions, new_turn_id, refs_of, texts_of
+from contextengine.sdk.turn.request import Caller, TurnOptions, TurnRequest, new_turn_id, refs_of, texts_of
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
 from contextengine.sdk.turn.write_back import spoken, write_back
 
@@ -84,11 +84,11 @@ class TurnMethods:
         """Packs a past turn's blocks again, and names what of them was erased or has expired since."""
         return await self._parts.archive.replay(self._parts.scopes.of(caller), turn_id)
 
-    def _request(self, messages: list[Json], options: TurnOptions) -> Request:
+    def _request(self, messages: list[Json], options: TurnOptions) -> TurnRequest:
         system_prompt = options.get("system_prompt")
         if not isinstance(system_prompt, str | None):
             raise InputError("`system_prompt` is a text.")
-        return Request(
+        return TurnRequest(
             self._parts.scopes.for_turn(options),
             messages,
             self._parts.settings.system_prompt if system_prompt is None else system_prompt,

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from contextengine.search.fusion import Scores
 
 
-def rarity(size: int, frequency: ArrayLike) -> Scores:
+def idf(size: int, frequency: ArrayLike) -> Scores:
     """The weight of a term that `frequency` of `size` documents have."""
     return np.asarray(np.log((size + 1) / np.add(frequency, 0.5)), dtype=np.float32)
 
@@ -28,7 +28,7 @@ class Bm25:
         saturated = counts * (k1 + 1) / (counts + k1 * (1 - b + b * relative_length))
         self._starts = np.concatenate(([0], np.cumsum(frequency)))
         self._documents = posting_documents.astype(np.int32)
-        self._weights = (rarity(size, frequency)[posting_terms] * saturated).astype(np.float32)
+        self._weights = (idf(size, frequency)[posting_terms] * saturated).astype(np.float32)
 
     def __contains__(self, term: str) -> bool:
         return term in self._term_ids
@@ -42,6 +42,6 @@ class Bm25:
         return scores
 
     def presence(self, term: str) -> Scores:
-        """The term's scores without its rarity: 1 for one mention in a document of the usual length."""
+        """The term's scores without its idf: 1 for one mention in a document of the usual length."""
         scores = self.scores([term])
-        return scores / rarity(self._size, np.count_nonzero(scores))
+        return scores / idf(self._size, np.count_nonzero(scores))

@@ -26,10 +26,10 @@ class Postings(NamedTuple):
     def weights(self, lengths: Integers, *, k1: float = 1.2, b: float = 0.75) -> Scores:
         """What each posting adds to its document's score."""
         size, frequency = len(lengths), np.bincount(self.terms)
-        rarity = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
+        idf = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
         relative_length = lengths[self.documents] * size / max(int(lengths.sum()), 1)
         saturated = self.counts * (k1 + 1) / (self.counts + k1 * (1 - b + b * relative_length))
-        weights: Scores = (rarity[self.terms] * saturated).astype(np.float32)
+        weights: Scores = (idf[self.terms] * saturated).astype(np.float32)
         return weights
 
     def scores(self, lengths: Integers, emphasis: Scores, *, b: float = 0.75) -> Scores:

@@ -34,6 +34,8 @@ _GREETING_WAIT = 5.0
 
 
 class Front:
+    """The proxy's first line: it gives every request its envelope, and answers the opening ones by itself."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.methods: Methods | None = None

@@ -22,7 +22,7 @@ from contextengine.runtime.reloading import follow_config
 from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
-from contextengine.server.questions import Questions
+from contextengine.server.questions import SuspendedCalls
 from contextengine.server.request import Request
 
 Handler = Callable[[Request], Awaitable[Json]]
@@ -32,11 +32,13 @@ _RATE_LIMITED = ("tools/call", "prompts/get", "resources/read", "completion/comp
 
 
 class Methods:
+    """The handlers of the MCP methods."""
+
     def __init__(self, config: Config) -> None:
         self.engine = ContextEngine(config=config)
         self.exposure = Exposure(self.engine)
         self._notifier = Notifier(self.engine, self.exposure)
-        self._questions = Questions()
+        self._questions = SuspendedCalls()
         self._listeners: dict[Connection, Listener] = {}
         self._background = Background()
         self._closing = asyncio.Event()

@@ -48,6 +48,8 @@ class Listener:
 
 
 class Notifier:
+    """Sends each client its list changes and resource updates."""
+
     def __init__(self, engine: ContextEngine, exposure: Exposure) -> None:
         self._engine = engine
         self._exposure = exposure

@@ -63,7 +63,7 @@ class _Suspendable:
         self.news.set()
 
 
-class Questions:
+class SuspendedCalls:
     def __init__(self) -> None:
         self._suspended: dict[str, tuple[_Suspendable, asyncio.TimerHandle]] = {}
 

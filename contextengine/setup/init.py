@@ -14,7 +14,7 @@ from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
 from contextengine.setup.edits.changes import write_all
 from contextengine.setup.journal import Journal
-from contextengine.setup.plan import Plan, Request, Trials, connection_key, make_plan
+from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
 from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found, survey
 
@@ -39,10 +39,10 @@ class Init:
         """Those that would be started if the user agreed."""
         return [found for found in self.survey.found if found.source.project and not found.obstacle]
 
-    def plan(self, request: Request) -> Plan:
+    def plan(self, request: InitRequest) -> InitPlan:
         return make_plan(request, self.survey, self._journal, self._trials, self.settings)
 
-    def resolve(self, request: Request) -> dict[str, ServerEntry]:
+    def resolve(self, request: InitRequest) -> dict[str, ServerEntry]:
         """The servers to try, by `connection_key`. Those that cannot be tried are noted for the plan."""
         entries: dict[str, ServerEntry] = {}
         config = request.proxy.config
@@ -56,7 +56,7 @@ class Init:
                     self._trials.results[key] = str(error)
         return entries
 
-    def engine(self, request: Request) -> ContextEngine:
+    def engine(self, request: InitRequest) -> ContextEngine:
         """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
         config, tried = request.proxy.config, self.resolve(request).values()
         replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
@@ -64,7 +64,7 @@ class Init:
         servers = (*tried, *(entry for entry in present if entry.name not in replaced))
         return ContextEngine(config=Config(servers, self.settings, data_dir=request.proxy.data_dir))
 
-    async def connect(self, request: Request, engine: ContextEngine) -> None:
+    async def connect(self, request: InitRequest, engine: ContextEngine) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
         report = await examine(engine)
         self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
@@ -72,7 +72,7 @@ class Init:
         self._trials.finished = True
 
 
-def apply(plan: Plan) -> list[Path]:
+def apply(plan: InitPlan) -> list[Path]:
     """The client's files come last: whatever fails, no server is in neither file. Returns their backups."""
     for change in plan.client_changes:
         change.result()

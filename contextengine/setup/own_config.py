@@ -12,7 +12,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.setup.clients import Client
-from contextengine.setup.edits.changes import Change
+from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.journal import Import, Journal
 from contextengine.setup.registration import free_name
 from contextengine.setup.rules.model import Effect
@@ -120,8 +120,8 @@ class OwnConfig:
         if "clients" in as_object(self._servers.get(name)) and not still_moved:
             self._servers[name]["clients"] = [client for client in self._clients(name) if client != record.client]
 
-    def change(self) -> Change:
-        change = Change(self.file)
+    def change(self) -> FileChange:
+        change = FileChange(self.file)
         home = next(((key,) for key in layouts.SERVER_KEYS if key in self.document), ("mcpServers",))
         if not self.document:
             change.add(home, None, self._servers)

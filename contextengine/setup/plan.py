@@ -9,20 +9,20 @@ from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.setup.checkup import Health
 from contextengine.setup.clients import Client
-from contextengine.setup.edits.changes import Change, as_written
+from contextengine.setup.edits.changes import FileChange, as_written
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registrar import Registrar
 from contextengine.setup.registration import Proxy
 from contextengine.setup.rules.model import Untranslatable
-from contextengine.setup.sources import Source, user_source, why_not_editable
+from contextengine.setup.sources import ServerList, user_source, why_not_editable
 from contextengine.setup.survey import Found, Survey
 
 _RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")
 
 
 @dataclass(frozen=True)
-class Request:
+class InitRequest:
     proxy: Proxy
     target: Client | None
     project: Path | None
@@ -44,7 +44,7 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ServerOutcome:
     found: Found
     imported_as: str | None = None
     entry: Json | None = None
@@ -54,11 +54,11 @@ class Outcome:
 
 
 @dataclass
-class Plan:
+class InitPlan:
     journal: Journal
-    config: Change
-    outcomes: list[Outcome] = field(default_factory=list)
-    client_files: dict[Path, Change] = field(default_factory=dict)
+    config: FileChange
+    outcomes: list[ServerOutcome] = field(default_factory=list)
+    client_files: dict[Path, FileChange] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     not_registered: str | None = None
     served: set[str] = field(default_factory=set)
@@ -67,7 +67,7 @@ class Plan:
     """Whether the client's entry for the proxy already chooses one."""
 
     @property
-    def client_changes(self) -> list[Change]:
+    def client_changes(self) -> list[FileChange]:
         """The file with the servers comes last."""
         return [change for change in reversed(self.client_files.values()) if change.edits]
 
@@ -77,10 +77,10 @@ def connection_key(entry: Json) -> str:
     return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
 
 
-def make_plan(request: Request, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> Plan:
+def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> InitPlan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
     outcomes = [_decide(found, request, own, trials) for found in survey.found]
-    plan = Plan(own.journal, Change(own.file), outcomes)
+    plan = InitPlan(own.journal, FileChange(own.file), outcomes)
     if request.target:
         user = user_source(request.target)
         plan.not_registered = why_not_editable(user) or survey.rules[user.client.name].refuses_proxy
@@ -93,10 +93,12 @@ def make_plan(request: Request, survey: Survey, journal: Journal, trials: Trials
     return plan
 
 
-def _decide(found: Found, request: Request, own: OwnConfig, trials: Trials) -> Outcome:
+def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
-        return Outcome(found, stays="a project's servers start only once you confirm them, or with --project and --yes")
+        return ServerOutcome(
+            found, stays="a project's servers start only once you confirm them, or with --project and --yes"
+        )
     try:
         entry = found.entry(())
         trial = trials.of(own.as_it_would_be(found, entry))
@@ -109,7 +111,7 @@ def _decide(found: Found, request: Request, own: OwnConfig, trials: Trials) -> O
                 raise Untranslatable("it is a contextengine proxy itself")
     except Untranslatable as reason:
         own.forget_unmoved(found)
-        return Outcome(found, stays=str(reason))
+        return ServerOutcome(found, stays=str(reason))
     name = own.take(found, entry)
     stays = why_not_editable(source) or found.rules.refuses_proxy
     if isinstance(trial, str):
@@ -120,14 +122,20 @@ def _decide(found: Found, request: Request, own: OwnConfig, trials: Trials) -> O
         stays = f"it did not connect. {health.problems[0]}"
     elif health and health.problems:
         stays = f"the proxy would leave out a part of it. {health.problems[0]}"
-    return Outcome(found, name, own.entry(name), stays, health)
+    return ServerOutcome(found, name, own.entry(name), stays, health)
 
 
 def _move(
-    plan: Plan, user: Source, request: Request, own: OwnConfig, survey: Survey, trials: Trials, settings: Settings
+    plan: InitPlan,
+    user: ServerList,
+    request: InitRequest,
+    own: OwnConfig,
+    survey: Survey,
+    trials: Trials,
+    settings: Settings,
 ) -> None:
     client, rules = user.client, survey.rules[user.client.name]
-    change = plan.client_files[user.file] = Change(user.file)
+    change = plan.client_files[user.file] = FileChange(user.file)
     for outcome in plan.outcomes:
         found = outcome.found
         if found.source.client is client and outcome.imported_as and not outcome.stays:

@@ -12,7 +12,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.payloads import as_object
 from contextengine.setup.checkup import Health
 from contextengine.setup.edits.additions import set_additions
-from contextengine.setup.edits.changes import Change
+from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.journal import Import, Registration
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import (
@@ -25,8 +25,8 @@ from contextengine.setup.registration import (
     written_by_first_release,
 )
 from contextengine.setup.rules.allowances import Allowances, Moved, carry_allowances
-from contextengine.setup.rules.model import Effect, Rules, Untranslatable
-from contextengine.setup.sources import Source, read_document
+from contextengine.setup.rules.model import ClientRules, Effect, Untranslatable
+from contextengine.setup.sources import ServerList, read_document
 
 _BYTES_A_TOKEN = 4
 
@@ -35,7 +35,13 @@ class Registrar:
     """It works from the journal, so the servers that an earlier run moved get what those of this run get."""
 
     def __init__(
-        self, user: Source, proxy: Proxy, own: OwnConfig, rules: Rules, health: Mapping[str, Health], settings: Settings
+        self,
+        user: ServerList,
+        proxy: Proxy,
+        own: OwnConfig,
+        rules: ClientRules,
+        health: Mapping[str, Health],
+        settings: Settings,
     ) -> None:
         self.served: set[str] = set()
         self.sets_exposure = False
@@ -49,7 +55,7 @@ class Registrar:
         self._document = read_document(user.file)
         self._moved = [r for r in own.journal.imports if r.file == user.file and r.original is not None]
 
-    def register(self, changes: dict[Path, Change], taken: Collection[str]) -> None:
+    def register(self, changes: dict[Path, FileChange], taken: Collection[str]) -> None:
         """`taken` holds the names of the client's other servers, in any of its files."""
         user = self._user
         if self._moved and self._rules.unreadable:
@@ -58,7 +64,10 @@ class Registrar:
             )
             return
         # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
-        sources = {user.place: user, **{r.place: Source(user.client, r.file, r.place, r.project) for r in self._moved}}
+        sources = {
+            user.place: user,
+            **{r.place: ServerList(user.client, r.file, r.place, r.project) for r in self._moved},
+        }
         names = self._names(list(sources.values()), taken)
         self._choose_name_length(names[user.place])
         allowed = self._allowances(names[user.place])
@@ -73,7 +82,7 @@ class Registrar:
                 wanted[target.announced_in] = [str(target.file)]
         self.remarks += set_additions(self._own.journal, changes, user.client.name, wanted)
 
-    def _names(self, sources: list[Source], taken: Collection[str]) -> dict[Place, str]:
+    def _names(self, sources: list[ServerList], taken: Collection[str]) -> dict[Place, str]:
         """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
         present = {s.place: registered_name(s.servers(self._document), self._proxy.config) for s in sources}
         in_use = {name for source in sources for name in source.servers(self._document)} - {*present.values()}
@@ -138,7 +147,7 @@ class Registrar:
             if added := self._own.add_rules(record, effect, globs):
                 self.remarks.append(f'"{record.imported_as}" in the config gets {effect} {", ".join(added)}.')
 
-    def _write_entry(self, change: Change, source: Source, name: str, allowed: Allowances) -> None:
+    def _write_entry(self, change: FileChange, source: ServerList, name: str, allowed: Allowances) -> None:
         servers, served = source.servers(self._document), self._own.served(source.client, source.project)
         former = registered_name(servers, self._proxy.config) or name
         existing = servers.get(former)
@@ -155,7 +164,7 @@ class Registrar:
             change.add((*source.place, former), existing, None)
         change.add((*source.place, name), existing if former == name else None, entry)
 
-    def _registration(self, source: Source, name: str, existing: Any) -> Registration:
+    def _registration(self, source: ServerList, name: str, existing: Any) -> Registration:
         new = Registration(
             client=source.client.name, file=source.file, place=source.place, name=name, replaced=existing
         )

@@ -19,7 +19,7 @@ from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE
 from contextengine.setup.edits.merging import merged
 from contextengine.setup.rules.allowances import Allowances
-from contextengine.setup.sources import Source
+from contextengine.setup.sources import ServerList
 
 # Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.
 _DOWNLOAD_VARIABLES = ("XDG_CACHE_HOME", "TIKTOKEN_CACHE_DIR", "HF_HOME")
@@ -62,7 +62,7 @@ def free_name(wanted: str, taken: Json) -> str:
 
 
 def proxy_entry(
-    source: Source, served: Mapping[str, Json], originals: Sequence[Json], allowed: Allowances, settings: Settings
+    source: ServerList, served: Mapping[str, Json], originals: Sequence[Json], allowed: Allowances, settings: Settings
 ) -> Json:
     """All but the command. `served` holds the entries that it will front, and `originals` the client's own for them."""
     client, entries = source.client, list(served.values())
@@ -90,7 +90,7 @@ def proxy_entry(
 
 
 def updated_entry(
-    source: Source, proxy: Proxy, served: Mapping[str, Json], existing: Json, written: Json, wanted: Json
+    source: ServerList, proxy: Proxy, served: Mapping[str, Json], existing: Json, written: Json, wanted: Json
 ) -> Json:
     """The whole entry. `written` is what `proxy_entry` gave last time; what the user has changed since is kept."""
     flags = {**flag_values(command_line(existing)), **proxy.flags}

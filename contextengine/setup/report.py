@@ -14,8 +14,8 @@ from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
 from contextengine.setup.checkup import routing_pays
 from contextengine.setup.clients import Client
-from contextengine.setup.edits.changes import Change
-from contextengine.setup.plan import Outcome, Plan
+from contextengine.setup.edits.changes import FileChange
+from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.registration import command_line
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
@@ -41,7 +41,7 @@ def what_it_runs(found: Found) -> str:
     return redact(shown, secrets) + (f" (with {', '.join(given)})" if given else "")
 
 
-def outcome_row(outcome: Outcome, target: Client | None) -> tuple[str, str, str, str]:
+def outcome_row(outcome: ServerOutcome, target: Client | None) -> tuple[str, str, str, str]:
     found, entry = outcome.found, outcome.entry or {}
     if outcome.stays:
         result = "imported, but stays direct" if outcome.imported_as else "stays direct"
@@ -53,12 +53,12 @@ def outcome_row(outcome: Outcome, target: Client | None) -> tuple[str, str, str,
     return found.name, found.source.title, "" if tools is None else str(tools), result
 
 
-def reasons(plan: Plan) -> list[str]:
+def reasons(plan: InitPlan) -> list[str]:
     staying = [(outcome.found, outcome.stays) for outcome in plan.outcomes if outcome.stays]
     return [f"{found.name} stays in {found.source.title}: {redact(why).rstrip('.')}." for found, why in staying]
 
 
-def change_lines(change: Change) -> list[str]:
+def change_lines(change: FileChange) -> list[str]:
     lines = [f"In {change.file}:"]
     for edit in change.edits:
         sign = "-" if edit.after is None else "+" if edit.before is None else "~"
@@ -93,7 +93,7 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMES_SHOWN]) + more
 
 
-def why_list_everything(plan: Plan, target: Client | None, settings: Settings) -> str | None:
+def why_list_everything(plan: InitPlan, target: Client | None, settings: Settings) -> str | None:
     if target and target.profile.most_bytes:  # `auto` does so by itself wherever that is cheaper
         return None
     counted = {o.imported_as: o.health.tokens or 0 for o in plan.outcomes if o.health and o.imported_as}
@@ -105,7 +105,7 @@ def why_list_everything(plan: Plan, target: Client | None, settings: Settings) -
     return None
 
 
-def cautions(plan: Plan, target: Client) -> list[str]:
+def cautions(plan: InitPlan, target: Client) -> list[str]:
     moved = [o for o in plan.outcomes if o.found.source.client is target and not o.stays]
     lines = []
     if moved:

@@ -13,7 +13,7 @@ from contextengine.setup.clients import CLAUDE_CODE, Client
 
 
 @dataclass(frozen=True)
-class Source:
+class ServerList:
     client: Client
     file: Path
     place: Place
@@ -36,18 +36,18 @@ def read_document(file: Path) -> Json:
     return parse(read_text(file), file) if file.exists() else {}
 
 
-def user_source(client: Client) -> Source:
-    return Source(client, client.user_file, (client.key,))
+def user_source(client: Client) -> ServerList:
+    return ServerList(client, client.user_file, (client.key,))
 
 
-def project_sources(client: Client, document: Json, project: Path) -> Iterator[Source]:
+def project_sources(client: Client, document: Json, project: Path) -> Iterator[ServerList]:
     """`document` is the client's user-level file."""
     if client is CLAUDE_CODE:
         for folder in as_object(document.get("projects")):
             if Path(folder).resolve() == project.resolve():
-                yield Source(client, client.user_file, ("projects", folder, client.key), project)
+                yield ServerList(client, client.user_file, ("projects", folder, client.key), project)
     if client.project_file and (file := project / client.project_file).resolve() != client.user_file.resolve():
-        yield Source(client, file, (client.key,), project)
+        yield ServerList(client, file, (client.key,), project)
 
 
 def known_projects(client: Client, document: Json, project: Path) -> list[Path]:
@@ -56,7 +56,7 @@ def known_projects(client: Client, document: Json, project: Path) -> list[Path]:
     return list({folder.resolve(): folder for folder in [*recorded, project]}.values())
 
 
-def why_not_editable(source: Source) -> str | None:
+def why_not_editable(source: ServerList) -> str | None:
     if source.in_project_file:
         return f"{source.file} belongs to the project and may be checked in, so it is never edited"
     return why_not_writable(source.file)

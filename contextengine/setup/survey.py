@@ -16,9 +16,9 @@ from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
 from contextengine.setup.clients import Client
 from contextengine.setup.registration import command_line
-from contextengine.setup.rules.model import Rules, Untranslatable
+from contextengine.setup.rules.model import ClientRules, Untranslatable
 from contextengine.setup.rules.readers import read_rules
-from contextengine.setup.sources import Source, known_projects, project_sources, read_document, user_source
+from contextengine.setup.sources import ServerList, known_projects, project_sources, read_document, user_source
 
 _CLIENT_FEATURES = {
     "headersHelper": "its login comes from a helper that the client runs",
@@ -33,10 +33,10 @@ _DESKTOP_VARIABLES = {"HOME", "USER", "PATH", "USERPROFILE", "APPDATA", "LOCALAP
 
 @dataclass(frozen=True)
 class Found:
-    source: Source
+    source: ServerList
     name: str
     raw: Any
-    rules: Rules
+    rules: ClientRules
     obstacle: str | None = None
 
     def entry(self, tools: Sequence[str]) -> Json:
@@ -72,7 +72,7 @@ class Found:
 @dataclass
 class Survey:
     found: list[Found] = field(default_factory=list)
-    rules: dict[str, Rules] = field(default_factory=dict)
+    rules: dict[str, ClientRules] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
 
@@ -127,7 +127,7 @@ def _switched_off(document: Json, name: str, raw: Any, projects: Sequence[Path])
     return next((f"it is disabled in {folder}" for folder in projects if switched_off(document, name, folder)), None)
 
 
-def _needs_its_client(source: Source, raw: Json, entry: Json) -> str | None:
+def _needs_its_client(source: ServerList, raw: Json, entry: Json) -> str | None:
     client = source.client
     if feature := next((key for key in _CLIENT_FEATURES if raw.get(key)), None):
         return f'{_CLIENT_FEATURES[feature]} ("{feature}")'

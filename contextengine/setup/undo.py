@@ -8,17 +8,17 @@ from contextengine.config.servers.proxies import flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
 from contextengine.setup.clients import Client, client_named
 from contextengine.setup.edits.additions import set_additions
-from contextengine.setup.edits.changes import Change, write_all
+from contextengine.setup.edits.changes import FileChange, write_all
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import command_line
-from contextengine.setup.sources import Source, read_document, why_not_editable
+from contextengine.setup.sources import ServerList, read_document, why_not_editable
 
 
 @dataclass
 class Undoing:
     own: OwnConfig
-    changes: dict[Path, Change] = field(default_factory=dict)
+    changes: dict[Path, FileChange] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     data_dir: str | None = None
     """The one that the proxy was registered with."""
@@ -38,11 +38,11 @@ def plan_undo(config: Path, target: Client | None) -> Undoing:
     undoing = Undoing(own)
     for registration in [r for r in own.journal.registrations if target is None or r.client == target.name]:
         file, place = registration.file, registration.place
-        source = Source(client_named(registration.client), file, place)
+        source = ServerList(client_named(registration.client), file, place)
         if not source.in_project_file and (reason := why_not_editable(source)):
             raise ConfigError(f"{reason}. Copy the servers back by hand from {config}.")
         document = read_document(file)
-        change = undoing.changes.setdefault(file, Change(file))
+        change = undoing.changes.setdefault(file, FileChange(file))
         ours = value_at(document, (*place, registration.name))
         if runs_the_proxy(command_line(ours)):
             undoing.data_dir = flag_values(command_line(ours)).get("--data-dir")

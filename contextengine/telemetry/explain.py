@@ -23,7 +23,7 @@ class Bar:
     details: str
 
 
-class Answer(NamedTuple):
+class Explanation(NamedTuple):
     tool: str
     verdict: str
     explanation: str
@@ -50,15 +50,15 @@ def waterfall(trace: Json) -> Iterator[Bar]:
         yield Bar(step["name"], depth, offset, step["seconds"] / whole, step["seconds"], step["error"], details)
 
 
-def why(trace: Json, name: str, known: Sequence[KnownServer]) -> list[Answer]:
+def why(trace: Json, name: str, known: Sequence[KnownServer]) -> list[Explanation]:
     """An answer for each tool that goes by this name. The config and the listings are today's, not the trace's."""
     name = name.strip(" `\"'")
     tools = [(server, tool) for server in known for tool in server.tools or ()]
     meant = [(server, tool) for server, tool in tools if name in spellings(server.prefix, tool.original)]
     if meant := meant or [(server, tool) for server, tool in tools if tool.original == name]:
-        return [Answer(tool.name, *_known_tool(trace, server, tool)) for server, tool in meant]
+        return [Explanation(tool.name, *_known_tool(trace, server, tool)) for server, tool in meant]
     names = {name, name.replace(".", "__", 1)}
-    return [Answer(name, *(_recorded(trace, names) or _unknown_tool(trace, name, known)))]
+    return [Explanation(name, *(_recorded(trace, names) or _unknown_tool(trace, name, known)))]
 
 
 def _recorded(trace: Json, names: set[str]) -> tuple[str, str] | None:

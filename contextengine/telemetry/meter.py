@@ -24,7 +24,7 @@ class _Window:
     """What is known of one client's context window, in tokens."""
 
     catalog: int | None = None
-    standing: int | None = None
+    fixed: int | None = None
     """What is listed whatever the route."""
     subset: int = 0
     answers: deque[int] = field(default_factory=lambda: deque(maxlen=ANSWERS_KEPT))
@@ -47,7 +47,7 @@ class Meter:
         window.catalog = _count(about, "catalog_tokens", window.catalog)
         if trace.kind == "list":
             if (listed := _count(about, "listed_tokens", None)) is not None:
-                window.standing = max(listed - window.subset, 0)
+                window.fixed = max(listed - window.subset, 0)
                 trace.tokens.setdefault("tools", listed)
             return
         idle, window.last_request = trace.root.started - window.last_request, trace.root.started
@@ -66,10 +66,10 @@ class Meter:
 
     def _cost(self, trace: Trace, window: _Window, catalog: int, *, cold: bool) -> dict[str, int]:
         """Fresh tokens are those that must be written to the prompt cache, rather than read from it."""
-        standing = window.standing
-        if standing is None:
-            standing = OWN_TOOLS_TOKENS + (catalog if self._settings.exposure == "all" else 0)
-        carried = standing + window.subset + sum(window.answers)
+        fixed = window.fixed
+        if fixed is None:
+            fixed = OWN_TOOLS_TOKENS + (catalog if self._settings.exposure == "all" else 0)
+        carried = fixed + window.subset + sum(window.answers)
         cost = {
             "direct": catalog,
             "direct_fresh": catalog if cold else 0,
@@ -81,7 +81,7 @@ class Meter:
             cost["answers"] = answer = trace.tokens.get("tools", 0)
             window.answers.append(answer)
             window.subset = _count(about, "subset_tokens", None) or (window.subset if trace.root.error else 0)
-            carried = standing + window.subset + sum(window.answers)
+            carried = fixed + window.subset + sum(window.answers)
             cost["proxied"] += carried
             cost["proxied_fresh"] += carried + window.results if about.get("list_changed") else answer
         return cost

@@ -10,7 +10,7 @@ from contextengine.core.payloads import Json
 from contextengine.models.prices import input_rates
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
-from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, Selection, TraceStore
+from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, TraceFilter, TraceStore
 from contextengine.store.traces.totals import Group, TraceTotals
 from contextengine.telemetry.health import server_health, telling_times
 from contextengine.telemetry.known import KnownServer
@@ -41,12 +41,12 @@ async def summarize(
         _over_time(totals, period),
         totals.groups(),
         totals.unfollowed_routes(_UNFOLLOWED),
-        store.find(Selection(scope, since), _RECENT),
+        store.find(TraceFilter(scope, since), _RECENT),
         Ledger(database).totals(scope, since),
         asyncio.to_thread(input_rates, settings.price_model),
     )
     telling = await totals.started_at(telling_times(groups))
-    chosen = await store.find(Selection(scope, id=trace), 1) if trace else []
+    chosen = await store.find(TraceFilter(scope, id=trace), 1) if trace else []
     missing = [f"No trace's id starts with `{trace[:40]}`. It may have been pruned."] if trace and not chosen else []
     sums = {name: sum(bar[name] for bar in bars) for name in COUNTS}
     calls = [group for group in groups if group.kind == "call"]

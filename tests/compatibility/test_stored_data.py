@@ -16,7 +16,7 @@ from contextengine.store.catalog.usage import UsageStore
 from contextengine.store.copying import all_tables, copy_store
 from contextengine.store.database import FILE_NAME, Database
 from contextengine.store.tokens import TokenStore
-from contextengine.store.traces.queries import Selection
+from contextengine.store.traces.queries import TraceFilter
 from tests.compatibility.write_database import CRM, DATABASES, LASTING, LOG, TOKEN, rows_of
 
 SUPPORT = Scope("default", "support")
@@ -114,7 +114,7 @@ async def test_a_conversation_goes_on_with_its_evidence_turns_and_plans(engine, 
 @pytest.mark.both_stores
 async def test_what_the_proxy_kept_is_there(engine, old):
     reports = Reports(engine.config, engine.database, None)
-    listing = await reports.listing(Selection(Scope()), 100)
+    listing = await reports.listing(TraceFilter(Scope()), 100)
     assert {trace["kind"] for trace in listing["traces"]} == {"server", "route", "call", "turn"}
     assert {entry["purpose"] for entry in listing["ledger"]} == {"hierarchy", "route"}
     [crm] = await reports.servers()

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from contextengine.retrieval.documents.corpus import Unreadable
+from contextengine.retrieval.documents.corpus import UnreadableSource
 from contextengine.retrieval.documents.formats import analysed
 from contextengine.retrieval.documents.prose import PASSAGE_CHARACTERS, text_passages
 from tests.documents.reader import write
@@ -66,7 +66,7 @@ def test_markdown_is_cut_at_its_headings_however_it_was_saved(saved):
 )
 def test_a_file_in_an_encoding_that_it_does_not_declare_is_refused_with_the_remedy(saved, message):
     for name in ("note.md", "note.html"):
-        with pytest.raises(Unreadable, match=f"{message}; save it as UTF-8"):
+        with pytest.raises(UnreadableSource, match=f"{message}; save it as UTF-8"):
             cut(name, saved)
 
 

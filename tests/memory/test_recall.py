@@ -29,7 +29,7 @@ async def test_unrelated_records_and_other_entities_stay_out(memory):
     assert texts(await memory.recall("the Blog's database")) == ["The database is MySQL"]
 
 
-async def test_an_answer_is_found_by_its_question_but_not_across_sittings(memory):
+async def test_an_answer_is_found_by_its_question_but_not_across_sessions(memory):
     for speaker, said, time in [
         ("Ann", "Where was your holiday?", "2024-05-01T10:00"),
         ("Bo", "Lisbon, with my sister.", "2024-05-01T10:01"),

@@ -18,7 +18,7 @@ SIGTERM = pytest.param("SIGTERM", marks=posix_only("Windows has no signal that a
 
 
 async def family(client):
-    """A server that ignores EOF and SIGTERM, what it has started, and the keeper or launcher above it."""
+    """A server that ignores EOF and SIGTERM, what it has started, and the reaper or launcher above it."""
     seen = await act(client, "stubborn", spawn=DESCENDANTS)
     above = psutil.Process(seen["pid"]).parent()
     pids = [seen["pid"], *seen["spawned"], *([] if is_proxy(above) else [above.pid])]
@@ -65,14 +65,14 @@ async def test_no_descendant_outlives_a_proxy_on_http(home, ending):
         await gone(end_proxy(pids[0], ending), *pids)
 
 
-@posix_only("Windows has job objects in place of the keeper")
-async def test_servers_start_again_after_their_keeper_was_killed(home):
+@posix_only("Windows has job objects in place of the reaper")
+async def test_servers_start_again_after_their_reaper_was_killed(home):
     add(home, "local")
     async with engine_of(home) as engine:
         pid = report(await engine.call("local__act"))["pid"]
-        keeper = psutil.Process(pid).parent()
-        assert keeper.ppid() == os.getpid()
-        keeper.kill()
+        reaper = psutil.Process(pid).parent()
+        assert reaper.ppid() == os.getpid()
+        reaper.kill()
         await gone(pid)
         assert report(await engine.call("local__act"))["pid"] != pid
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextengine.core.errors import ConfigError
-from contextengine.setup.edits.changes import Change
+from contextengine.setup.edits.changes import FileChange
 
 NAMES = st.text('ab "{}[],/\\é', min_size=1, max_size=4)
 VALUES = st.recursive(
@@ -18,7 +18,7 @@ VALUES = st.recursive(
 
 def edited(file, text, *edits):
     file.write_bytes(text.encode())
-    change = Change(file)
+    change = FileChange(file)
     for edit in edits:
         change.add(*edit)
     return change.result().decode()

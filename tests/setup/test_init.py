@@ -11,7 +11,7 @@ import pytest
 from contextengine.config.loading import load_config
 from contextengine.setup.clients import CLIENTS
 from contextengine.setup.init import Init, apply
-from contextengine.setup.plan import Request
+from contextengine.setup.plan import InitRequest
 from contextengine.setup.registration import Proxy
 from tests.setup.desk import FILES, TOKEN
 from tests.support.home import tool
@@ -227,7 +227,7 @@ def test_a_first_config_is_private_and_leaves_the_timeout_to_the_client(desk):
     desk.write("cursor", {"mcpServers": {"a": desk.server()}})
     config = desk.file("new/config.json")
     # Not through the command, which with no config to forbid it would download the model.
-    apply(Init(config, None, None).plan(Request(Proxy(config, desk.path / "data"), None, None)))
+    apply(Init(config, None, None).plan(InitRequest(Proxy(config, desk.path / "data"), None, None)))
     loaded = load_config(config)
     assert ([server.name for server in loaded.servers], [*desk.read("new/config.json")]) == (["a"], ["mcpServers"])
     assert {is_private(file) for file in config.parent.iterdir()} == {True}

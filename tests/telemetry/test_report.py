@@ -7,7 +7,7 @@ from contextengine import ConfigError, ContextEngine
 from contextengine.core.trace import Span
 from contextengine.core.trace import trace as open_trace
 from contextengine.runtime.reports import open_reports
-from contextengine.store.traces.queries import Selection
+from contextengine.store.traces.queries import TraceFilter
 from tests.support.home import tool
 from tests.telemetry.support import command, listed, made, recording, summary
 
@@ -168,7 +168,7 @@ async def test_a_tool_that_ranked_but_did_not_fit_is_blamed_on_the_budget(home):
         await engine.call("sales__report_0")
         await engine.call("ce_route", {"query": "builds a report", "limit": 40})
     async with open_reports(engine.config) as reports:
-        selection = Selection(engine.config.settings.scope, kind="route")
+        selection = TraceFilter(engine.config.settings.scope, kind="route")
         decisions = (await reports.explanation(selection, None, None))["trace"]["decisions"]
         dropped = next(d["block"] for d in decisions if (d["kind"], d["action"]) == ("tool", "drop"))
         [answer] = (await reports.explanation(selection, None, dropped))["why"]
@@ -185,7 +185,7 @@ async def test_a_changed_tool_that_is_blocked_is_said_to_wait_for_approval(home)
             await engine.warm_up()
             await engine.call("ce_route", {"query": "read a note"})
     async with open_reports(engine.config) as reports:
-        [answer] = (await reports.explanation(Selection(engine.config.settings.scope), None, "read"))["why"]
+        [answer] = (await reports.explanation(TraceFilter(engine.config.settings.scope), None, "read"))["why"]
     assert answer["verdict"] == "withheld"
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from contextengine.core.payloads import Json
-from contextengine.store.catalog.definitions import Version
+from contextengine.store.catalog.definitions import DefinitionVersion
 
 _MAX_COMPARED_LINES = 2000  # comparing takes quadratic time at worst
 
 
 @dataclass(frozen=True)
-class Change:
+class DefinitionChange:
     server: str
     tool: str
     """What its own server calls it."""
@@ -28,7 +28,9 @@ class Change:
         return f"{visible(self.tool)} {state}" + (" and is withheld" if self.blocked else "")
 
 
-def change_of(server: str, revision: str, definition: Json, history: Sequence[Version], *, blocked: bool) -> Change:
+def change_of(
+    server: str, revision: str, definition: Json, history: Sequence[DefinitionVersion], *, blocked: bool
+) -> DefinitionChange:
     approved = max((v for v in history if v.approved), key=lambda version: version.approved or 0, default=None)
     before, after = _lines(approved.definition) if approved else [], _lines(definition)
     if len(before) + len(after) > _MAX_COMPARED_LINES:
@@ -37,7 +39,7 @@ def change_of(server: str, revision: str, definition: Json, history: Sequence[Ve
         lines = lines or [f"+{line}" for line in after]
     else:
         lines = list(difflib.unified_diff(before, after, "approved", "offered", lineterm=""))
-    return Change(server, definition["name"], revision, "\n".join(lines), blocked, new=approved is None)
+    return DefinitionChange(server, definition["name"], revision, "\n".join(lines), blocked, new=approved is None)
 
 
 def visible(text: str) -> str:

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
-from contextengine.calls.approvals.changes import Change, change_of
+from contextengine.calls.approvals.changes import DefinitionChange, change_of
 from contextengine.calls.wrappers.policy import Permitted
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
@@ -18,7 +18,7 @@ from contextengine.core.events import Events, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.tools import Tool, Toolset, Wrapper
 from contextengine.downstream.server import Downstream
-from contextengine.store.catalog.definitions import DefinitionStore, Version
+from contextengine.store.catalog.definitions import DefinitionStore, DefinitionVersion
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +27,8 @@ _LOGGED_DIFF_CHARACTERS = 2000
 
 
 class Registry:
+    """The tool definitions that the user trusts, and those that wait for approval."""
+
     def __init__(self, settings: Settings, store: DefinitionStore, events: Events) -> None:
         self._settings = settings
         self._store = store
@@ -85,17 +87,17 @@ class Registry:
         for name, approved in (await self._store.approved()).items():
             self._adopt(name, approved)
 
-    async def changes(self) -> list[Change]:
+    async def changes(self) -> list[DefinitionChange]:
         """The permitted tools whose present definition is not approved."""
         await self.refresh()
-        changes: list[Change] = []
+        changes: list[DefinitionChange] = []
         for server in list(self._servers.values()):
             changes += await self._changes(server, server.list())
         return changes
 
-    async def earlier_changes(self) -> list[Change]:
+    async def earlier_changes(self) -> list[DefinitionChange]:
         """Each tool's latest unapproved version that is not on offer here: a server's list can depend on its client."""
-        changes: list[Change] = []
+        changes: list[DefinitionChange] = []
         for server in list(self._servers.values()):
             offered = {tool.revision for tool in server.list()}
             for name, history in (await self._store.histories(server.id)).items():
@@ -105,12 +107,12 @@ class Registry:
                     changes.append(self._change(server, tool, history))
         return changes
 
-    async def approve(self, changes: Iterable[Change]) -> None:
+    async def approve(self, changes: Iterable[DefinitionChange]) -> None:
         """Trusts exactly these versions, whatever their servers have offered since."""
         await self._store.approve((change.server, change.revision) for change in changes)
         await self.refresh()
 
-    async def _changes(self, server: Downstream, tools: Sequence[Tool]) -> list[Change]:
+    async def _changes(self, server: Downstream, tools: Sequence[Tool]) -> list[DefinitionChange]:
         untrusted = {tool.revision for tool in tools if not self.trusts(server, tool)}
         if not untrusted:
             return []
@@ -121,7 +123,7 @@ class Registry:
             lambda: [self._change(server, tool, histories.get(tool.original, ())) for tool in permitted]
         )
 
-    def _change(self, server: Downstream, tool: Tool, history: Sequence[Version]) -> Change:
+    def _change(self, server: Downstream, tool: Tool, history: Sequence[DefinitionVersion]) -> DefinitionChange:
         return change_of(server.id, tool.revision, tool.definition, history, blocked=self.blocks(server))
 
     async def _record(self, server: Downstream, tools: Sequence[Tool]) -> None:

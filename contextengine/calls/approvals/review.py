@@ -2,7 +2,7 @@
 
 import asyncio
 
-from contextengine.calls.approvals.changes import Change
+from contextengine.calls.approvals.changes import DefinitionChange
 from contextengine.calls.approvals.registry import Registry
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest, qualify, spellings
@@ -10,7 +10,9 @@ from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.server import Downstream
 
 
-async def changes_to_review(fleet: Fleet, registry: Registry, name: str | None) -> tuple[list[Change], list[str]]:
+async def changes_to_review(
+    fleet: Fleet, registry: Registry, name: str | None
+) -> tuple[list[DefinitionChange], list[str]]:
     """The changes of one server, of one tool in any spelling, or all; and why any server could not be asked."""
     named = fleet.get(name) if name else None
     likely = [named] if named else [s for s in fleet.of().possible_owners(name or "") if s.entry.tool_prefix]

@@ -47,6 +47,8 @@ def whole_results() -> Iterator[None]:
 
 
 class Results:
+    """Measures results, stores the large ones, and makes their previews."""
+
     def __init__(self, settings: Settings, store: ResultStore, tokenizers: Tokenizers) -> None:
         self.settings = settings
         self.tokenizers = tokenizers

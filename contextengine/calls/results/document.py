@@ -24,7 +24,7 @@ _NUMBERS_TOGETHER = 40
 _decoder = json.JSONDecoder(strict=False)
 
 
-class Passage(NamedTuple):
+class ResultPassage(NamedTuple):
     """Part of a document: at `start` in its text, or at `path` in its JSON."""
 
     text: str
@@ -37,17 +37,17 @@ class Passage(NamedTuple):
     def end(self) -> int:
         return self.start + len(self.text)
 
-    def clipped(self, characters: int) -> "Passage":
+    def clipped(self, characters: int) -> "ResultPassage":
         """At most so many characters, around the focus."""
         first = max(0, min(self.focus - characters // 3, len(self.text) - characters))
         text = self.text[first : first + characters]
         if self.path:
             return self._replace(text="…" * (first > 0) + text + "…" * (first + characters < len(self.text)))
-        return Passage(text, self.start + first, focus=self.focus - first)
+        return ResultPassage(text, self.start + first, focus=self.focus - first)
 
 
 @dataclass(frozen=True)
-class Section:
+class ResultSection:
     """A stretch of the text, with its value if it is JSON."""
 
     start: int
@@ -78,14 +78,16 @@ class Document:
         return cls(f"{text}\n{plain.structured}" if text else compact(value), plain.structured)
 
     @cached_property
-    def sections(self) -> list[Section]:
+    def sections(self) -> list[ResultSection]:
         end, last = len(self.text), []
         if self.structured and self.text.endswith(self.structured):
             end -= len(self.structured)
             value = json.loads(self.structured)
-            last = [Section(end, len(self.text), value, by_line=not isinstance(value, (dict, list)))]
+            last = [ResultSection(end, len(self.text), value, by_line=not isinstance(value, (dict, list)))]
         found = _json_in(self.text[:end])
-        parts = [Section(0, found.start), found, Section(found.end, end)] if found else [Section(0, end)]
+        parts = (
+            [ResultSection(0, found.start), found, ResultSection(found.end, end)] if found else [ResultSection(0, end)]
+        )
         return [part for part in parts + last if not _SPACE.fullmatch(self.text, part.start, part.end)]
 
     def roots(self) -> Iterator[Any]:
@@ -94,10 +96,11 @@ class Document:
         if self.structured and not self.text.endswith(self.structured):
             yield json.loads(self.structured)
 
-    def passages(self, section: Section) -> Iterator[Passage]:
+    def passages(self, section: ResultSection) -> Iterator[ResultPassage]:
         if section.by_line:
             return (
-                Passage(piece[0], piece.start()) for piece in _PIECE.finditer(self.text, section.start, section.end)
+                ResultPassage(piece[0], piece.start())
+                for piece in _PIECE.finditer(self.text, section.start, section.end)
             )
         return _value_passages("$", section.value)
 
@@ -120,7 +123,7 @@ class Document:
         first, last = self.line_at(start), self.line_at(max(start, end - 1))
         return f"lines:{first}-{last}"
 
-    def show(self, passage: Passage) -> str:
+    def show(self, passage: ResultPassage) -> str:
         """The passage behind the selector that leads to it."""
         if passage.path:
             return f"{passage.path}: {passage.text}"
@@ -144,7 +147,7 @@ def joined_text(result: Json) -> str:
     return "\n".join(text for part in parts_of(result) if (text := text_of(part)) is not None)
 
 
-def _json_in(text: str) -> Section | None:
+def _json_in(text: str) -> ResultSection | None:
     """The value, or row of values, that makes up most of the text. It may have a sentence or a fence around it."""
     end = 0
     for opening in islice(_MAY_OPEN_JSON.finditer(text), _OPENINGS_TRIED):
@@ -154,7 +157,7 @@ def _json_in(text: str) -> Section | None:
         if end - opening.end() > len(text.strip()) // 2 and not too_deep(values):
             several = len(values) > 1
             one_a_line = several and text.count("\n", opening.end(), end) < 2 * len(values)
-            return Section(opening.start(), end, values if several else values[0], by_line=one_a_line)
+            return ResultSection(opening.start(), end, values if several else values[0], by_line=one_a_line)
     return None
 
 
@@ -169,16 +172,16 @@ def _values_from(text: str, end: int) -> tuple[list[Any], int]:
     return values, end
 
 
-def _value_passages(path: str, value: Any) -> Iterator[Passage]:
+def _value_passages(path: str, value: Any) -> Iterator[ResultPassage]:
     """A value that is small, whole; a larger one part by part, with an object's small fields kept together."""
     if is_within(value, PASSAGE_CHARACTERS) or not isinstance(value, (str, list, dict)):
-        yield Passage(compact(value), path=path)
+        yield ResultPassage(compact(value), path=path)
     elif isinstance(value, str):
-        yield from (Passage(piece[0], path=path) for piece in _PIECE.finditer(value))
+        yield from (ResultPassage(piece[0], path=path) for piece in _PIECE.finditer(value))
     elif isinstance(value, list) and all(isinstance(item, (int, float)) for item in value):
         for first in range(0, len(value), _NUMBERS_TOGETHER):
             numbers = value[first : first + _NUMBERS_TOGETHER]
-            yield Passage(compact(numbers), path=f"{path}[{first}:{first + len(numbers)}]")
+            yield ResultPassage(compact(numbers), path=f"{path}[{first}:{first + len(numbers)}]")
     else:
         fields: Json = {}
         for key, child in children(value):
@@ -187,7 +190,7 @@ def _value_passages(path: str, value: Any) -> Iterator[Passage]:
                 continue
             fields[key] = child
             if len(fields) == 10:
-                yield Passage(compact(fields), path=path)
+                yield ResultPassage(compact(fields), path=path)
                 fields = {}
         if fields:
-            yield Passage(compact(fields), path=path)
+            yield ResultPassage(compact(fields), path=path)

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from contextengine.calls.results.document import Document, Passage, Section
-from contextengine.calls.results.salience import Survey
+from contextengine.calls.results.document import Document, ResultPassage, ResultSection
+from contextengine.calls.results.salience import Salience
 from contextengine.calls.results.values import DETAILS, outline
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.payloads import well_formed
@@ -38,18 +38,18 @@ class _Offers:
 
     def __init__(self, document: Document, room: int, count: Callable[[str], int]) -> None:
         self.blocks: list[Block] = []
-        self.passages: dict[str, dict[str, Passage]] = {}
+        self.passages: dict[str, dict[str, ResultPassage]] = {}
         self._document = document
         self._characters = room * 5
         self._count = count
 
-    def add(self, section: Section) -> None:
-        survey = Survey(self._document.passages(section))
+    def add(self, section: ResultSection) -> None:
+        survey = Salience(self._document.passages(section))
         if section.by_line:
             self._add_ends(section, survey.repetitive)
         else:
             texts = (outline(section.value, detail, self._characters) for detail in DETAILS)
-            self._offer([Passage(text, section.start, "$") for text in texts if text], priority=1, score=0.5)
+            self._offer([ResultPassage(text, section.start, "$") for text in texts if text], priority=1, score=0.5)
         notable, telling = survey.notable(), survey.telling
         if isinstance(section.value, dict) and len(section.value) <= _OUTLINED_KEYS:
             notable = [passage for passage in notable if passage.path != "$"]
@@ -59,22 +59,22 @@ class _Offers:
             priority = (rank == 0) + (rank < _FIRST_SERVED) if telling else 0
             self._offer(forms, priority=priority, score=-rank / 100)
 
-    def _add_ends(self, section: Section, repetitive: bool) -> None:
+    def _add_ends(self, section: ResultSection, repetitive: bool) -> None:
         text = self._document.text
         start = section.start + text.startswith("\n", section.start)
         opening = text[start : min(section.end, start + self._characters)]
         if repetitive:
             opening = "\n".join(opening.split("\n")[:_SAMPLE_LINES])[: _SAMPLE_LINES * 150]
-        starts = [Passage(part, start) for part in _shrinking(opening)]
+        starts = [ResultPassage(part, start) for part in _shrinking(opening)]
         self._offer([passage for passage in starts if len(passage.text) <= 300], priority=1, score=1)
         self._offer(starts, priority=0, score=1)
         closing = text[max(start, section.end - 600) : section.end].rstrip("\n")
         end = max(start, section.end - 600) + len(closing)
         backwards = "\n".join(closing[::-1].split("\n")[:_LAST_LINES])
-        ends = [Passage(part[::-1], end - len(part)) for part in _shrinking(backwards)]
+        ends = [ResultPassage(part[::-1], end - len(part)) for part in _shrinking(backwards)]
         self._offer(ends, priority=1, score=-1)
 
-    def _offer(self, forms: Iterable[Passage], *, priority: int, score: float) -> None:
+    def _offer(self, forms: Iterable[ResultPassage], *, priority: int, score: float) -> None:
         passages = {str(index): passage for index, passage in enumerate(forms)}
         if passages:
             id = str(len(self.blocks))
@@ -93,16 +93,16 @@ def _shrinking(text: str) -> Iterator[str]:
         text = shorter[:line_end] if line_end > 0 else shorter if len(shorter) >= 40 else ""
 
 
-def _in_order(document: Document, passages: list[Passage]) -> list[Passage]:
+def _in_order(document: Document, passages: list[ResultPassage]) -> list[ResultPassage]:
     """As they stand in the result, with those that touch made one, and less the rows that an outline shows."""
-    merged: list[Passage] = []
+    merged: list[ResultPassage] = []
     for passage in sorted(passages, key=lambda passage: (passage.start, not passage.path)):
         last = merged[-1] if merged else None
         if passage.path:
             if not any(other.path == "$" and passage.text in other.text for other in merged):
                 merged.append(passage)
         elif last and not last.path and passage.start <= last.end + 1:
-            merged[-1] = Passage(document.text[last.start : max(last.end, passage.end)], last.start)
+            merged[-1] = ResultPassage(document.text[last.start : max(last.end, passage.end)], last.start)
         else:
             merged.append(passage)
     return merged

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from contextengine.calls.results.document import Document, Passage
+from contextengine.calls.results.document import Document, ResultPassage
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 
@@ -10,12 +10,12 @@ _SHARE_OF_BEST = 0.2
 _SHORTEST_FRAGMENT = 4
 
 
-def search(document: Document, query: str) -> list[Passage]:
+def search(document: Document, query: str) -> list[ResultPassage]:
     """The passages that have the query's words, best first. The query as typed counts too, even inside a word."""
     wanted, phrase = set(terms(query)), query.strip().lower()
     # Stemming changes only a word's end, so most passages can be ruled out without analysing them.
     beginnings = {term: term[: max(len(term) - 2, 1)] for term in wanted}
-    passages: list[Passage] = []
+    passages: list[ResultPassage] = []
     matched: list[list[str]] = []
     for section in document.sections:
         for passage in document.passages(section):
@@ -37,7 +37,7 @@ def search(document: Document, query: str) -> list[Passage]:
     return [_focused(passages[i], phrase, matched[i], beginnings) for i in best if scores[i] >= floor]
 
 
-def _words(passage: Passage) -> str:
+def _words(passage: ResultPassage) -> str:
     """In JSON, a value is also found by its key, and an escaped line break is not part of the next word."""
     if not passage.path:
         return passage.text
@@ -46,6 +46,6 @@ def _words(passage: Passage) -> str:
     return f"{text} {key}"
 
 
-def _focused(passage: Passage, phrase: str, found: list[str], beginnings: dict[str, str]) -> Passage:
+def _focused(passage: ResultPassage, phrase: str, found: list[str], beginnings: dict[str, str]) -> ResultPassage:
     sought = phrase if phrase in found else beginnings[max(found, key=len)]
     return passage._replace(focus=max(passage.text.lower().find(sought), 0))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from contextengine.calls.results.document import Document, Passage
+from contextengine.calls.results.document import Document, ResultPassage
 from contextengine.calls.results.paths import Node
 from contextengine.calls.results.patterns import TooSlow
 from contextengine.calls.results.query import search
@@ -22,7 +22,7 @@ _CONTEXT_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class Answer:
+class Excerpt:
     body: str
     note: str
     next: Json | None = None
@@ -36,48 +36,48 @@ class Reader:
         self._count = count
         self._characters = budget * _CHARACTERS_A_TOKEN
 
-    def query(self, query: str, offset: int) -> Answer:
+    def query(self, query: str, offset: int) -> Excerpt:
         hits = search(self._document, query)
         page = hits[offset : offset + _QUERY_PAGE]
         if self._budget >= 1000:
             page[:_WITH_CONTEXT] = map(self._in_context, page[:_WITH_CONTEXT])
         return self._page(page, offset, len(hits), "matches, best first")
 
-    def select(self, selector: str, offset: int) -> Answer:
+    def select(self, selector: str, offset: int) -> Excerpt:
         if passage := select_range(self._document, selector):
             return self._range(passage, by_line=selector.strip().lower().startswith("l"))
-        found: Iterator[Passage | Node] = select(self._document, selector)
+        found: Iterator[ResultPassage | Node] = select(self._document, selector)
         leading = list(islice(found, 2))
         if len(leading) == 1 and isinstance(leading[0], Node):
             return self._value(leading[0], offset)
         return self._matches(chain(leading, found), offset, "matches")
 
-    def _range(self, passage: Passage, *, by_line: bool) -> Answer:
+    def _range(self, passage: ResultPassage, *, by_line: bool) -> Excerpt:
         document, start, text = self._document, passage.start, passage.text
         size = len(document.text)
 
-        def lines(end: int) -> Answer:
+        def lines(end: int) -> Excerpt:
             last, wanted = document.line_at(start + end - 1), document.line_at(passage.end - 1)
             return answer(end, f"lines:{document.line_at(start)}-{last} of {document.lines}", "lines", last, wanted)
 
-        def characters(end: int) -> Answer:
+        def characters(end: int) -> Excerpt:
             return answer(end, f"chars:{start + 1}-{start + end} of {size}", "chars", start + end, passage.end)
 
-        def answer(end: int, shown: str, unit: str, last: int, wanted: int) -> Answer:
+        def answer(end: int, shown: str, unit: str, last: int, wanted: int) -> Excerpt:
             if end < len(text):
                 rest = f"{unit}:{last + 1}-{wanted}"
-                return Answer(text[:end], f"[{shown}. Cut to fit; next: {rest}]", {"select": rest})
-            return Answer(text, f"[{shown}. {f'More from {unit}:{last + 1}-' if passage.end < size else 'The end.'}]")
+                return Excerpt(text[:end], f"[{shown}. Cut to fit; next: {rest}]", {"select": rest})
+            return Excerpt(text, f"[{shown}. {f'More from {unit}:{last + 1}-' if passage.end < size else 'The end.'}]")
 
         most = min(len(text), self._characters)
         ends = [index + 1 for index in range(most) if text[index] == "\n" or index + 1 == len(text)] if by_line else []
         return self._longest(ends, lines) or self._longest(range(1, most + 1), characters) or characters(1)
 
-    def _value(self, node: Node, offset: int) -> Answer:
+    def _value(self, node: Node, offset: int) -> Excerpt:
         """The one value that a path picked: whole if it fits, and otherwise part by part."""
         value = node.value
         if not offset and is_within(value, self._characters):
-            whole = Answer(node.text, f"[{node.path}]")
+            whole = Excerpt(node.text, f"[{node.path}]")
             if self._fits(whole):
                 return whole
         if isinstance(value, (list, dict)):
@@ -85,17 +85,21 @@ class Reader:
             return self._matches(parts, offset, "items" if isinstance(value, list) else "keys", len(value))
         text = node.text
 
-        def part(end: int) -> Answer:
+        def part(end: int) -> Excerpt:
             return _paged(text[offset:end], offset, end, len(text), "characters")
 
         ends = range(offset + 1, min(len(text), offset + self._characters) + 1)
         return self._longest(ends, part) or _nothing(offset, len(text), "characters")
 
-    def _matches(self, found: Iterator[Passage | Node], offset: int, noun: str, total: int | None = None) -> Answer:
-        page: list[Passage] = []
+    def _matches(
+        self, found: Iterator[ResultPassage | Node], offset: int, noun: str, total: int | None = None
+    ) -> Excerpt:
+        page: list[ResultPassage] = []
         seen, room = sum(1 for _ in islice(found, offset)), self._characters
         for match in found:
-            page.append(match if isinstance(match, Passage) else Passage(self._json(match.value), path=match.path))
+            page.append(
+                match if isinstance(match, ResultPassage) else ResultPassage(self._json(match.value), path=match.path)
+            )
             if (room := room - len(page[-1].text) - 20) < 0:
                 break
         seen += len(page)
@@ -106,15 +110,15 @@ class Reader:
                 total = seen
         return self._page(page, offset, total or seen, noun if total is not None else f"or more {noun}")
 
-    def _page(self, page: list[Passage], offset: int, total: int, noun: str) -> Answer:
+    def _page(self, page: list[ResultPassage], offset: int, total: int, noun: str) -> Excerpt:
         if not page:
             return _nothing(offset, total, "matches" if "," in noun else noun)
         shown = [self._document.show(passage.clipped(self._characters)) for passage in page]
 
-        def several(number: int) -> Answer:
+        def several(number: int) -> Excerpt:
             return _paged("\n".join(shown[:number]), offset, offset + number, total, noun)
 
-        def clipped(characters: int) -> Answer:
+        def clipped(characters: int) -> Excerpt:
             return _paged(self._document.show(page[0].clipped(characters)), offset, offset + 1, total, noun)
 
         return (
@@ -130,7 +134,7 @@ class Reader:
         outlines = (outline(value, detail, self._budget // 2) for detail in DETAILS[2:])
         return next(filter(None, outlines), "…")
 
-    def _in_context(self, passage: Passage) -> Passage:
+    def _in_context(self, passage: ResultPassage) -> ResultPassage:
         """With the two lines before and after, as far as they are short."""
         if passage.path:
             return passage
@@ -140,26 +144,28 @@ class Reader:
                 start = before + 1
             if (after := text.find("\n", end + 1, end + _CONTEXT_CHARACTERS)) >= 0:
                 end = after
-        return Passage(text[start:end], start, focus=passage.focus + passage.start - start)
+        return ResultPassage(text[start:end], start, focus=passage.focus + passage.start - start)
 
-    def _longest(self, sizes: Sequence[int], answer: Callable[[int], Answer]) -> Answer | None:
+    def _longest(self, sizes: Sequence[int], answer: Callable[[int], Excerpt]) -> Excerpt | None:
         """The answer for the largest size that fits. Whichever is returned was measured."""
         if sizes and self._fits(whole := answer(sizes[-1])):
             return whole
         fitting = bisect_left(sizes, True, key=lambda size: not self._fits(answer(size)))
         return answer(sizes[fitting - 1]) if fitting else None
 
-    def _fits(self, answer: Answer) -> bool:
+    def _fits(self, answer: Excerpt) -> bool:
         # Clients join the two parts in different ways, which can differ by a token or two.
         return self._count(answer.body) + self._count(answer.note) + 2 <= self._budget
 
 
-def _paged(body: str, offset: int, end: int, total: int, noun: str) -> Answer:
+def _paged(body: str, offset: int, end: int, total: int, noun: str) -> Excerpt:
     note = f"{offset + 1}-{end} of {total} {noun}"
-    return Answer(body, f"[{note}. Next: offset={end}]", {"offset": end}) if end < total else Answer(body, f"[{note}]")
+    return (
+        Excerpt(body, f"[{note}. Next: offset={end}]", {"offset": end}) if end < total else Excerpt(body, f"[{note}]")
+    )
 
 
-def _nothing(offset: int, total: int, noun: str) -> Answer:
+def _nothing(offset: int, total: int, noun: str) -> Excerpt:
     if total:
-        return Answer("", f"Nothing at offset {offset}: there are {total} {noun}.")
-    return Answer("", "No matches. Try other words, re:(?i)PATTERN, or lines:1-50.")
+        return Excerpt("", f"Nothing at offset {offset}: there are {total} {noun}.")
+    return Excerpt("", "No matches. Try other words, re:(?i)PATTERN, or lines:1-50.")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, zip_longest
 
-from contextengine.calls.results.document import Passage
+from contextengine.calls.results.document import ResultPassage
 
 _FAILING_STATUS = re.compile(r"[45](?<![\w.].)\d\d\b(?!\.\d)")
 _VARIABLE = re.compile(r"(?<![\w-])(?:[a-zA-Z_-]*+\d[\w-]*+|[a-f]{7,}+\b)", re.ASCII)
@@ -28,14 +28,14 @@ _RARE_SHARE = 0.02
 
 @dataclass(slots=True)
 class _Kind:
-    first: Passage
+    first: ResultPassage
     trouble: int
     """0 for the gravest, and the number of levels for none."""
     count: int = 0
 
 
-class Survey:
-    def __init__(self, passages: Iterator[Passage]) -> None:
+class Salience:
+    def __init__(self, passages: Iterator[ResultPassage]) -> None:
         self._kinds: dict[str, _Kind] = {}
         self._words: Counter[str] = Counter()
         self._total = self._distinct = 0
@@ -52,7 +52,7 @@ class Survey:
         """Whether what stands out is more than one different line among many."""
         return self.repetitive or any(kind.trouble < len(_TROUBLES) for kind in self._kinds.values())
 
-    def notable(self) -> list[Passage]:
+    def notable(self) -> list[ResultPassage]:
         """The first passage of each kind that stands out, the most telling first."""
         troubled, rare = self._ranked()
         seldom = max(1.0, self._total * _RARE_SHARE)
@@ -62,7 +62,7 @@ class Survey:
         mixed = (kind for pair in zip_longest(troubled, rare) for kind in pair if kind is not None)
         return [self._focused(kind) for kind in islice(mixed, _MAX_SHOWN)]
 
-    def _add(self, batch: list[Passage]) -> None:
+    def _add(self, batch: list[ResultPassage]) -> None:
         masked = _VARIABLE.sub("#", _FAILING_STATUS.sub("xx", "\n".join(passage.text for passage in batch)))
         self._total += len(batch)
         kinds = masked.split("\n")
@@ -93,7 +93,7 @@ class Survey:
     def _rarest(self, kind: str) -> tuple[int, str]:
         return min(((self._words.get(word, 1), word) for word in _WORD.findall(kind)), default=(self._total, ""))
 
-    def _focused(self, kind: str) -> Passage:
+    def _focused(self, kind: str) -> ResultPassage:
         passage = self._kinds[kind].first
         level, position = _trouble(passage.text)
         focus = position if level < len(_TROUBLES) else passage.text.find(self._rarest(kind)[1])

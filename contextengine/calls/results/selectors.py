@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 
-from contextengine.calls.results.document import Document, Passage
+from contextengine.calls.results.document import Document, ResultPassage
 from contextengine.calls.results.paths import Node, find_nodes
 from contextengine.calls.results.patterns import Deadline, Pattern
 from contextengine.core.errors import CallRefused
@@ -16,7 +16,7 @@ _AROUND_A_MATCH = 150
 _STRIDE = 1 << 16
 
 
-def select(document: Document, selector: str) -> Iterator[Passage] | Iterator[Node]:
+def select(document: Document, selector: str) -> Iterator[ResultPassage] | Iterator[Node]:
     """What the selector picks, in order, each with its `text`. A bad or runaway selector raises `CallRefused`."""
     if len(selector) > _MAX_LENGTH:
         raise CallRefused(f"A selector has at most {_MAX_LENGTH:,} characters.")
@@ -30,7 +30,7 @@ def select(document: Document, selector: str) -> Iterator[Passage] | Iterator[No
     raise CallRefused("`select` takes lines:A-B, chars:A-B, re:PATTERN or a JSONPath such as $.items[0].")
 
 
-def select_range(document: Document, selector: str) -> Passage | None:
+def select_range(document: Document, selector: str) -> ResultPassage | None:
     """None if the selector is no range. Both kinds count from 1 and include their end; a line has its line break."""
     found = _RANGE.fullmatch(selector.strip())
     if not found:
@@ -45,7 +45,7 @@ def select_range(document: Document, selector: str) -> Passage | None:
         raise CallRefused(f"The range ends before it starts. Count {noun} from 1 to {total}.")
     start = _after_lines(text, 0, first - 1) if by_line else first - 1
     end = _after_lines(text, start, last - first + 1) if by_line else last
-    return Passage(text[start:end], start)
+    return ResultPassage(text[start:end], start)
 
 
 def _after_lines(text: str, position: int, lines: int) -> int:
@@ -58,7 +58,7 @@ def _after_lines(text: str, position: int, lines: int) -> int:
     return position
 
 
-def _matching_lines(text: str, pattern: Pattern) -> Iterator[Passage]:
+def _matching_lines(text: str, pattern: Pattern) -> Iterator[ResultPassage]:
     """Each line that matches; of a very long line, each match with what stands around it."""
     position = 0
     while position < len(text) and (found := pattern.search(text, position)):
@@ -74,7 +74,7 @@ def _matching_lines(text: str, pattern: Pattern) -> Iterator[Passage]:
         if (first - start) + (end - last) >= _LONGEST_WHOLE_LINE:
             start, end = max(start, first - _AROUND_A_MATCH), min(end, last + _AROUND_A_MATCH)
             position = last if last > first else end + 1
-        yield Passage(text[start:end], start, focus=first - start)
+        yield ResultPassage(text[start:end], start, focus=first - start)
 
 
 def _nodes(document: Document, path: str) -> Iterator[Node]:

@@ -7,7 +7,7 @@ from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json, as_object, well_formed
 from contextengine.core.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SERVER_KEY
 from contextengine.downstream.features.definitions import Malformed, checked, checked_tool
-from contextengine.downstream.session.session import Link
+from contextengine.downstream.session.session import ServerSession
 
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
 
@@ -39,7 +39,7 @@ class Listing:
     def complete(self) -> bool:
         return self.items.keys() == LISTS.keys()
 
-    def updated(self, link: Link, kind: Kind, items: list[Json], problems: list[str]) -> "Listing":
+    def updated(self, link: ServerSession, kind: Kind, items: list[Json], problems: list[str]) -> "Listing":
         info = as_object(link.greeting.get("serverInfo") or as_object(link.greeting.get("_meta")).get(SERVER_KEY))
         return Listing(
             {**self.items, kind: items},
@@ -51,7 +51,7 @@ class Listing:
         )
 
 
-async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
+async def read_list(link: ServerSession, kind: Kind) -> tuple[list[Json], list[str]]:
     """The usable items of every page, and what was wrong with the others."""
     capability, method, identity = LISTS[kind]
     declared = capability in link.capabilities
@@ -76,7 +76,7 @@ async def read_list(link: Link, kind: Kind) -> tuple[list[Json], list[str]]:
     return list(items.values()), problems[:_MAX_PROBLEMS]
 
 
-async def read_pages(link: Link, method: str, kind: str) -> tuple[list[object], list[str]]:
+async def read_pages(link: ServerSession, method: str, kind: str) -> tuple[list[object], list[str]]:
     items: list[object] = []
     cursors: set[str] = set()
     params: Json = {}

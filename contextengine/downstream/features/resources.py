@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from urllib.parse import unquote
 
-from contextengine.config.teams import Rules
+from contextengine.config.teams import ToolRules
 from contextengine.core.context import CallContext
 from contextengine.core.errors import RpcError, ServerUnavailable
 from contextengine.core.payloads import Json
@@ -47,7 +47,7 @@ class Resources:
         if _INDIRECT.search(plain) and not server.claims.lists(uri):
             return False
         forms = [alias + form for alias in ("", server.claims.alias) for form in (uri, plain)]
-        folded = Rules(deny=tuple(glob.casefold() for glob in rules.deny))
+        folded = ToolRules(deny=tuple(glob.casefold() for glob in rules.deny))
         return rules.permits(*forms) and not folded.denies(*(form.casefold() for form in forms), _bare(plain))
 
     async def read(self, uri: str, context: CallContext) -> Json:

@@ -21,7 +21,7 @@ from contextengine.downstream.http.bodies import EventLines, read_body
 from contextengine.downstream.http.in_flight import Flight
 from contextengine.downstream.http.refusals import Declined
 from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
-from contextengine.downstream.oauth.gate import Gate
+from contextengine.downstream.oauth.gate import LoginGate
 from contextengine.downstream.session.wire import Endpoint, NotDelivered, WireError
 
 _EVENTS = "text/event-stream"
@@ -95,7 +95,7 @@ class RemoteClient(httpx2.AsyncClient):
             raise Rejected(error) from None
 
     async def _exchange(self, request: httpx2.Request, options: dict[str, Any]) -> httpx2.Response:
-        gate = Gate(self._credentials, self._endpoint.config_file, self._endpoint.data_dir)
+        gate = LoginGate(self._credentials, self._endpoint.config_file, self._endpoint.data_dir)
         gate.check()
         if auth := self._credentials.for_request():
             options["auth"] = auth
@@ -108,7 +108,7 @@ class RemoteClient(httpx2.AsyncClient):
         except httpx2.RequestError as error:
             raise network_fault(error) from None
 
-    async def _judged(self, response: httpx2.Response, gate: Gate) -> httpx2.Response:
+    async def _judged(self, response: httpx2.Response, gate: LoginGate) -> httpx2.Response:
         if next_request_within_origin(response):  # the transport follows it
             return response
         opens = self._sse and response.request.method == "GET"
@@ -125,7 +125,7 @@ class RemoteClient(httpx2.AsyncClient):
             raise WireError(f"answered with {what} instead of MCP; {_CHECK_URL}")
         return _with_body(response, kind, httpx2.ByteStream(body))
 
-    def _relayable_error(self, response: httpx2.Response, body: bytes, kind: str, gate: Gate) -> bytes:
+    def _relayable_error(self, response: httpx2.Response, body: bytes, kind: str, gate: LoginGate) -> bytes:
         """The server's own JSON-RPC error. Any other failure is raised."""
         status, request = response.status_code, response.request
         if target := redirect_location(response):

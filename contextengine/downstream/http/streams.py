@@ -1,4 +1,4 @@
-"""Carries a link over a transport of the `mcp` package, which speaks in pairs of streams."""
+"""Carries a session over a transport of the `mcp` package, which speaks in pairs of streams."""
 
 import asyncio
 import contextvars

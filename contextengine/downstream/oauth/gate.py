@@ -18,7 +18,7 @@ _CONFIGURED_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fa
 _refusals: dict[tuple[Path, str], tuple[str, object, float]] = {}
 
 
-class Gate:
+class LoginGate:
     """Made anew for each request."""
 
     def __init__(self, credentials: Credentials, config_file: Path | None, data_dir: Path) -> None:

@@ -1,4 +1,4 @@
-"""Who is calling on a link, and so who gets the server's progress, questions and logs."""
+"""Who is calling on a session, and so who gets the server's progress, questions and logs."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""One client request on a link. It takes several messages when the server asks for input, or insists on a task."""
+"""One client request on a session. It takes several messages when the server asks for input, or insists on a task."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -11,12 +11,12 @@ from contextengine.downstream.session.callers import Call
 from contextengine.downstream.session.wire import NotDelivered, WireError
 
 if TYPE_CHECKING:
-    from contextengine.downstream.session.session import Link
+    from contextengine.downstream.session.session import ServerSession
 
 _MAX_INPUT_ROUNDS = 100
 
 
-async def with_handshake_server(link: "Link", method: str, params: Json, call: Call) -> Json:
+async def with_handshake_server(link: "ServerSession", method: str, params: Json, call: Call) -> Json:
     context = call.context
     extra = _without(context.extra, *protocol.INPUT_FIELDS)
     request = {**extra, **params, "_meta": {**context.meta, "progressToken": call.token}}
@@ -35,7 +35,7 @@ async def with_handshake_server(link: "Link", method: str, params: Json, call: C
     return without_meta(result, protocol.RELATED_TASK_KEY)
 
 
-async def with_stateless_server(link: "Link", method: str, params: Json, call: Call) -> Json:
+async def with_stateless_server(link: "ServerSession", method: str, params: Json, call: Call) -> Json:
     context = call.context
     meta = {**context.meta, **protocol.envelope(_capabilities(method, context)), "progressToken": call.token}
     if context.log_level:
@@ -68,7 +68,7 @@ def without_meta(message: Json, key: str) -> Json:
     return {**message, "_meta": _without(meta, key)} if len(meta) > 1 else _without(message, "_meta")
 
 
-async def _follow_up(link: "Link", method: str, params: Json) -> Json:
+async def _follow_up(link: "ServerSession", method: str, params: Json) -> Json:
     try:
         return await link.peer.request(method, params)
     except NotDelivered as error:  # the first message was, so the call must not be sent again

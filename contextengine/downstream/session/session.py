@@ -30,18 +30,20 @@ _TASK_STATUS = "notifications/tasks/status"
 
 @dataclass(frozen=True)
 class Host:
-    """What a link needs from the server's other parts."""
+    """What a session needs from the server's other parts."""
 
     entry: ServerEntry
     data_dir: Path
     config_file: Path | None
     tool_definition: Callable[[str], Json]
-    notified: Callable[["Link", str, Json], None]
+    notified: Callable[["ServerSession", str, Json], None]
     state_changed: Callable[[str, float | None, str | None], None]
     """Takes the new state, how long the start took, and the error."""
 
 
-class Link:
+class ServerSession:
+    """One live MCP session with a server: the handshake, and the requests in both directions."""
+
     def __init__(self, host: Host, owner: Connection | None, tasks: Tasks) -> None:
         self.entry = host.entry
         self.data_dir = host.data_dir

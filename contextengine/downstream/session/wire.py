@@ -1,4 +1,4 @@
-"""What a transport needs from the link that it carries, and how it reports trouble."""
+"""What a transport needs from the session that it carries, and how it reports trouble."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +16,7 @@ class WireError(Exception):
 
 
 class NotDelivered(WireError):
-    """The server certainly did not act on the request, and the link is of no further use."""
+    """The server certainly did not act on the request, and the session is of no further use."""
 
 
 class Unauthorized(NotDelivered):

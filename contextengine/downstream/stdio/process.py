@@ -12,7 +12,7 @@ from contextengine.downstream.session.wire import Endpoint, NotDelivered, Send, 
 from contextengine.downstream.stdio import launch
 from contextengine.downstream.stdio.lines import LineReader
 from contextengine.downstream.stdio.reaper import groups_below, signal_groups
-from contextengine.downstream.stdio.reaper_client import kept
+from contextengine.downstream.stdio.reaper_client import reaped
 
 
 @asynccontextmanager
@@ -55,7 +55,7 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
                     "env": launch.child_environment(entry),
                     "cwd": entry.cwd,
                 }
-                pid, exited = await stack.enter_async_context(kept(command, streams))
+                pid, exited = await stack.enter_async_context(reaped(command, streams))
             except OSError as error:
                 raise launch.start_failure(entry, error) from error
         stack.callback(asyncio.create_task(report_the_end()).cancel)

@@ -40,7 +40,7 @@ def signal_groups(groups: set[int], number: int) -> None:
             os.killpg(group, number)
 
 
-class _Keeper:
+class _Reaper:
     def __init__(self) -> None:
         self._control = socket.socket(fileno=0)
         self._selector = selectors.DefaultSelector()
@@ -137,8 +137,8 @@ def _adopt_orphans() -> None:
 if __name__ == "__main__":
     if sys.platform == "linux":
         _adopt_orphans()
-    keeper = _Keeper()
+    reaper = _Reaper()
     try:
-        keeper.run()
+        reaper.run()
     finally:
-        keeper.sweep()
+        reaper.sweep()

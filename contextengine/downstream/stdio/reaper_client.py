@@ -1,4 +1,4 @@
-"""Starts a command through the keeper, which runs for as long as any server does."""
+"""Starts a command through the reaper, which runs for as long as any server does."""
 
 import asyncio
 import json
@@ -15,7 +15,7 @@ from contextengine.downstream.stdio import reaper
 _SWEEP_SECONDS = 2.0
 
 
-class _Keeper:
+class _ReaperProcess:
     def __init__(self) -> None:
         self.control, theirs = socket.socketpair()
         self.users = 0
@@ -30,12 +30,12 @@ class _Keeper:
 
 
 _lock = threading.Lock()  # engines may run on several threads' loops
-_current: _Keeper | None = None
+_current: _ReaperProcess | None = None
 
 
 @asynccontextmanager
-async def kept(launch: Json, streams: Sequence[int]) -> AsyncIterator[tuple[int, "asyncio.Task[int | None]"]]:
-    """The process id, and a task that gives its exit code: None if the keeper itself was killed."""
+async def reaped(launch: Json, streams: Sequence[int]) -> AsyncIterator[tuple[int, "asyncio.Task[int | None]"]]:
+    """The process id, and a task that gives its exit code: None if the reaper itself was killed."""
     async with _control() as control:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours)
@@ -66,7 +66,7 @@ async def _control() -> AsyncIterator[socket.socket]:
     global _current
     with _lock:
         if _current is None or not _current.users or _current.process.poll() is not None:
-            _current = _Keeper()
+            _current = _ReaperProcess()
         ours = _current
         ours.users += 1
     try:

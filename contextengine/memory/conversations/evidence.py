@@ -57,7 +57,7 @@ class Ingestion:
     """When the call behind it started. An erasure since then wins over it."""
 
 
-class EvidenceLocker:
+class EvidenceStore:
     def __init__(self, store: RecordStore, writer: Writer, events: Events, redact: Callable[[str], str]) -> None:
         self._store = store
         self._writer = writer
@@ -107,7 +107,7 @@ class EvidenceLocker:
                 if entity not in (record.entity, *(tied := record.details.get("entities", ()))):
                     await records.amend([record.id], details={**record.details, "entities": [*tied, entity]})
 
-    async def standing(self, scope: Scope, refs: Sequence[Ref]) -> list[Ref]:
+    async def existing(self, scope: Scope, refs: Sequence[Ref]) -> list[Ref]:
         """Those that still lead somewhere."""
         async with self._store.reading(scope) as records:
             found = {record.id for record in await records.get([ref.id for ref in refs])}

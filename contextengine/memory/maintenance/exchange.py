@@ -16,13 +16,13 @@ from contextengine.core.records import EVIDENCE, ID_PATTERN, Link, Record, now
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Name, Names, OptionalName, Text, Texts, Time, checked
-from contextengine.memory.policy import Policy
+from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
 from contextengine.memory.versions import numbered
 from contextengine.memory.write.writer import indexed
 from contextengine.models.messages.editing import redacted_value
 from contextengine.models.messages.reading import plain
-from contextengine.store.records.queries import Entry, Records, RecordStore
+from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
 
 FORMAT = "contextengine-memory-1"
 
@@ -73,7 +73,7 @@ class _Exported(Arguments):
             raise ValueError("a fact needs a `key`, and a note or event takes none")
         return self
 
-    def entry(self, role: str | None) -> Entry:
+    def entry(self, role: str | None) -> IndexedRecord:
         given = self.model_dump(exclude={"version", "links"}, exclude_none=True)
         record = Record(**{"kind": "fact" if self.key else "note", **given, "sources": tuple(self.sources)})
         if record.kind == "handoff":
@@ -121,7 +121,7 @@ async def export(records: Records, entity: str | None) -> Json:
     return {"format": FORMAT, "records": listed}
 
 
-async def import_(store: RecordStore, scope: Scope, policy: Policy, exported: object) -> Imported:
+async def import_(store: RecordStore, scope: Scope, policy: MemoryPolicy, exported: object) -> Imported:
     """All of it is checked before any is written. An import that was cut short can simply be run again."""
     entries = await asyncio.to_thread(_entries, exported, scope.role, policy)
     added = 0
@@ -135,7 +135,7 @@ async def import_(store: RecordStore, scope: Scope, policy: Policy, exported: ob
     return Imported(added, len(entries) - added)
 
 
-def _entries(exported: object, role: str | None, policy: Policy) -> Sequence[Entry]:
+def _entries(exported: object, role: str | None, policy: MemoryPolicy) -> Sequence[IndexedRecord]:
     listed = as_object(exported).get("records")
     if not isinstance(listed, list) or as_object(exported).get("format", FORMAT) != FORMAT:
         raise CallRefused("Nothing was stored: this is not what this version's `contextengine memory export` writes.")

@@ -27,7 +27,7 @@ _FIRST_TIDY_SECONDS = 60.0
 _TIDY_SECONDS = 3600.0
 
 
-class Upkeep:
+class MemoryUpkeep:
     def __init__(self, database: Database, erasure: Erasure, embedder: Embedder) -> None:
         self._database = database
         self._store = RecordStore(database)

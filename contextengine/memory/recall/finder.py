@@ -11,7 +11,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.projects import names_of
 from contextengine.memory.recall.expansion import TIME_WORDS, expand
-from contextengine.memory.recall.ranking import Query, rank, without_speakers
+from contextengine.memory.recall.ranking import RecallQuery, rank, without_speakers
 from contextengine.memory.recall.rendering import Hit, block
 from contextengine.memory.versions import Versions
 from contextengine.memory.write.graph import HOPS, follow, names_reached
@@ -21,13 +21,13 @@ from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack_text
 from contextengine.search.analyser import terms
 from contextengine.store.halfvec import Probe
-from contextengine.store.records.index import Outline
+from contextengine.store.records.index import RecordOutline
 from contextengine.store.records.queries import Records, RecordStore
 
 _MOST_TERMS = 500
 _QUERY_CHARACTERS = 10_000
 _PLAIN_NAME = re.compile(r"\w+(?:[-.@:/]\w+)*")
-_STANDING = {"fact": 2, "summary": 1}
+_KIND_ORDER = {"fact": 2, "summary": 1}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Recalled:
         return self.text
 
 
-class Finder:
+class RecordFinder:
     def __init__(self, store: RecordStore, embedder: Embedder) -> None:
         self._store = store
         self._embedder = embedder
@@ -71,7 +71,7 @@ class Finder:
                 return []
             present = {row.id for row in rows}
             links = [link for id, link in await records.graph.links(entities) if id in present]
-            query = Query(text, wanted, expand(text, wanted), follow(links, set(wanted)))
+            query = RecallQuery(text, wanted, expand(text, wanted), follow(links, set(wanted)))
             found = await records.index.occurrences(entities, TIME_WORDS.union(wanted, *query.variants, *query.linked))
             new_terms = await records.index.new_terms(entities) if any(row.speaker for row in rows) else {}
             scores: dict[str, float] = {}
@@ -170,7 +170,8 @@ def present(
     def render(pack: Pack) -> str:
         lines, entity = [], None
         for shown, form in pack.chosen:
-            if entity != (entity := by_id[shown.id].record.entity):
+            if by_id[shown.id].record.entity != entity:
+                entity = by_id[shown.id].record.entity
                 lines.append(f"# {entity}")
             lines.append(form.text)
         if left_out := more + len(found) - len(pack.chosen):
@@ -199,5 +200,5 @@ def _stands(id: str, versions: Versions) -> bool:
     return not versions.superseded(id) or _disputes(id, versions)
 
 
-def _heat(row: Outline) -> tuple[bool, int, float, int]:
-    return row.pinned, _STANDING.get(row.kind, 0), row.used, row.seq
+def _heat(row: RecordOutline) -> tuple[bool, int, float, int]:
+    return row.pinned, _KIND_ORDER.get(row.kind, 0), row.used, row.seq

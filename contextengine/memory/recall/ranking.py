@@ -14,10 +14,10 @@ from contextengine.memory.recall.expansion import TIME_WORDS, Expansion
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
-from contextengine.store.records.index import Outline
+from contextengine.store.records.index import RecordOutline
 
 _DAY = 86_400
-_SITTING_GAP = 3600
+_SESSION_GAP = 3600
 _RELATED = 0.2
 """The cosine below which MiniLM finds two texts unrelated."""
 
@@ -25,7 +25,7 @@ _RELATED = 0.2
 _MEANING = 0.65
 _SPEAKER = 2.5
 _DATE = 4.0
-_SITTING = 0.7
+_SESSION = 0.7
 _TO_NEIGHBOURS = {-2: 0.15, -1: 0.15, 1: 0.15, 2: 0.25}
 _TO_ANSWER = 0.35
 _NEW_WORDS = 0.3
@@ -38,7 +38,7 @@ _WORD = re.compile(r"(\w+)(?:['’]s)?")
 
 
 @dataclass(frozen=True)
-class Query:
+class RecallQuery:
     text: str
     terms: Sequence[str]
     variants: Expansion
@@ -54,8 +54,11 @@ def without_speakers(query: str, speakers: Sequence[str]) -> str:
 
 
 def rank(
-    rows: Sequence[Outline], occurrences: Mapping[int, list[str]], new_terms: Mapping[int, int], query: Query
-) -> list[tuple[Outline, float]]:
+    rows: Sequence[RecordOutline],
+    occurrences: Mapping[int, list[str]],
+    new_terms: Mapping[int, int],
+    query: RecallQuery,
+) -> list[tuple[RecordOutline, float]]:
     """The rows that have anything to do with the query, best first. They come in the order that they happened."""
     speakers = {speaker: set(terms(speaker)) for speaker in {row.speaker for row in rows} if speaker}
     named = {speaker for speaker, name in speakers.items() if name.intersection(query.terms)}
@@ -73,13 +76,13 @@ def rank(
         own = fuse((1 - _MEANING, lexical), (_MEANING, closeness))
         matched |= related
 
-    sittings = _sittings(rows)
+    sessions = _sessions(rows)
     asks = np.array([bool(row.asks and row.speaker) for row in rows])
-    passed = _from_neighbours(np.maximum(own, 0) * matched, asks, sittings)
+    passed = _from_neighbours(np.maximum(own, 0) * matched, asks, sessions)
     spoken = np.array([row.speaker in named for row in rows])
     dated = _dated(rows, query.text)
     scores = own + passed + _SPEAKER * spoken + _DATE * dated + _QUESTION * asks
-    scores += _news(rows, found, new_terms, sittings) + _SITTING * _whole_sittings(found, sittings, topic)
+    scores += _news(rows, found, new_terms, sessions) + _SESSION * _whole_sessions(found, sessions, topic)
     wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
     return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
 
@@ -91,7 +94,7 @@ def _expanded(index: Bm25, expansion: Expansion) -> Scores:
     return scores
 
 
-def _similarity(rows: Sequence[Outline], lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
+def _similarity(rows: Sequence[RecordOutline], lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
     """How close each row is in meaning, and whether that is close enough to count as a match."""
     embedded = np.array([row.cosine is not None for row in rows])
     cosines = np.array([row.cosine or 0 for row in rows], dtype=np.float32)
@@ -101,16 +104,16 @@ def _similarity(rows: Sequence[Outline], lexical: Scores) -> tuple[Scores, NDArr
 
 
 def _news(
-    rows: Sequence[Outline], found: Sequence[list[str]], new_terms: Mapping[int, int], sittings: NDArray[np.int64]
+    rows: Sequence[RecordOutline], found: Sequence[list[str]], new_terms: Mapping[int, int], sessions: NDArray[np.int64]
 ) -> Scores:
-    """Among turns of talk, which tell something: they bring new words, come early in a sitting, or say when.
+    """Among turns of talk, which tell something: they bring new words, come early in a session, or say when.
 
     What nobody said stands at their average, since a fact is no worse for being short.
     """
     said = np.array([row.speaker is not None for row in rows])
     scores = np.zeros(len(rows), dtype=np.float32)
     if said.any():
-        turn = np.arange(len(rows)) - np.searchsorted(sittings, sittings)
+        turn = np.arange(len(rows)) - np.searchsorted(sessions, sessions)
         signs = _OPENING * np.exp(-turn / _OPENING_TURNS)
         signs += _TIME_WORD * np.array([not TIME_WORDS.isdisjoint(some) for some in found])
         new = np.log1p([new_terms.get(row.seq, 0) for row in rows], dtype=np.float32)
@@ -118,30 +121,30 @@ def _news(
     return scores
 
 
-def _sittings(rows: Sequence[Outline]) -> NDArray[np.int64]:
+def _sessions(rows: Sequence[RecordOutline]) -> NDArray[np.int64]:
     """Numbers the runs of talk. What nobody said, such as a fact or a plain note, is a run of its own."""
     continues = [
-        bool(row.speaker and last.speaker) and row.entity == last.entity and row.time - last.time <= _SITTING_GAP
+        bool(row.speaker and last.speaker) and row.entity == last.entity and row.time - last.time <= _SESSION_GAP
         for last, row in pairwise(rows)
     ]
     return np.cumsum([False, *np.logical_not(continues)], dtype=np.int64)
 
 
-def _whole_sittings(found: Sequence[list[str]], sittings: NDArray[np.int64], topic: Sequence[str]) -> Scores:
-    """Each row's sitting as one text, as a subject's words are spread over its turns."""
-    texts: list[list[str]] = [[] for _ in range(sittings[-1] + 1)]
-    for sitting, some in zip(sittings.tolist(), found, strict=True):
-        texts[sitting] += some
-    return fuse((1.0, Bm25(texts, b=0).scores(topic)))[sittings]
+def _whole_sessions(found: Sequence[list[str]], sessions: NDArray[np.int64], topic: Sequence[str]) -> Scores:
+    """Each row's session as one text, as a subject's words are spread over its turns."""
+    texts: list[list[str]] = [[] for _ in range(sessions[-1] + 1)]
+    for session, some in zip(sessions.tolist(), found, strict=True):
+        texts[session] += some
+    return fuse((1.0, Bm25(texts, b=0).scores(topic)))[sessions]
 
 
-def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sittings: NDArray[np.int64]) -> Scores:
+def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sessions: NDArray[np.int64]) -> Scores:
     """A turn often makes sense only beside the others: above all an answer, whose subject is in the question."""
 
     def moved(values: Scores, by: int) -> Scores:
         origin = np.arange(len(values)) - by
         within = origin.clip(0, len(values) - 1)
-        return np.where((origin == within) & (sittings[within] == sittings), values[within], 0)
+        return np.where((origin == within) & (sessions[within] == sessions), values[within], 0)
 
     passed = _TO_ANSWER * moved(scores * asks, 1)
     for distance, share in _TO_NEIGHBOURS.items():
@@ -149,7 +152,7 @@ def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sittings: NDArray[
     return passed
 
 
-def _dated(rows: Sequence[Outline], query: str) -> Scores:
+def _dated(rows: Sequence[RecordOutline], query: str) -> Scores:
     """1 within a period that the query names. It fades slowly after it, as things are told after they happen."""
     times = np.array([row.time for row in rows])
     first, last = (datetime.fromtimestamp(moment, UTC).year for moment in (times.min(), times.max()))

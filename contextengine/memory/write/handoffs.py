@@ -11,7 +11,7 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.records import Record, now
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Names, OptionalName, OptionalText, Texts
-from contextengine.memory.policy import Policy
+from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
 from contextengine.memory.recall.finder import hits
 from contextengine.memory.recall.rendering import Hit
@@ -50,7 +50,7 @@ class Handoffs:
             visibility=tuple(sorted({to, scope.role or to})),
             details={"to": to, "open_items": list(map(self._writer.redacted, given.open_items or ()))},
         )
-        Policy(self._settings, scope.role).check_write(handoff)
+        MemoryPolicy(self._settings, scope.role).check_write(handoff)
         async with self._store.writing(scope) as records:
             attached = await require(records, given.records or ())
             restricted = [found for name in await names_of(records, entity) for found in await records.restricted(name)]

@@ -15,12 +15,12 @@ from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, now, shar
 from contextengine.core.redaction import MASK, redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time, storable
-from contextengine.memory.policy import Policy
+from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
 from contextengine.memory.versions import Versions, party
 from contextengine.memory.write.graph import draw_links
 from contextengine.search.analyser import terms
-from contextengine.store.records.queries import Entry, Records, RecordStore
+from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
 
 _EVERYONE = {"*", "all"}
 _LONG_TEXT = 2000
@@ -99,7 +99,7 @@ class Writer:
         record = replace(
             draft.record(entity, scope.role), text=self.redacted(draft.text), source=source, sources=tuple(sources)
         )
-        Policy(self._settings, scope.role).check_write(record)
+        MemoryPolicy(self._settings, scope.role).check_write(record)
         async with self._store.writing(scope, entity) as records:
             if began and await records.erased_since(entity, began):
                 raise CallRefused("It was not stored, because of an erasure since the work began.")
@@ -161,8 +161,8 @@ def _repeats(held: Record, record: Record, draft: Draft) -> bool:
     return same and not widens and not held.expired
 
 
-def indexed(record: Record, links: Sequence[Link] = ()) -> Entry:
+def indexed(record: Record, links: Sequence[Link] = ()) -> IndexedRecord:
     """Without links from a model or an export, they are drawn by rule."""
     more = {"fact": [record.key or ""], "handoff": record.details.get("open_items", [])}.get(record.kind, [])
     drawn = links or ([] if record.kind in ("summary", *TRANSCRIPT_KINDS) else draw_links(record))
-    return Entry(record, terms(" ".join([record.text, *more])), drawn)
+    return IndexedRecord(record, terms(" ".join([record.text, *more])), drawn)

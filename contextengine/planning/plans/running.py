@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from contextengine.planning.executor import Executor, Outcome
+from contextengine.planning.executor import Outcome, StepExecutor
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.plans.drafting import Drafter
 from contextengine.planning.plans.judging import judge
@@ -45,7 +45,7 @@ async def run_plan(plan: Plan, claim: Claim, calls: InnerCalls, drafter: Drafter
     failed: list[str] = []
     while True:
         held = {*plan.waiting, *failed, *(step.id for step in plan.spec.steps if not step.tool)}
-        await Executor(plan.spec.steps, calls, plan.outcomes, {CONSTRAINTS: plan.spec.constraints}, checkpoint).run(
+        await StepExecutor(plan.spec.steps, calls, plan.outcomes, {CONSTRAINTS: plan.spec.constraints}, checkpoint).run(
             held
         )
         # A write that `ce_read` refused needs no other tool, only the other door.

@@ -61,9 +61,9 @@ def in_memory(words: str, draft: str, recalled: Sequence[Record], facts: Sequenc
     for fact in facts:
         histories[fact.entity, fact.key or ""].append(fact)
     wanted, said, findings = set(terms(words)), _spaced(draft), []
-    standing = {record.id for record in recalled}
+    recalled_ids = {record.id for record in recalled}
     for (entity, key), history in histories.items():
-        current, values = history[-1], [fact for fact in history if fact.id in standing]
+        current, values = history[-1], [fact for fact in history if fact.id in recalled_ids]
         again = call("ce_recall", query=key, entity=entity, deep=True)
         about_it = wanted.intersection(terms(key))
         if len(values) > 1:

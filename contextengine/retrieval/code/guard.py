@@ -91,9 +91,9 @@ class BudgetGuard:
         """The run, with a `profile` of how much was compressed and where the time went."""
         job, run = self._pack(task, repo, delta_from, metadata, {"model_profile": model} | options)
         paths, included = job.codebase.index.paths, set(run["files_included"])
-        sheets = filter(None, (job.codebase.sheet(file) for file, path in enumerate(paths) if path in included))
+        renderers = filter(None, (job.codebase.renderer(file) for file, path in enumerate(paths) if path in included))
         packed = run["budget"]["estimated_input_tokens"]
-        whole = job.tokenizer.count("\n".join(sheet.unabridged() for sheet in sheets))
+        whole = job.tokenizer.count("\n".join(renderer.unabridged() for renderer in renderers))
         return run | {
             "profile": {
                 "files_scanned": len(paths),

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from contextengine.retrieval.documents.corpus import Corpus
 from contextengine.retrieval.documents.feedback import Lifts
-from contextengine.retrieval.documents.hits import Query
-from contextengine.retrieval.documents.index import Shelf
+from contextengine.retrieval.documents.hits import DocumentQuery
+from contextengine.retrieval.documents.index import PassageTerms
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
-from contextengine.store.documents.index import Entry
+from contextengine.store.documents.index import PassageEntry
 
 _CANDIDATES = 500
 _DESCRIBED = 1.2
@@ -22,30 +22,30 @@ _SAME_SOURCE = 0.85
 
 class Candidate(NamedTuple):
     corpus: Corpus
-    entry: Entry
+    entry: PassageEntry
     score: float
 
 
-def affinity(corpus: Corpus, query: Query, lifts: Lifts) -> float:
+def affinity(corpus: Corpus, query: DocumentQuery, lifts: Lifts) -> float:
     """What speaks for a corpus before any passage is read: its description, and earlier searches. At least 1."""
     described = query.share_in(terms(f"{corpus.name} {corpus.entry.description}")) > 0
     return (_DESCRIBED if described else 1) * lifts.corpora.get(corpus.id, 1)
 
 
 def stored_candidates(
-    shelf: Shelf, relevance: Scores, corpora: Sequence[Corpus], query: Query, lifts: Lifts
+    passages: PassageTerms, relevance: Scores, corpora: Sequence[Corpus], query: DocumentQuery, lifts: Lifts
 ) -> tuple[list[Candidate], list[Corpus]]:
     """The passages of the chosen corpora, best first, and the corpora that matched too weakly to be chosen."""
     found: list[Candidate] = []
     strengths: dict[str, float] = {}
     for corpus in corpora:
-        members = shelf.members.get(corpus.id)
+        members = passages.members.get(corpus.id)
         if members is None or not (scores := relevance[members] * affinity(corpus, query, lifts)).any():
             continue
         strengths[corpus.id] = float(scores.max())
         for place in best(scores, _CANDIDATES):
             if scores[place] > 0:
-                entry = shelf.entries[members[place]]
+                entry = passages.entries[members[place]]
                 weight = corpus.entry.trust * lifts.sources.get((corpus.id, entry.source), 1)
                 found.append(Candidate(corpus, entry, float(scores[place]) * weight))
     bar = _FAR_BEHIND * max(strengths.values(), default=0)
@@ -53,7 +53,7 @@ def stored_candidates(
     return found, [corpus for corpus in corpora if 0 < strengths.get(corpus.id, 0) < bar]
 
 
-def tools_to_ask(corpora: Sequence[Corpus], query: Query, lifts: Lifts, answered: float) -> list[Corpus]:
+def tools_to_ask(corpora: Sequence[Corpus], query: DocumentQuery, lifts: Lifts, answered: float) -> list[Corpus]:
     """A call is slow and sends the query out, so a described tool is asked only when it is likely to be needed.
 
     `answered` is how much of the query the best stored passage holds.

@@ -29,7 +29,7 @@ _PAGE_TTL = 24 * 3600.0
 _TOOL_TTL = 300.0
 
 
-class Unreadable(ContextEngineError):
+class UnreadableSource(ContextEngineError):
     """A source, or a whole corpus, cannot be read now. What was stored of it stays, marked stale."""
 
 

@@ -13,7 +13,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.payloads import well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.retrieval.documents.hits import Hit, Query
+from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
 from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.search.analyser import terms
 from contextengine.store.database import Database
@@ -46,7 +46,7 @@ class Lifts:
 class _Search:
     scope: Scope
     connection: str
-    query: Query
+    query: DocumentQuery
     shown: dict[Place, str]
     """With the corpus's name."""
     when: float = field(default_factory=time.time)
@@ -59,7 +59,7 @@ class Feedback:
         self._model = model
         self._searches: deque[_Search] = deque(maxlen=_SEARCHES_KEPT)
 
-    def shown(self, query: Query, hits: Iterable[Hit], context: CallContext) -> None:
+    def shown(self, query: DocumentQuery, hits: Iterable[PassageHit], context: CallContext) -> None:
         places = {(hit.corpus.id, hit.source): hit.corpus.name for hit in hits}
         self._searches.append(_Search(context.scope, context.connection.id, query, places))
 
@@ -80,7 +80,7 @@ class Feedback:
 
         return await self._credit(is_cited, context, every_search=True)
 
-    async def lifts(self, query: Query, workspace: str, corpus_ids: Collection[str]) -> Lifts:
+    async def lifts(self, query: DocumentQuery, workspace: str, corpus_ids: Collection[str]) -> Lifts:
         uses = await self._uses.of(workspace, corpus_ids, self._model)
         return await asyncio.to_thread(_lifts, query, uses) if uses else Lifts()
 
@@ -108,7 +108,7 @@ def _use(search: _Search, place: Place) -> PassageUse:
     return PassageUse(text, *place, search.when, None if vector is None else vector.astype(VECTOR_TYPE).tobytes())
 
 
-def _lifts(query: Query, uses: Sequence[PassageUse]) -> Lifts:
+def _lifts(query: DocumentQuery, uses: Sequence[PassageUse]) -> Lifts:
     likeness = {text: _likeness(query, text, vector) for text, vector in {u.query: u.vector for u in uses}.items()}
     by_source: dict[Place, float] = {}
     by_corpus: dict[str, float] = {}
@@ -124,7 +124,7 @@ def _lifts(query: Query, uses: Sequence[PassageUse]) -> Lifts:
     )
 
 
-def _likeness(query: Query, text: str, vector: bytes | None) -> float:
+def _likeness(query: DocumentQuery, text: str, vector: bytes | None) -> float:
     if query.vector is not None and vector:
         return float(np.interp(np.frombuffer(vector, dtype=VECTOR_TYPE) @ query.vector, _ALIKE_IN_MEANING, (0, 1)))
     ours, theirs = set(query.terms), set(terms(text))

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 
 from contextengine.core.errors import ConfigError
-from contextengine.retrieval.documents.corpus import DATA, FORMAT, MAX_SOURCE_BYTES, PROSE, Corpus, Unreadable
+from contextengine.retrieval.documents.corpus import DATA, FORMAT, MAX_SOURCE_BYTES, PROSE, Corpus, UnreadableSource
 from contextengine.retrieval.files.ignoring import Ignores
 from contextengine.retrieval.files.skipping import MAX_FILE_BYTES
-from contextengine.retrieval.files.walking import Entry, walk
+from contextengine.retrieval.files.walking import FileEntry, walk
 
 
 class Files:
@@ -25,12 +25,12 @@ class Files:
         try:
             if not self.is_folder:
                 if not self._path.is_file():
-                    raise Unreadable(f'there is no file or folder at {self._path}; correct the corpus\'s "path"')
+                    raise UnreadableSource(f'there is no file or folder at {self._path}; correct the corpus\'s "path"')
                 return {self._path.name: self.stamp(self._path.name) or ""}
             next(self._path.iterdir(), None)  # the walk would take a folder that cannot be opened for an empty one
             found = walk(self._path, self._entry.exclude, math.inf)
         except (OSError, ConfigError) as error:
-            raise Unreadable(str(error)) from error
+            raise UnreadableSource(str(error)) from error
         included = Ignores().with_lines(self._entry.include)
         return {
             entry.path: _stamp(entry.size, entry.changed)
@@ -51,16 +51,16 @@ class Files:
             with self._file(source).open("rb") as file:
                 content = file.read(MAX_SOURCE_BYTES + 1)
         except OSError as error:
-            raise Unreadable(f"it cannot be opened ({error.strerror})") from error
+            raise UnreadableSource(f"it cannot be opened ({error.strerror})") from error
         if len(content) > MAX_SOURCE_BYTES:
-            raise Unreadable(f"it is over {MAX_SOURCE_BYTES >> 20} MB; split it")
+            raise UnreadableSource(f"it is over {MAX_SOURCE_BYTES >> 20} MB; split it")
         return content
 
     def _file(self, source: str) -> Path:
         return self._path / source if self.is_folder else self._path
 
 
-def _is_worth_opening(entry: Entry) -> bool:
+def _is_worth_opening(entry: FileEntry) -> bool:
     """Prose of any size is, so that the user is told if it is too large."""
     name = entry.path.lower()
     return name.endswith(PROSE) or entry.size <= (MAX_SOURCE_BYTES if name.endswith(DATA) else MAX_FILE_BYTES)

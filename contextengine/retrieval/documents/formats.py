@@ -6,7 +6,7 @@ from posixpath import splitext
 import webencodings
 
 from contextengine.core.payloads import well_formed
-from contextengine.retrieval.documents.corpus import DATA, HTML, MARKDOWN, PROSE, Unreadable
+from contextengine.retrieval.documents.corpus import DATA, HTML, MARKDOWN, PROSE, UnreadableSource
 from contextengine.retrieval.documents.markup import as_declared, html_passages
 from contextengine.retrieval.documents.openapi import is_openapi, openapi_passages
 from contextengine.retrieval.documents.prose import markdown_passages, text_passages
@@ -48,11 +48,11 @@ def _text(content: bytes, charset: str | None) -> str:
         text: str = webencodings.decode(content, charset or "utf-8", "replace" if charset else "strict")[0]
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"line {line} is not valid {error.encoding.upper()}; save it as UTF-8") from error
+        raise UnreadableSource(f"line {line} is not valid {error.encoding.upper()}; save it as UTF-8") from error
     except LookupError as error:
-        raise Unreadable(f"its server names the unknown encoding {charset!r:.40}") from error
+        raise UnreadableSource(f"its server names the unknown encoding {charset!r:.40}") from error
     if "\0" in text:
-        raise Unreadable("it holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
+        raise UnreadableSource("it holds NUL bytes, so it is binary or UTF-16; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -15,7 +15,7 @@ _EXCERPTS = {"excerpt": 700, "brief": 160}
 
 
 @dataclass(frozen=True)
-class Query:
+class DocumentQuery:
     text: str
     terms: Sequence[str]
     vector: Vectors | None
@@ -27,7 +27,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Hit:
+class PassageHit:
     corpus: Corpus
     source: str
     passage: Passage
@@ -42,7 +42,7 @@ class Hit:
         return f"{self.corpus.name}:{self.source}{lines}"
 
 
-def as_blocks(hits: Sequence[Hit], query: Query, count: Callable[[str], int]) -> list[Block]:
+def as_blocks(hits: Sequence[PassageHit], query: DocumentQuery, count: Callable[[str], int]) -> list[Block]:
     blocks, seen = [], Counter[str]()
     for hit in hits:
         seen[hit.citation] += 1
@@ -56,7 +56,7 @@ def as_blocks(hits: Sequence[Hit], query: Query, count: Callable[[str], int]) ->
     return blocks
 
 
-def _excerpt(text: str, query: Query, size: int) -> str:
+def _excerpt(text: str, query: DocumentQuery, size: int) -> str:
     """The stretch that holds most of the query, cut between words."""
     if len(text) <= size:
         return text

@@ -13,7 +13,7 @@ from contextengine.models.embedder import Vectors
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
 from contextengine.store.database import Database
-from contextengine.store.documents.index import Entry, PassageIndex
+from contextengine.store.documents.index import PassageEntry, PassageIndex
 
 VECTOR_TYPE = np.float16
 
@@ -22,38 +22,40 @@ _RELATED = 0.25
 _LEADERS = 3
 _BORROWED_TERMS = 10
 _PULL = 0.5
-_SHELVES_KEPT = 4
+_INDEXES_KEPT = 4
 
 
 @dataclass(frozen=True)
-class Meanings:
+class PassageVectors:
     positions: NDArray[np.int64]
     vectors: Vectors
 
 
-class Shelf:
+class PassageTerms:
     def __init__(self, rows: Sequence[tuple[int, str, str, str, str]]) -> None:
-        self.entries = [Entry(seq, *map(sys.intern, names)) for seq, *names, _ in rows]
+        self.entries = [PassageEntry(seq, *map(sys.intern, names)) for seq, *names, _ in rows]
         self.terms = [tuple(map(sys.intern, row[-1].split())) for row in rows]
         self._words = Bm25(self.terms)
         ids = np.array([entry.corpus for entry in self.entries])
         self.members = {id: np.flatnonzero(ids == id) for id in {entry.corpus for entry in self.entries}}
 
-    def meanings(self, stored: Sequence[tuple[int, bytes]]) -> Meanings | None:
+    def vectors_from(self, stored: Sequence[tuple[int, bytes]]) -> PassageVectors | None:
         places = {entry.seq: position for position, entry in enumerate(self.entries)}
         known = [(places[seq], vector) for seq, vector in stored if seq in places]
         if not known:
             return None
         packed = np.frombuffer(b"".join(vector for _, vector in known), dtype=VECTOR_TYPE)
-        return Meanings(np.array([place for place, _ in known]), packed.reshape(len(known), -1).astype(np.float32))
+        return PassageVectors(
+            np.array([place for place, _ in known]), packed.reshape(len(known), -1).astype(np.float32)
+        )
 
-    def relevance(self, words: Sequence[str], vector: Vectors | None, meanings: Meanings | None) -> Scores:
+    def relevance(self, words: Sequence[str], vector: Vectors | None, embedded: PassageVectors | None) -> Scores:
         """1 for the best passage, and 0 for those that have nothing to do with the query.
 
         The query is asked twice, the second time with the words and meaning of its best passages added.
         """
         lexical = self._words.scores(words)
-        cosines = None if vector is None or meanings is None else self._cosines(vector, meanings, lexical)
+        cosines = None if vector is None or embedded is None else self._cosines(vector, embedded, lexical)
         matched = lexical > 0 if cosines is None else (lexical > 0) | (cosines >= _RELATED)
         if not matched.any():
             return lexical
@@ -61,11 +63,11 @@ class Shelf:
         leaders = best(first, _LEADERS)
         weights = first[leaders] ** 2 / (first[leaders] ** 2).sum()  # a clear winner is not outvoted
         lexical = lexical / np.float32(max(len(set(words)), 1)) + self._borrowed(leaders, weights)
-        if vector is not None and meanings is not None:
+        if vector is not None and embedded is not None:
             shares = np.zeros(len(first), dtype=np.float32)
             shares[leaders] = weights
-            moved = vector + _PULL * (shares[meanings.positions] @ meanings.vectors)
-            cosines = self._cosines(moved, meanings, lexical)
+            moved = vector + _PULL * (shares[embedded.positions] @ embedded.vectors)
+            cosines = self._cosines(moved, embedded, lexical)
         return _fused(lexical, cosines, matched)
 
     def _borrowed(self, leaders: Sequence[int], weights: Scores) -> Scores:
@@ -79,11 +81,11 @@ class Shelf:
             scores += likely[term] / total * self._words.scores([term])
         return scores
 
-    def _cosines(self, vector: Vectors, meanings: Meanings, lexical: Scores) -> Scores:
+    def _cosines(self, vector: Vectors, embedded: PassageVectors, lexical: Scores) -> Scores:
         """A passage whose vector is still to come stands on its words alone."""
-        known = meanings.vectors @ vector
+        known = embedded.vectors @ vector
         cosines = lexical * np.float32(max(known.max(), _RELATED) / (lexical.max() or 1))
-        cosines[meanings.positions] = known
+        cosines[embedded.positions] = known
         return cosines
 
 
@@ -98,30 +100,30 @@ def _fused(lexical: Scores, cosines: Scores | None, matched: NDArray[np.bool_]) 
 @dataclass
 class _Loaded:
     texts: list[str]
-    shelf: Shelf
+    passages: PassageTerms
     vectors: list[str] | None = None
-    meanings: Meanings | None = None
+    embedded: PassageVectors | None = None
 
 
-class Shelves:
-    """Loads a shelf on its first search, and again when any process has changed its corpora."""
+class IndexCache:
+    """Loads an index on its first search, and again when any process has changed its corpora."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loaded: dict[frozenset[str], _Loaded] = {}
         self._loading = asyncio.Lock()
 
-    async def get(self, corpus_ids: frozenset[str], model: str | None) -> tuple[Shelf, Meanings | None]:
+    async def get(self, corpus_ids: frozenset[str], model: str | None) -> tuple[PassageTerms, PassageVectors | None]:
         index = PassageIndex(self._database, corpus_ids)
         async with self._loading:
             texts, vectors = await index.revisions()
             loaded = self._loaded.pop(corpus_ids, None)
             if loaded is None or loaded.texts != texts:
-                loaded = _Loaded(texts, await asyncio.to_thread(Shelf, await index.terms()))
+                loaded = _Loaded(texts, await asyncio.to_thread(PassageTerms, await index.terms()))
             self._loaded[corpus_ids] = loaded
-            if len(self._loaded) > _SHELVES_KEPT:
+            if len(self._loaded) > _INDEXES_KEPT:
                 del self._loaded[next(iter(self._loaded))]
             if model and loaded.vectors != vectors:
-                loaded.meanings = await asyncio.to_thread(loaded.shelf.meanings, await index.vectors(model))
+                loaded.embedded = await asyncio.to_thread(loaded.passages.vectors_from, await index.vectors(model))
                 loaded.vectors = vectors
-            return loaded.shelf, loaded.meanings
+            return loaded.passages, loaded.embedded

@@ -13,13 +13,13 @@ import numpy as np
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.redaction import redact
 from contextengine.models.embedder import Vectors
-from contextengine.retrieval.documents.corpus import FORMAT, Corpus, Unreadable
+from contextengine.retrieval.documents.corpus import FORMAT, Corpus, UnreadableSource
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.formats import analysed
 from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.retrieval.documents.pages import Gone, fetch, web_client
 from contextengine.retrieval.documents.prose import pieces
-from contextengine.store.documents.passages import Passage, PassageWriter, Reading, SourceState
+from contextengine.store.documents.passages import Passage, PassageWriter, SourceContent, SourceState
 
 if TYPE_CHECKING:
     import httpx2
@@ -43,12 +43,12 @@ async def index_files(corpus: Corpus, writer: PassageWriter, known: Mapping[str,
     await writer.remove(known.keys() - stamps.keys())
     changed = [source for source, stamp in stamps.items() if source not in known or known[source].stamp != stamp]
 
-    def read(sources: Sequence[str]) -> list[Reading]:
+    def read(sources: Sequence[str]) -> list[SourceContent]:
         readings, deadline = [], time.monotonic() + _BATCH_SECONDS
         for source in sources:
             try:
                 passages = analysed(source, files.read(source), listed=not files.is_folder)
-                readings.append(Reading(source, SourceState(stamps[source], time.time()), passages))
+                readings.append(SourceContent(source, SourceState(stamps[source], time.time()), passages))
             except Exception as error:  # noqa: BLE001 - whatever a parser makes of one file, the others are indexed
                 readings.append(_failed(source, error))
             if time.monotonic() > deadline:
@@ -74,14 +74,14 @@ async def index_pages(
     waiting = [source for source in reversed(urls) if source not in fresh]
     done, changed = len(urls) - len(waiting), 0
 
-    async def read(client: "httpx2.AsyncClient", source: str) -> Reading:
+    async def read(client: "httpx2.AsyncClient", source: str) -> SourceContent:
         try:
             page = await fetch(client, urls[source], corpus.entry.urls, seconds)
             state = SourceState(f"{FORMAT}:{hashlib.sha256(page.content).hexdigest()}", time.time())
             if source in known and known[source].stamp == state.stamp:
-                return Reading(source, state)
+                return SourceContent(source, state)
             cut = partial(analysed, page.name, page.content, listed=True, charset=page.charset)
-            return Reading(source, state, await in_daemon_thread(cut))
+            return SourceContent(source, state, await in_daemon_thread(cut))
         except Exception as error:  # noqa: BLE001 - as for a file
             return _failed(source, error)
 
@@ -116,8 +116,10 @@ async def _vector(passage: Passage, embed: Embed) -> bytes:
     return bytes((vector / np.linalg.norm(vector)).astype(VECTOR_TYPE).tobytes())
 
 
-def _failed(source: str, error: Exception) -> Reading:
-    if not isinstance(error, Unreadable):
+def _failed(source: str, error: Exception) -> SourceContent:
+    if not isinstance(error, UnreadableSource):
         log.debug("%s could not be read", source, exc_info=error)
-    problem = redact(str(error)) if isinstance(error, Unreadable) else f"it cannot be parsed ({type(error).__name__})"
-    return Reading(source, SourceState(None, time.time(), problem), () if isinstance(error, Gone) else None)
+    problem = (
+        redact(str(error)) if isinstance(error, UnreadableSource) else f"it cannot be parsed ({type(error).__name__})"
+    )
+    return SourceContent(source, SourceState(None, time.time(), problem), () if isinstance(error, Gone) else None)

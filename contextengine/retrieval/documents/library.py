@@ -28,7 +28,7 @@ from contextengine.retrieval.documents.tool import (
     answer,
     description,
 )
-from contextengine.retrieval.documents.upkeep import Report, Upkeep
+from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Report
 from contextengine.store.database import Database
 
 
@@ -40,7 +40,7 @@ class Library:
         self._events = events
         self._tokenizers = tokenizers
         self._stop_following: Callable[[], None] = lambda: None
-        self._upkeep = Upkeep(config, database, embedder)
+        self._upkeep = CorpusUpkeep(config, database, embedder)
         self._feedback = Feedback(database, embedder.name)
         self._searcher = Searcher(database, embedder, self._upkeep, SearchTools(call, events), self._feedback)
 

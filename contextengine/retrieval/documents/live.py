@@ -13,8 +13,8 @@ from contextengine.core.payloads import Json, digest
 from contextengine.core.redaction import redact
 from contextengine.core.tools import result_text
 from contextengine.packing.forms import clip
-from contextengine.retrieval.documents.corpus import Corpus, Unreadable
-from contextengine.retrieval.documents.hits import Hit, Query
+from contextengine.retrieval.documents.corpus import Corpus, UnreadableSource
+from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
 from contextengine.search.analyser import terms
 from contextengine.store.documents.passages import Passage
 
@@ -30,7 +30,7 @@ class SearchTools:
         self._answers: dict[str, tuple[float, list[tuple[str, Passage]]]] = {}
         events.subscribe(SettingsChanged, lambda _: self._answers.clear())  # the policy may be another now
 
-    async def search(self, corpus: Corpus, query: Query, context: CallContext) -> list[Hit]:
+    async def search(self, corpus: Corpus, query: DocumentQuery, context: CallContext) -> list[PassageHit]:
         """Raises `Unreadable` if the tool fails and has never answered this query."""
         arguments = {**corpus.entry.arguments, corpus.entry.query_argument or "query": query.text}
         key = digest([corpus.id, arguments, context.scope.workspace, context.scope.role, context.read_only])
@@ -41,7 +41,7 @@ class SearchTools:
             except ContextEngineError as error:
                 stale = clip(redact(str(error)), 400)
                 if kept is None or isinstance(error, CallRefused):
-                    raise Unreadable(stale) from error
+                    raise UnreadableSource(stale) from error
             else:
                 self._answers.pop(key, None)
                 kept = self._answers[key] = (time.monotonic(), passages)
@@ -54,7 +54,7 @@ class SearchTools:
         with whole_results():
             result = await self._call(tool, arguments, context.inner())
         if result.get("isError") is True:
-            raise Unreadable(f"`{tool}` reported an error: {result_text(result)}")
+            raise UnreadableSource(f"`{tool}` reported an error: {result_text(result)}")
         return await asyncio.to_thread(_read, result, tool)
 
 
@@ -69,9 +69,11 @@ def _read(result: Json, tool: str) -> list[tuple[str, Passage]]:
     return passages_in(result, tool)
 
 
-def _scored(corpus: Corpus, query: Query, passages: list[tuple[str, Passage]], stale: str | None) -> list[Hit]:
+def _scored(
+    corpus: Corpus, query: DocumentQuery, passages: list[tuple[str, Passage]], stale: str | None
+) -> list[PassageHit]:
     hits = []
     for rank, (source, passage) in enumerate(passages):
         share = query.share_in(terms(f"{passage.heading} {passage.text}"))
-        hits.append(Hit(corpus, source, passage, credence(share) / (1 + _RANK_DECAY * rank), stale))
+        hits.append(PassageHit(corpus, source, passage, credence(share) / (1 + _RANK_DECAY * rank), stale))
     return hits

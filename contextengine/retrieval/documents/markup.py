@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from contextengine.retrieval.documents.prose import Outline, text_passages
+from contextengine.retrieval.documents.prose import Headings, text_passages
 from contextengine.store.documents.passages import Passage
 
 _NOT_CONTENT = frozenset({"script", "style", "template", "svg", "nav", "iframe", "select", "noscript"})
@@ -27,7 +27,7 @@ def as_declared(page: bytes) -> bytes:
 def html_passages(html: str) -> Iterator[Passage]:
     page = LexborHTMLParser(html)
     title = page.css_first("head > title")
-    outline = Outline(title.text() if title else "")
+    outline = Headings(title.text() if title else "")
     main = page.css_first("main, [role=main]")
     # An empty one is a placeholder that a script fills, and what can be read stands around it.
     root = main if main and any(_content(main)) else page.body

@@ -14,7 +14,7 @@ import yaml
 
 from contextengine.core.payloads import MAX_NESTING, Json, as_object
 from contextengine.packing.forms import clip
-from contextengine.retrieval.documents.corpus import Unreadable
+from contextengine.retrieval.documents.corpus import UnreadableSource
 from contextengine.retrieval.documents.prose import text_passages
 from contextengine.store.documents.passages import Passage
 
@@ -37,7 +37,7 @@ def openapi_passages(text: str) -> Iterator[Passage]:
     spec = _Spec(as_object(_load(text)))
     operations = list(islice(spec.operations(), _MAX_OPERATIONS + 1))
     if len(operations) > _MAX_OPERATIONS:
-        raise Unreadable(f"it has over {_MAX_OPERATIONS:,} operations; split it")
+        raise UnreadableSource(f"it has over {_MAX_OPERATIONS:,} operations; split it")
     if not operations:
         yield from text_passages(text)
         return
@@ -58,9 +58,9 @@ def _load(text: str) -> Any:
                 raise RecursionError
         return next(iter(yaml.load_all(text, _Loader)), None)
     except RecursionError:
-        raise Unreadable(f"it is nested deeper than {MAX_NESTING} levels") from None
+        raise UnreadableSource(f"it is nested deeper than {MAX_NESTING} levels") from None
     except (ValueError, yaml.YAMLError) as error:
-        raise Unreadable(f"it is not valid JSON or YAML: {clip(str(error), 200)}") from error
+        raise UnreadableSource(f"it is not valid JSON or YAML: {clip(str(error), 200)}") from error
 
 
 class _Spec:

@@ -9,7 +9,7 @@ import httpx2
 
 from contextengine.core.redaction import redact
 from contextengine.core.version import VERSION
-from contextengine.retrieval.documents.corpus import MAX_SOURCE_BYTES, Unreadable
+from contextengine.retrieval.documents.corpus import MAX_SOURCE_BYTES, UnreadableSource
 
 _MAX_REDIRECTS = 5
 _GONE = (404, 410)
@@ -17,7 +17,7 @@ _HEADERS = {"User-Agent": f"contextengine/{VERSION}", "Accept": "text/markdown, 
 _SUFFIXES = {"html": ".html", "markdown": ".md", "json": ".json", "yaml": ".yaml", "openapi": ".yaml"}
 
 
-class Gone(Unreadable):
+class Gone(UnreadableSource):
     """The server says that there is no such page, so its passages go."""
 
 
@@ -44,31 +44,31 @@ async def fetch(client: httpx2.AsyncClient, url: str, listed: Sequence[str], sec
                 _check_redirect(request.url, response.next_request.url, listed)
                 request = response.next_request
     except TimeoutError:
-        raise Unreadable(f"it did not arrive within {seconds:g} s") from None
+        raise UnreadableSource(f"it did not arrive within {seconds:g} s") from None
     except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
-        raise Unreadable(f"it could not be fetched ({redact(str(error)) or type(error).__name__})") from error
-    raise Unreadable(f"it redirects more than {_MAX_REDIRECTS} times")
+        raise UnreadableSource(f"it could not be fetched ({redact(str(error)) or type(error).__name__})") from error
+    raise UnreadableSource(f"it redirects more than {_MAX_REDIRECTS} times")
 
 
 def _check_redirect(origin: httpx2.URL, target: httpx2.URL, listed: Sequence[str]) -> None:
     place = target.netloc.decode()
     if target.netloc not in {httpx2.URL(url).netloc for url in listed}:  # with the port, unless it is the usual one
-        raise Unreadable(f"it redirects to {place}, which is not among the corpus's hosts; list the new address")
+        raise UnreadableSource(f"it redirects to {place}, which is not among the corpus's hosts; list the new address")
     if target.scheme not in (origin.scheme, "https"):
-        raise Unreadable(f"it redirects from {origin.scheme} to {target.scheme}; list the new address")
+        raise UnreadableSource(f"it redirects from {origin.scheme} to {target.scheme}; list the new address")
 
 
 async def _page(response: httpx2.Response) -> Page:
     if response.status_code != 200:
-        raise (Gone if response.status_code in _GONE else Unreadable)(f"it answered HTTP {response.status_code}")
+        raise (Gone if response.status_code in _GONE else UnreadableSource)(f"it answered HTTP {response.status_code}")
     kind = response.headers.get("content-type", "").partition(";")[0].lower()
     suffix = next((suffix for word, suffix in _SUFFIXES.items() if word in kind), "")
     if not suffix and not kind.startswith("text/") and kind not in ("", "application/octet-stream"):
-        raise Unreadable(f"it is {kind[:60]}, not text")
+        raise UnreadableSource(f"it is {kind[:60]}, not text")
     content = bytearray()
     async with aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             content += chunk
             if len(content) > MAX_SOURCE_BYTES:
-                raise Unreadable(f"it is over {MAX_SOURCE_BYTES >> 20} MB")
+                raise UnreadableSource(f"it is over {MAX_SOURCE_BYTES >> 20} MB")
     return Page(response.url.path.rpartition("/")[2] + suffix, bytes(content), response.charset_encoding)

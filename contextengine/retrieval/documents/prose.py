@@ -17,7 +17,7 @@ _FIELD = re.compile(r"^[\w\"'-]+ ?[:=]", re.MULTILINE)
 _markdown = MarkdownIt("commonmark").disable(["inline", "reference"])
 
 
-class Outline:
+class Headings:
     """The headings above the place that is being read."""
 
     def __init__(self, title: str = "") -> None:
@@ -60,11 +60,11 @@ def text_passages(text: str, heading: str = "", line: int | None = 1) -> Iterato
 
 def markdown_passages(text: str) -> Iterator[Passage]:
     lines = text.split("\n")
-    outline, skipped = Outline(), 0
+    outline, skipped = Headings(), 0
     if (front := _FRONT_MATTER.match(text)) and (fields := len(_FIELD.findall(front[2]))):
         skipped = front[0].rstrip("\n").count("\n") + 1
         if title := _TITLE.search(front[2]):
-            outline = Outline(title[1].strip("\"' "))
+            outline = Headings(title[1].strip("\"' "))
         if fields > bool(title) or not "".join(lines[skipped:]).strip():
             yield from text_passages(front[2], str(outline), 2)
     tokens = _markdown.parse("\n".join(lines[skipped:]))

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from contextengine.core.context import CallContext
 from contextengine.models.embedder import Embedder
 from contextengine.retrieval.documents.choosing import affinity, stored_candidates, tools_to_ask
-from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable
+from contextengine.retrieval.documents.corpus import EMPTY, Corpus, UnreadableSource
 from contextengine.retrieval.documents.feedback import Feedback, Lifts
 from contextengine.retrieval.documents.files import Files
-from contextengine.retrieval.documents.hits import Hit, Query
-from contextengine.retrieval.documents.index import Shelves
+from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
+from contextengine.retrieval.documents.index import IndexCache
 from contextengine.retrieval.documents.live import SearchTools, credence
-from contextengine.retrieval.documents.upkeep import Refresh, Upkeep
+from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Refresh
 from contextengine.search.analyser import terms
 from contextengine.store.database import Database
 from contextengine.store.documents.index import PassageIndex
@@ -23,8 +23,8 @@ _FAILURES_NAMED = 2
 
 @dataclass
 class Findings:
-    query: Query
-    hits: list[Hit] = field(default_factory=list)
+    query: DocumentQuery
+    hits: list[PassageHit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What is missing from the hits, and why."""
     ranking: str = "lexical"
@@ -36,20 +36,20 @@ class Findings:
 
 class Searcher:
     def __init__(
-        self, database: Database, embedder: Embedder, upkeep: Upkeep, tools: SearchTools, feedback: Feedback
+        self, database: Database, embedder: Embedder, upkeep: CorpusUpkeep, tools: SearchTools, feedback: Feedback
     ) -> None:
         self._database = database
         self._embedder = embedder
         self._upkeep = upkeep
         self._tools = tools
         self._feedback = feedback
-        self._shelves = Shelves(database)
+        self._indexes = IndexCache(database)
 
     async def search(self, text: str, corpora: Sequence[Corpus], limit: int, context: CallContext) -> Findings:
         stored = [corpus for corpus in corpora if not corpus.entry.tool]
         await self._upkeep.freshen(stored)
         vector = (await self._embedder.embed_queries([text]))[0] if self._embedder.ready else None
-        query = Query(text, terms(text), vector)
+        query = DocumentQuery(text, terms(text), vector)
         lifts = await self._feedback.lifts(query, context.scope.workspace, [corpus.id for corpus in corpora])
 
         found = await self._search_stored(query, stored, lifts, limit)
@@ -68,22 +68,24 @@ class Searcher:
             found.notes.append(f"Not asked: {', '.join(unasked)}. Name one as `corpus` to search it.")
         return found
 
-    async def _search_stored(self, query: Query, corpora: Sequence[Corpus], lifts: Lifts, limit: int) -> Findings:
+    async def _search_stored(
+        self, query: DocumentQuery, corpora: Sequence[Corpus], lifts: Lifts, limit: int
+    ) -> Findings:
         if not corpora:
             return Findings(query)
         refreshes = {corpus.id: self._upkeep.latest(corpus) for corpus in corpora}
         model = None if query.vector is None else self._embedder.name
-        shelf, meanings = await self._shelves.get(frozenset(refreshes), model)
-        notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in shelf.members))]
+        passages, embedded = await self._indexes.get(frozenset(refreshes), model)
+        notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in passages.members))]
         candidates, weaker = await asyncio.to_thread(
             lambda: stored_candidates(
-                shelf, shelf.relevance(query.terms, query.vector, meanings), corpora, query, lifts
+                passages, passages.relevance(query.terms, query.vector, embedded), corpora, query, lifts
             )
         )
         if weaker:
             notes.append(f"Weaker matches are in: {', '.join(corpus.name for corpus in weaker)}.")
-        searched = [c for c in corpora if c.id in shelf.members or not _has_failed(refreshes[c.id])]
-        found = Findings(query, [], notes, "hybrid" if meanings else "lexical", searched)
+        searched = [c for c in corpora if c.id in passages.members or not _has_failed(refreshes[c.id])]
+        found = Findings(query, [], notes, "hybrid" if embedded else "lexical", searched)
 
         chosen = candidates[:limit]
         rows = await PassageIndex(self._database, refreshes.keys()).passages([each.entry.seq for each in chosen])
@@ -91,7 +93,7 @@ class Searcher:
             lambda: [Files(each.corpus).stamp(each.entry.source) if each.corpus.path else "" for each in chosen]
         )
         for (corpus, entry, score), stamp in zip(chosen, stamps, strict=True):
-            if entry.seq not in rows:  # replaced since the shelf was loaded
+            if entry.seq not in rows:  # replaced since the index was loaded
                 continue
             (passage, state), refresh = rows[entry.seq], refreshes[corpus.id]
             stale = refresh.problem or state.problem
@@ -102,13 +104,13 @@ class Searcher:
                     continue
             elif corpus.entry.urls and refresh.ended is None and state.is_older(corpus.ttl):
                 stale = stale or "it is being fetched again"
-            found.hits.append(Hit(corpus, entry.source, passage, score, stale))
+            found.hits.append(PassageHit(corpus, entry.source, passage, score, stale))
         return found
 
     async def _search_tool(self, corpus: Corpus, found: Findings, lifts: Lifts, context: CallContext) -> None:
         try:
             hits = await self._tools.search(corpus, found.query, context)
-        except Unreadable as error:
+        except UnreadableSource as error:
             found.notes.append(f"`{corpus.name}` could not be searched: {error}")
             return
         weight = corpus.entry.trust * affinity(corpus, found.query, lifts)

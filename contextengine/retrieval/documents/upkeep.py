@@ -14,7 +14,7 @@ from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.core.redaction import redact
 from contextengine.models.embedder import Embedder
-from contextengine.retrieval.documents.corpus import EMPTY, Corpus, Unreadable, configured, permitted
+from contextengine.retrieval.documents.corpus import EMPTY, Corpus, UnreadableSource, configured, permitted
 from contextengine.store.database import Database
 from contextengine.store.documents.passages import PassageWriter, drop_other_corpora
 
@@ -59,7 +59,7 @@ class Report:
     failures: dict[str, str]
 
 
-class Upkeep:
+class CorpusUpkeep:
     def __init__(self, config: Config, database: Database, embedder: Embedder) -> None:
         self._config = config
         self._database = database
@@ -151,7 +151,7 @@ class Upkeep:
                 seconds = min(self._config.settings.call_timeout, _FETCH_SECONDS)
                 refresh.read = await index_pages(corpus, writer, known, note, ttl, seconds)
             refresh.failures = await writer.failures()
-        except (Unreadable, StoreError) as error:
+        except (UnreadableSource, StoreError) as error:
             refresh.problem = redact(str(error))
         finally:
             refresh.ended = time.monotonic()

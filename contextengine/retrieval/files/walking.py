@@ -16,7 +16,7 @@ MAX_FILES = 200_000
 _UNSHOWABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     path: str
     """Below the root, with forward slashes."""
     size: int
@@ -24,10 +24,10 @@ class Entry(NamedTuple):
     """In nanoseconds. Unlike the time of the last write alone, no `cp -p` or `touch` can set it back."""
 
 
-def walk(root: Path, exclude: Sequence[str] = (), max_bytes: float = MAX_FILE_BYTES) -> list[Entry]:
+def walk(root: Path, exclude: Sequence[str] = (), max_bytes: float = MAX_FILE_BYTES) -> list[FileEntry]:
     """Sorted by path. It opens no file but the ignore rules; `exclude` holds more of those."""
     root = root.resolve()
-    found: list[Entry] = []
+    found: list[FileEntry] = []
     for entry in _entries(root, Ignores().with_lines(exclude), max_bytes):
         found.append(entry)
         if len(found) > MAX_FILES:
@@ -44,7 +44,7 @@ def read(root: Path, path: str) -> str | None:
         return None
 
 
-def _entries(root: Path, excluded: Ignores, max_bytes: float) -> Iterator[Entry]:
+def _entries(root: Path, excluded: Ignores, max_bytes: float) -> Iterator[FileEntry]:
     pending = [("", inherited(root))]
     while pending:
         folder, ignores = pending.pop()
@@ -69,6 +69,6 @@ def _entries(root: Path, excluded: Ignores, max_bytes: float) -> Iterator[Entry]
                 elif not (skips_file(name) or ignores.match(path) or excluded.match(path)):
                     status = child.stat(follow_symlinks=False)
                     if stat.S_ISREG(status.st_mode) and 0 < status.st_size <= max_bytes:
-                        yield Entry(path, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
+                        yield FileEntry(path, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
             except OSError:
                 continue

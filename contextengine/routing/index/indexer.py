@@ -68,14 +68,14 @@ class Indexer:
         views = await asyncio.to_thread(Views, index.tools)
         # What is stored is read while the model loads, so that ranking is hybrid the moment that it has.
         vectors = await stored_vectors(views.descriptions + views.details, self._embedder.name, self._cache)
-        index.meanings = await asyncio.to_thread(views.meanings, vectors)
+        index.tool_vectors = await asyncio.to_thread(views.tool_vectors, vectors)
         for texts in (views.descriptions, views.details):
             if (missing := [text for text in texts if text not in vectors]) and await self._embedder.wait():
                 vectors |= await computed_vectors(missing, self._embedder, self._cache, self.on_progress)
-                index.meanings = await asyncio.to_thread(views.meanings, vectors)
+                index.tool_vectors = await asyncio.to_thread(views.tool_vectors, vectors)
 
 
 def _successor(old: ToolIndex | None, tools: Sequence[Tool], descriptions: Mapping[str, str]) -> ToolIndex:
     index = ToolIndex(tools, descriptions)
-    index.meanings = carried_over(old, tools) if old else None
+    index.tool_vectors = carried_over(old, tools) if old else None
     return index

@@ -25,7 +25,7 @@ _LENGTH_PENALTY = 0.6  # below BM25's usual, because a long description is mostl
 
 
 @dataclass(frozen=True)
-class Meanings:
+class ToolVectors:
     """A unit vector for each tool. The row of a tool that is still waiting for its own is zero."""
 
     vectors: Vectors
@@ -42,12 +42,12 @@ class ToolIndex:
         about = {
             name: terms(f"{name} {descriptions.get(name, '')[:_SERVER_CHARACTERS]}") for name in self.server_numbers
         }
-        self.lexical = Bm25([about[t.server] + terms(_searchable(t)) for t in politely(tools)], b=_LENGTH_PENALTY)
-        self.spelling = Spelling(politely(tools), self.lexical)
-        self.meanings: Meanings | None = None
+        self.lexical = Bm25([about[t.server] + terms(_searchable(t)) for t in yielding_gil(tools)], b=_LENGTH_PENALTY)
+        self.spelling = Spelling(yielding_gil(tools), self.lexical)
+        self.tool_vectors: ToolVectors | None = None
 
 
-def politely(items: Iterable[T]) -> Iterator[T]:
+def yielding_gil(items: Iterable[T]) -> Iterator[T]:
     """For a long loop in a thread. It offers the interpreter to calls far more often than Python itself would."""
     for number, item in enumerate(items):
         if number % 4 == 0:

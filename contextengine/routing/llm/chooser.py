@@ -17,7 +17,7 @@ from contextengine.routing.index.categories import Hierarchy
 from contextengine.routing.index.hierarchy import Hierarchies
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
-from contextengine.routing.llm.questions import Asker, Choice, Questions
+from contextengine.routing.llm.questions import Asker, Choice, RouterQuestions
 from contextengine.routing.llm.shortlist import LocalRanker, shortlist
 from contextengine.routing.rank.ranking import Match, Ranking
 
@@ -32,8 +32,8 @@ class Chooser:
         self._settings = settings
         self._models = models
         self._hierarchies = hierarchies
-        self._questions = Questions(settings, models)
-        self._roster: tuple[Mapping[str, Hierarchy], prompts.Listing] | None = None
+        self._questions = RouterQuestions(settings, models)
+        self._roster: tuple[Mapping[str, Hierarchy], prompts.PromptList] | None = None
         self._last_reason = ""
 
     async def rank(

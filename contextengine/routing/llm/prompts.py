@@ -57,7 +57,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Listing:
+class PromptList:
     text: str
     names: tuple[str, ...]
     """Exactly what the text shows, and so all that the model may choose from."""
@@ -65,16 +65,16 @@ class Listing:
     """Rows had to be cut short or left out."""
 
 
-def roster(servers: Mapping[str, Hierarchy]) -> Listing:
+def roster(servers: Mapping[str, Hierarchy]) -> PromptList:
     """The same text for the same servers, whatever the request, so that the provider can cache it."""
     return _servers("Servers", dict(sorted(servers.items())), _ROSTER_BYTES)
 
 
-def likely_servers(servers: Mapping[str, Hierarchy]) -> Listing:
+def likely_servers(servers: Mapping[str, Hierarchy]) -> PromptList:
     return _servers("More on the servers that a search for the request found", servers, _LIKELY_BYTES)
 
 
-def candidates(tools: Sequence[Tool], servers: Mapping[str, Hierarchy]) -> Listing:
+def candidates(tools: Sequence[Tool], servers: Mapping[str, Hierarchy]) -> PromptList:
     """In the catalog's order, so that the same tools give the same prompt, however they were found."""
     wanted = {tool.name for tool in tools}
     rows: dict[str, Tool] = {}
@@ -100,13 +100,13 @@ def server_to_outline(name: str, description: str, tools: Sequence[Tool]) -> str
     return f"{compact({**about, 'tools not to sort': _plain(rest, 2000)} if rest else about)}\n\n{listing.text}"
 
 
-def request(query: str, *before: Listing, steps: Iterable[str] = (), limit: int | None = None) -> str:
+def request(query: str, *before: PromptList, steps: Iterable[str] = (), limit: int | None = None) -> str:
     """The request comes last, after all that other requests may share."""
     asked = {"request": ends(redact(query).strip(), _REQUEST_CHARACTERS), "steps": list(steps), "limit": limit}
     return "\n\n".join([*(listing.text for listing in before), compact({k: v for k, v in asked.items() if v})])
 
 
-def _servers(title: str, servers: Mapping[str, Hierarchy], budget: int) -> Listing:
+def _servers(title: str, servers: Mapping[str, Hierarchy], budget: int) -> PromptList:
     def details(server: Hierarchy, width: int) -> list[str]:
         labels = "; ".join(server.categories) if width >= _ROOMY else ""
         return [_plain(server.summary, width), _plain(labels, width)]
@@ -124,7 +124,7 @@ def _listing(
     details: Callable[[T, int], list[str]],
     budget: int,
     headings: Mapping[str, str] | None = None,
-) -> Listing:
+) -> PromptList:
     """All rows are cut to one width, since the model has yet to say which of them matter."""
     above = {name: f"{heading}\n" for name, heading in (headings or {}).items()}
     for width in _WIDTHS:
@@ -133,7 +133,7 @@ def _listing(
         shown = sum(size <= budget for size in accumulate(len(well_formed(line).encode()) + 1 for line in lines))
         if shown == len(lines):
             break
-    return Listing("\n".join([title, *lines[:shown]]), tuple(rows)[:shown], width < _ROOMY)
+    return PromptList("\n".join([title, *lines[:shown]]), tuple(rows)[:shown], width < _ROOMY)
 
 
 def _plain(text: str, characters: int) -> str:

@@ -40,7 +40,7 @@ class Choice:
     steps: Sequence[str] = ()
 
 
-class Questions:
+class RouterQuestions:
     def __init__(self, settings: Settings, models: LanguageModels) -> None:
         self._settings = settings
         self._models = models
@@ -110,13 +110,13 @@ class Questions:
 
 def _known(given: Sequence[str], offered: Mapping[str, Iterable[str]], kind: str) -> list[str]:
     """The offered names that were meant. Another spelling or case will do where it can mean only one."""
-    meanings: dict[str, set[str]] = {}
+    tool_vectors: dict[str, set[str]] = {}
     for name, spellings in offered.items():
         for spelling in (name, *spellings):
-            meanings.setdefault(spelling.strip().casefold(), set()).add(name)
+            tool_vectors.setdefault(spelling.strip().casefold(), set()).add(name)
     found: list[str] = []
     for name in given:
-        meant = {name} if name in offered else meanings.get(name.casefold(), set())
+        meant = {name} if name in offered else tool_vectors.get(name.casefold(), set())
         if len(meant) != 1:
             fault = "gave an ambiguous" if meant else "invented a"
             raise ModelError(f"The model {fault} {kind} name: {compact(clip(redact(name), 60))}.")

@@ -10,13 +10,13 @@ from typing import Literal
 import numpy as np
 
 from contextengine.routing.index.tool_index import ToolIndex
-from contextengine.routing.rank.scoring import Evidence
+from contextengine.routing.rank.scoring import Signals
 from contextengine.routing.rank.wording import with_synonyms
 from contextengine.search.analyser import terms
-from contextengine.search.bm25 import rarity
+from contextengine.search.bm25 import idf
 from contextengine.search.fusion import Scores, best
 
-Fit = Literal["good", "weak", "none"]
+Confidence = Literal["good", "weak", "none"]
 
 _LEADERS = 3
 _COSINE_WEIGHT = 8.0
@@ -32,14 +32,14 @@ _BARS = (4.8, 6.2)
 _LEXICAL_BARS = (1.7, 2.4)
 
 
-def fit(index: ToolIndex, evidence: Evidence, scores: Scores) -> Fit:
+def confidence(index: ToolIndex, signals: Signals, scores: Scores) -> Confidence:
     allowed = np.isfinite(scores)
     leaders = [at for at in best(scores, _LEADERS) if allowed[at]]
-    words = set(evidence.words)
+    words = set(signals.words)
     # In units of a word that no other tool has. A long request has more chances of one.
-    shared = evidence.lexical[0][leaders].max() / rarity(len(index.tools), 0) / math.sqrt(max(len(words), 1))
-    nearness = evidence.nearness
-    if nearness and nearness.meanings.known[leaders[0]]:
+    shared = signals.lexical[0][leaders].max() / idf(len(index.tools), 0) / math.sqrt(max(len(words), 1))
+    nearness = signals.nearness
+    if nearness and nearness.tool_vectors.known[leaders[0]]:
         whole, by_step = nearness.rows[0][leaders].max(), nearness.rows[:, allowed].max(axis=1).mean()
         by_word = nearness.by_word[allowed].max()
         strength = _COSINE_WEIGHT * (whole + by_step) / 2 + _WORD_COSINE_WEIGHT * by_word + _SHARED_WEIGHT * shared

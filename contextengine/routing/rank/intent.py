@@ -46,7 +46,7 @@ def with_intent(ranking: Ranking, near: Sequence[Match], request: str, limit: in
     asked = _tools([name for name, cue in _CUES.items() if cue.search(words)], inventory)
     stepwise = len(_SEQUENCE.findall(words)) > 1 or _OPENS_WITH_PLAN.match(words)
     suggested = _tools(["ce_plan"] if stepwise else [], inventory)
-    leaders = [match.tool for match in ranking.matches[:1] if ranking.fit == "good" and _is_own(match.tool)]
+    leaders = [match.tool for match in ranking.matches[:1] if ranking.confidence == "good" and _is_own(match.tool)]
     offered = {tool.name: tool for tool in [*asked, *suggested, *leaders] if tool.original in _INTENTS}
     if not offered:
         return ranking
@@ -65,7 +65,9 @@ def with_intent(ranking: Ranking, near: Sequence[Match], request: str, limit: in
     intents: dict[str, list[str]] = {}
     for tool in offered.values():
         intents.setdefault(_INTENTS[tool.original], []).append(tool.name)
-    return replace(ranking, matches=matches, fit=ranking.fit if ranking.matches else "good", intents=intents)
+    return replace(
+        ranking, matches=matches, confidence=ranking.confidence if ranking.matches else "good", intents=intents
+    )
 
 
 def _tools(names: Sequence[str], inventory: Inventory) -> list[Tool]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contextengine.routing.rank.scoring import Evidence
+from contextengine.routing.rank.scoring import Signals
 from contextengine.search.fusion import Scores, best
 
 _STEP_PLACES = 8
@@ -13,11 +13,11 @@ _NEAR_A_STEP = 0.35
 _JUST_ABOVE = 0.001
 
 
-def seat(scores: Scores, evidence: Evidence, first_unaided: int | None, limit: int) -> None:
-    """In order of right: the best tool, the one that would be first with no lessons, and each step's best."""
+def promote(scores: Scores, signals: Signals, first_unaided: int | None, limit: int) -> None:
+    """Moves these into the top places: the best tool, the one that past use overtook, and each step's best."""
     first = int(scores.argmax())
     overtaken = [] if first_unaided in (None, first) else [first_unaided]
-    _among_first(scores, [first, *overtaken, *_step_leaders(scores, evidence, first)], min(limit, _STEP_PLACES))
+    _among_first(scores, [first, *overtaken, *_step_leaders(scores, signals, first)], min(limit, _STEP_PLACES))
     if overtaken:
         _among_first(scores, [first, *overtaken], min(limit, _OVERTAKEN_PLACES))
 
@@ -35,24 +35,24 @@ def lift_named(scores: Scores, names: Sequence[Sequence[int]]) -> bool:
     return bool(allowed)
 
 
-def _step_leaders(scores: Scores, evidence: Evidence, first: int) -> list[int]:
-    """Of the steps that some tool suits. The step that the best tool serves needs its own least, so it comes last."""
-    steps = range(1, len(evidence.rows))
-    served = max(steps, key=lambda step: evidence.rows[step, first], default=0)
+def _step_leaders(scores: Scores, signals: Signals, first: int) -> list[int]:
+    """Each step's best tool, where one suits it. The step that the top tool already covers goes last."""
+    steps = range(1, len(signals.rows))
+    served = max(steps, key=lambda step: signals.rows[step, first], default=0)
     leaders = []
-    for step in sorted(steps, key=served.__eq__):
-        leader = int(np.where(np.isfinite(scores), evidence.rows[step], -np.inf).argmax())
-        near = evidence.nearness and evidence.nearness.rows[step, leader] >= _NEAR_A_STEP  # as in another language
-        if near or evidence.lexical[step, leader] > 0:
+    for step in sorted(steps, key=lambda step: step == served):
+        leader = int(np.where(np.isfinite(scores), signals.rows[step], -np.inf).argmax())
+        near = signals.nearness and signals.nearness.rows[step, leader] >= _NEAR_A_STEP  # as in another language
+        if near or signals.lexical[step, leader] > 0:
             leaders.append(leader)
     return leaders
 
 
 def _among_first(scores: Scores, wanted: Sequence[int], places: int) -> None:
     """As many of them as there are places for. The first of them is the best already, and stays so."""
-    first, *seated = list(dict.fromkeys(wanted))[:places]
-    others = [at for at in best(scores, places + 1) if at != first and at not in seated] if seated else []
-    if len(others) > (room := places - 1 - len(seated)):
-        scores[seated] = np.maximum(scores[seated], scores[others[room]] + _JUST_ABOVE)
+    first, *promoted = list(dict.fromkeys(wanted))[:places]
+    others = [at for at in best(scores, places + 1) if at != first and at not in promoted] if promoted else []
+    if len(others) > (room := places - 1 - len(promoted)):
+        scores[promoted] = np.maximum(scores[promoted], scores[others[room]] + _JUST_ABOVE)
         if scores.max() > scores[first]:
             put_first(scores, first)

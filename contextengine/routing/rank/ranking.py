@@ -8,12 +8,12 @@ import numpy as np
 
 from contextengine.core.tools import Tool
 from contextengine.models.embedder import Embedder, Reading
-from contextengine.routing.index.tool_index import Meanings, ToolIndex
-from contextengine.routing.rank.confidence import Fit, fit
-from contextengine.routing.rank.promotion import lift_named, put_first, seat
-from contextengine.routing.rank.scoring import Evidence, Nearness
+from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
+from contextengine.routing.rank.confidence import Confidence, confidence
+from contextengine.routing.rank.promotion import lift_named, promote, put_first
+from contextengine.routing.rank.scoring import Nearness, Signals
 from contextengine.routing.rank.wording import ends, steps, with_synonyms
-from contextengine.routing.usage.past_use import Lessons
+from contextengine.routing.usage.past_use import PastUse
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import best
 
@@ -35,7 +35,7 @@ class Match:
 class Ranking:
     matches: list[Match]
     method: str
-    fit: Fit = "good"
+    confidence: Confidence = "good"
     """Whether the best matches are likely to be right, or only the least wrong."""
     notice: str = ""
     """What the caller should know about how they were chosen."""
@@ -44,61 +44,61 @@ class Ranking:
 
 
 async def rank(
-    index: ToolIndex, embedder: Embedder, learned: Awaitable[Lessons], query: str, limit: int, server: str | None
+    index: ToolIndex, embedder: Embedder, learned: Awaitable[PastUse], query: str, limit: int, server: str | None
 ) -> Ranking:
     """The best `limit` tools, and then the near misses."""
     request = ends(query, _REQUEST_CHARACTERS)
     mended = index.spelling.mended(request)
     texts = [mended, *steps(mended)]
-    meanings = index.meanings if embedder.ready else None
-    readings = await embedder.read_queries(texts) if meanings else []
-    lessons = await learned
-    return await asyncio.to_thread(_ranked, index, meanings, lessons, request, texts, readings, limit, server)
+    tool_vectors = index.tool_vectors if embedder.ready else None
+    readings = await embedder.read_queries(texts) if tool_vectors else []
+    past_use = await learned
+    return await asyncio.to_thread(_ranked, index, tool_vectors, past_use, request, texts, readings, limit, server)
 
 
 def _ranked(
     index: ToolIndex,
-    meanings: Meanings | None,
-    lessons: Lessons,
+    tool_vectors: ToolVectors | None,
+    past_use: PastUse,
     request: str,
     texts: Sequence[str],
     readings: Sequence[Reading],
     limit: int,
     server: str | None,
 ) -> Ranking:
-    method = "hybrid" if meanings else "lexical"
+    method = "hybrid" if tool_vectors else "lexical"
     if not index.tools or (server is not None and server not in index.server_numbers):
         return Ranking([], method, "none")
-    evidence = Evidence(index, texts, Nearness(meanings, readings) if meanings else None)
-    unaided = evidence.scores()
+    signals = Signals(index, texts, Nearness(tool_vectors, readings) if tool_vectors else None)
+    unaided = signals.scores()
     if server is not None:
         unaided[index.servers != index.server_numbers[server]] = -np.inf
-    judged = fit(index, evidence, unaided)
+    judged = confidence(index, signals, unaided)
     first_unaided = int(unaided.argmax()) if unaided.max() > 0 else None
-    scores = unaided + evidence.add_use(lessons)
+    scores = unaided + signals.add_use(past_use)
     unlifted = scores.copy()
-    repeat = lessons.lift_repeats(scores, index, request, readings[0].vector if readings else None)
-    if first_unaided is not None and _asks_for(first_unaided, int(scores.argmax()), index, evidence, lessons):
+    repeat = past_use.lift_repeats(scores, index, request, readings[0].vector if readings else None)
+    if first_unaided is not None and _asks_for(first_unaided, int(scores.argmax()), index, signals, past_use):
         put_first(scores, first_unaided)
     # Use teaches a request's particulars too, such as a city. Only a request much like a served one ends doubt.
     if repeat.likeness > _FAMILIAR and (judged != "none" or repeat.times > 1):
         judged = "good"
-    elif judged == "none" and (repeat.likeness > _FAMILIAR or fit(index, evidence, scores) != "none"):
+    elif judged == "none" and (repeat.likeness > _FAMILIAR or confidence(index, signals, scores) != "none"):
         judged = "weak"
     if judged == "good":
-        lessons.lift_followers(scores, index)
-    seat(scores, evidence, first_unaided, limit)
+        past_use.lift_followers(scores, index)
+    promote(scores, signals, first_unaided, limit)
     if lift_named(scores, index.spelling.named(request)):
         judged = "good"
-    if not meanings and server is None:  # by words alone, a tool with none in common is no match at all
-        scores[(evidence.lexical[0] <= 0) & (scores <= unlifted)] = -np.inf
+    if not tool_vectors and server is None:  # by words alone, a tool with none in common is no match at all
+        scores[(signals.lexical[0] <= 0) & (scores <= unlifted)] = -np.inf
     ranked = (at for at in best(scores, limit + NEAR_MISSES) if np.isfinite(scores[at]))
     looked_up = index.spelling.looked_up(request)
     return Ranking([Match(index.tools[at], float(scores[at]), at in looked_up) for at in ranked], method, judged)
 
 
-def _asks_for(tool: int, rival: int, index: ToolIndex, evidence: Evidence, lessons: Lessons) -> bool:
+def _asks_for(tool: int, rival: int, index: ToolIndex, signals: Signals, past_use: PastUse) -> bool:
     """Whether a word of the request names the tool, and is new to the rival: "write it" after "read it"."""
     ours, theirs = (with_synonyms(terms(index.tools[at].original)) for at in (tool, rival))
     key = index.tools[rival].server, index.tools[rival].original
-    return any(not lessons.words.has(key, word) for word in (ours - theirs).intersection(evidence.words))
+    return any(not past_use.words.has(key, word) for word in (ours - theirs).intersection(signals.words))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from contextengine.models.embedder import Reading, unit
-from contextengine.routing.index.tool_index import Meanings, ToolIndex
+from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.wording import SYNONYMS
-from contextengine.routing.usage.associations import LearnedMeanings
-from contextengine.routing.usage.past_use import Lessons
+from contextengine.routing.usage.associations import LearnedVectors
+from contextengine.routing.usage.past_use import PastUse
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, fuse
@@ -30,23 +30,25 @@ _NO_SPREAD = 0.01
 class Nearness:
     """The cosines of a request with every tool."""
 
-    def __init__(self, meanings: Meanings, readings: Sequence[Reading]) -> None:
+    def __init__(self, tool_vectors: ToolVectors, readings: Sequence[Reading]) -> None:
         whole = readings[0]
-        self.meanings = meanings
+        self.tool_vectors = tool_vectors
         self.request = whole.vector
         # One word can name a need that the rest of the sentence drowns, so each is compared with the tools too.
         self.words = unit(whole.word_vectors[[bool(terms(word)) for word in whole.words]])
-        near = cosines(np.concatenate([[reading.vector for reading in readings], self.words]), meanings.vectors)
+        near = cosines(np.concatenate([[reading.vector for reading in readings], self.words]), tool_vectors.vectors)
         self.rows = near[: len(readings)]
         self.by_word: Scores = near[len(readings) :].max(axis=0, initial=-1)
 
-    def add_use(self, index: ToolIndex, learned: LearnedMeanings) -> Scores:
-        positions, moved, drift = learned.applied(index, self.meanings, self.request)
+    def add_use(self, index: ToolIndex, learned: LearnedVectors) -> Scores:
+        positions, moved, drift = learned.applied(index, self.tool_vectors, self.request)
         near = cosines(np.concatenate([[self.request], self.words]), moved)
         whole, by_word = near[0], near[1:].max(axis=0, initial=-1)
-        drifts = cosines(drift[np.newaxis], self.meanings.vectors)[0]
+        drifts = cosines(drift[np.newaxis], self.tool_vectors.vectors)[0]
         drifts[positions] = cosines(drift[np.newaxis], moved)[0]
-        spread, word_spread = (max(row[self.meanings.known].std(), _NO_SPREAD) for row in (self.rows[0], self.by_word))
+        spread, word_spread = (
+            max(row[self.tool_vectors.known].std(), _NO_SPREAD) for row in (self.rows[0], self.by_word)
+        )
         gains = _DENSE_WEIGHT * drifts / spread
         gains[positions] += _DENSE_WEIGHT * (whole - self.rows[0][positions]) / spread
         gains[positions] += _WORD_WEIGHT * (by_word - self.by_word[positions]) / word_spread
@@ -55,7 +57,7 @@ class Nearness:
         return np.asarray(gains, dtype=np.float32)
 
 
-class Evidence:
+class Signals:
     """Row 0 is for the whole request, and each further row for one of its steps."""
 
     def __init__(self, index: ToolIndex, texts: Sequence[str], nearness: Nearness | None) -> None:
@@ -65,7 +67,7 @@ class Evidence:
         self.lexical = np.array([_word_scores(index.lexical, terms(text)) for text in texts])
         self.rows = np.array([_damped(row + _CONTEXT_WEIGHT * self.lexical[0]) for row in self.lexical])
         if nearness:
-            known = nearness.meanings.known
+            known = nearness.tool_vectors.known
             word_scores = fuse((_WORD_WEIGHT, nearness.by_word[known]))
             for row, dense in zip(self.rows, nearness.rows, strict=True):
                 row[known] = fuse((_DENSE_WEIGHT, dense[known])) + (1 - _DENSE_WEIGHT) * row[known] + word_scores
@@ -81,15 +83,15 @@ class Evidence:
         usual = np.bincount(servers, own) / np.bincount(servers)
         return np.asarray(own + _SERVER_WEIGHT * (highest + usual)[servers], dtype=np.float32)
 
-    def add_use(self, lessons: Lessons) -> Scores:
+    def add_use(self, past_use: PastUse) -> Scores:
         """Returns what to add to `scores`. From now on, a tool has its requests' words, and is as near as they are."""
-        words = self.lexical[0] + lessons.words.gains(self._index, self.words)
+        words = self.lexical[0] + past_use.words.gains(self._index, self.words)
         gains = _damped(words) - _damped(self.lexical[0])
         self.lexical[0] = np.maximum(self.lexical[0], words)
         if self.nearness:
             gains *= _USED_WORDS_WEIGHT
-        if self.nearness and lessons.meanings:
-            gains += _USE_WEIGHT * self.nearness.add_use(self._index, lessons.meanings)
+        if self.nearness and past_use.tool_vectors:
+            gains += _USE_WEIGHT * self.nearness.add_use(self._index, past_use.tool_vectors)
         return gains
 
 
@@ -104,7 +106,7 @@ def _word_scores(lexical: Bm25, words: list[str]) -> Scores:
 
 
 def _damped(word_scores: Scores) -> Scores:
-    """Z-scores. In a large catalog, one rare word in common makes an outlier that no other evidence could outweigh."""
+    """Z-scores. In a large catalog, one rare word in common makes an outlier that no other signals could outweigh."""
     deviations = fuse((1.0, word_scores))
     ceiling = _OUTLIER * (1 + np.log(np.maximum(deviations / _OUTLIER, 1)))
     return np.asarray(np.minimum(deviations, ceiling), dtype=np.float32)

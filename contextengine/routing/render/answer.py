@@ -33,7 +33,12 @@ def how_to_call(connection: Connection) -> str:
 def render(pack: Pack, *, how: str, doubtful: bool, server_count: int) -> str:
     offered = [decision for decision in pack.decisions if decision.block.kind == "tool"]
     tools = [decision for decision in offered if decision.form]
-    heading = [_DOUBT] * doubtful + [how] if tools else [_NO_ROOM if offered else _NOTHING_FITS]
+    if not tools:
+        heading = [_NO_ROOM if offered else _NOTHING_FITS]
+    elif doubtful:
+        heading = [_DOUBT, how]
+    else:
+        heading = [how]
     if any(decision.form and decision.form.name != "full" for decision in tools):
         heading.append(_HOW_TO_EXPAND)
     owners = {decision.block.provenance for decision in tools}
@@ -63,7 +68,7 @@ def tool_cards(ranking: Ranking, count: Count) -> list[Block]:
             Block(
                 match.tool.name,
                 "tool",
-                forms[-1:] if place and ranking.fit != "good" else forms,
+                forms[-1:] if place and ranking.confidence != "good" else forms,
                 match.score,
                 _NAMED_TOOL_PRIORITY if match.named else 0,
                 provenance=match.tool.server,
@@ -89,7 +94,7 @@ def intents(ranking: Ranking, count: Count) -> list[Block]:
 
 def instructions(servers: Iterable[Downstream], ranking: Ranking, count: Count) -> list[Block]:
     """Those of the best tool's server rank beside it. The others' never cost a tool its place."""
-    if ranking.fit != "good" or not ranking.matches:
+    if ranking.confidence != "good" or not ranking.matches:
         return []
     first, owners = ranking.matches[0], {match.tool.server for match in ranking.matches}
     return [

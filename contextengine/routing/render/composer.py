@@ -16,7 +16,7 @@ from contextengine.models.tokens import Tokenizers
 from contextengine.packing.packer import pack_text
 from contextengine.routing.index.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.index.tool_index import ToolIndex
-from contextengine.routing.rank.confidence import Fit
+from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.ranking import Match, Ranking
 from contextengine.routing.render import answer, browsing
 from contextengine.routing.render.answer import Count
@@ -33,7 +33,7 @@ class Route:
     """Exactly the tools that the text shows, best first."""
     ranking: str
     pack: Pack
-    fit: Fit
+    confidence: Confidence
     unavailable: Sequence[str]
     """The servers whose tools are unknown or cannot be called."""
     intents: Sequence[str]
@@ -66,13 +66,13 @@ class Composer:
             blocks.append(answer.note("lexical", f"Ranking is lexical (by words only): {why}.", count))
         if ranking.notice:
             blocks.append(answer.note("notice", ranking.notice, count))
-        if ranking.fit != "good":
+        if ranking.confidence != "good":
             likely = (match.tool.server for match in [*ranking.matches, *near])
-            most = _MAPPED_SERVERS[ranking.fit]
+            most = _MAPPED_SERVERS[ranking.confidence]
             blocks += browsing.server_map(self._hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
         how = answer.how_to_call(context.connection)
-        render = partial(answer.render, how=how, doubtful=ranking.fit != "good", server_count=servers)
+        render = partial(answer.render, how=how, doubtful=ranking.confidence != "good", server_count=servers)
         return self._packed(ranking, blocks, render, missing)
 
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
@@ -81,7 +81,7 @@ class Composer:
         tools, blocks = browsing.contents(server, hierarchy, count)
         missing = answer.unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
         blocks += answer.missing_servers(missing, count)
-        method = "hybrid" if index.meanings and self._embedder.ready else "lexical"
+        method = "hybrid" if index.tool_vectors and self._embedder.ready else "lexical"
         render = partial(answer.render_contents, how=answer.how_to_call(context.connection))
         return self._packed(Ranking([Match(tool, 0.0) for tool in tools], method), blocks, render, missing)
 
@@ -94,4 +94,6 @@ class Composer:
         shown = {block.id for block, _ in packed.chosen if block.kind == "tool"}
         matches = [match for match in ranking.matches if match.tool.name in shown]
         unavailable = [status.name for status in missing]
-        return Route(text, count(text), matches, ranking.method, packed, ranking.fit, unavailable, [*ranking.intents])
+        return Route(
+            text, count(text), matches, ranking.method, packed, ranking.confidence, unavailable, [*ranking.intents]
+        )

@@ -9,7 +9,7 @@ from contextengine.catalog.inventory import Inventory
 from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.models.tokens import Tokenizer
-from contextengine.routing.index.tool_index import politely
+from contextengine.routing.index.tool_index import yielding_gil
 
 _REMEMBERED_CHARACTERS = 4000
 _COUNTED_CHARACTERS = 500_000
@@ -52,6 +52,6 @@ class ListingCost:
                 own = list(tools)
                 key = (tokenizer.name, *(tool.name + tool.revision for tool in own))
                 shares[key] = self._shares.get(key) or tokenizer.count(
-                    ",".join(compact(t.listed) for t in politely(own))
+                    ",".join(compact(t.listed) for t in yielding_gil(own))
                 )
         return shares

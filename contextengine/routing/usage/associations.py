@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from contextengine.models.embedder import Vectors, unit
-from contextengine.routing.index.tool_index import Key, Meanings, ToolIndex
-from contextengine.search.bm25 import Bm25, rarity
+from contextengine.routing.index.tool_index import Key, ToolIndex, ToolVectors
+from contextengine.search.bm25 import Bm25, idf
 from contextengine.search.fusion import Scores
 from contextengine.search.vectors import cosines
 
@@ -17,7 +17,7 @@ _USUAL_WEIGHT = 0.4
 _REQUEST_WORD_WEIGHT = 0.6
 
 
-class LearnedMeanings:
+class LearnedVectors:
     def __init__(self, tools: Sequence[Key], requests: Vectors) -> None:
         """Takes the tool and the request's vector of each use."""
         numbers = {tool: number for number, tool in enumerate(dict.fromkeys(tools))}
@@ -33,15 +33,17 @@ class LearnedMeanings:
         # Towards its requests, and above all towards what sets them apart from other tools' requests.
         self._pulls = unit(unit(sums) + unit(self._predictors))
 
-    def applied(self, index: ToolIndex, meanings: Meanings, request: Vectors) -> tuple[list[int], Vectors, Vectors]:
+    def applied(
+        self, index: ToolIndex, tool_vectors: ToolVectors, request: Vectors
+    ) -> tuple[list[int], Vectors, Vectors]:
         """The used tools' positions, their vectors moved towards their requests, and what to add to this request's.
 
         The request moves towards the tools that it is expected to need, which helps their unused likes too,
         and away from the usual request, to which some tools are near without being of use.
         """
-        found = {row: at for row, at in _places(self._tools, index).items() if meanings.known[at]}
+        found = {row: at for row, at in _places(self._tools, index).items() if tool_vectors.known[at]}
         rows, positions = list(found), list(found.values())
-        moved = unit(meanings.vectors[positions] + self._pulls[rows])
+        moved = unit(tool_vectors.vectors[positions] + self._pulls[rows])
         likelihoods = cosines(unit(request - self._usual)[np.newaxis], self._predictors[rows])[0]
         expected = np.einsum("t,td->d", likelihoods, moved - moved.sum(axis=0) / (len(moved) + _FEW_USES))
         return positions, moved, _EXPECTED_WEIGHT * expected - _USUAL_WEIGHT * self._usual
@@ -72,7 +74,7 @@ class LearnedWords:
                 merged[positions] = np.maximum(
                     own[positions], _REQUEST_WORD_WEIGHT * self._lexical.presence(word)[rows]
                 )
-                gains += merged * rarity(size, np.count_nonzero(merged)) - own * rarity(size, np.count_nonzero(own))
+                gains += merged * idf(size, np.count_nonzero(merged)) - own * idf(size, np.count_nonzero(own))
         return gains
 
 

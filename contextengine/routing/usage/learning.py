@@ -1,4 +1,4 @@
-"""Notes which tools were called successfully after which routes, and keeps the lessons in step with the store."""
+"""Notes which tools were called successfully after which routes, and keeps the past use in step with the store."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import Trace
 from contextengine.models.embedder import Embedder
 from contextengine.routing.index.tool_index import Key
-from contextengine.routing.usage.past_use import Lessons
+from contextengine.routing.usage.past_use import PastUse
 from contextengine.store.catalog.usage import StoredUse, UsageStore, Use
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _BATCH_SECONDS = 0.25
 _ROUTE_WAITS = 1.0
 _VECTORS_AT_ONCE = 8
 
-_NO_LESSONS = Lessons()
+_NO_PAST_USE = PastUse()
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Learner:
         self._clients: dict[tuple[str, Scope], _Client] = {}
         self._unsaved: list[Use] = []
         self._syncing = asyncio.Lock()
-        self._learned: dict[str, tuple[object, Lessons]] = {}
+        self._learned: dict[str, tuple[object, PastUse]] = {}
         events.subscribe(Trace, self._traced)
 
     def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
@@ -80,12 +80,12 @@ class Learner:
             if len(self._clients) > _MAX_CLIENTS:
                 del self._clients[next(iter(self._clients))]
 
-    async def lessons(self, workspace: str) -> Lessons:
+    async def past_use(self, workspace: str) -> PastUse:
         """As the store has them now, whichever process changed it. While it is busy, as they last were."""
         if not self._settings.learn_from_use:
-            return _NO_LESSONS
+            return _NO_PAST_USE
         await asyncio.wait([self._background.spawn(self._sync(workspace))], timeout=_ROUTE_WAITS)
-        return self._learned.get(workspace, (None, _NO_LESSONS))[1]
+        return self._learned.get(workspace, (None, _NO_PAST_USE))[1]
 
     async def close(self) -> None:
         async with self._syncing:  # not in the middle of a write
@@ -139,9 +139,9 @@ class Learner:
         bare = [use for use in uses if use.vector is None] if self._embedder.ready else []
         fresh = await self._embedded(bare[:_VECTORS_AT_ONCE])
         uses = [replace(use, vector=fresh[use.id]) if use.id in fresh else use for use in uses]
-        lessons = await asyncio.to_thread(Lessons, uses)
+        past_use = await asyncio.to_thread(PastUse, uses)
         self._learned.pop(workspace, None)
-        self._learned[workspace] = (version if len(bare) == len(fresh) else None, lessons)
+        self._learned[workspace] = (version if len(bare) == len(fresh) else None, past_use)
         if len(self._learned) > _MAX_WORKSPACES:
             del self._learned[next(iter(self._learned))]
 

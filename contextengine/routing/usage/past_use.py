@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from contextengine.models.embedder import Vectors
-from contextengine.routing.index.tool_index import Key, ToolIndex, politely
-from contextengine.routing.usage.associations import LearnedMeanings, LearnedWords
+from contextengine.routing.index.tool_index import Key, ToolIndex, yielding_gil
+from contextengine.routing.usage.associations import LearnedVectors, LearnedWords
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
 from contextengine.search.vectors import cosines
@@ -31,16 +31,16 @@ class Repeat(NamedTuple):
     times: int = 0
 
 
-class Lessons:
+class PastUse:
     def __init__(self, uses: Sequence[StoredUse] = ()) -> None:
         self._tools = [use.tool for use in uses]
         self._times = Counter[Key]()
         repeats = Counter[tuple[str, Key]]()
         pairs: dict[Key, Counter[Key]] = defaultdict(Counter)
         self._postings: dict[str, list[int]] = defaultdict(list)
-        words = [sorted(set(terms(use.query))) for use in politely(uses)]
+        words = [sorted(set(terms(use.query))) for use in yielding_gil(uses)]
         self._lengths = np.array([max(len(found), 1) for found in words], dtype=np.float32)
-        for number, use in enumerate(politely(uses)):
+        for number, use in enumerate(yielding_gil(uses)):
             self._times[use.tool] += use.times
             repeats[use.query, use.tool] += use.times
             if use.previous:
@@ -52,7 +52,7 @@ class Lessons:
         self._embedded = [number for number, use in enumerate(uses) if use.vector]
         self._vectors = np.array([np.frombuffer(use.vector, dtype=np.float32) for use in uses if use.vector])
         served = [self._tools[number] for number in self._embedded]
-        self.meanings = LearnedMeanings(served, self._vectors) if served else None
+        self.tool_vectors = LearnedVectors(served, self._vectors) if served else None
         self.words = LearnedWords(zip(self._tools, words, strict=True))
 
     def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> Repeat:

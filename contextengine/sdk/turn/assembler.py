@@ -15,12 +15,12 @@ from contextengine.packing.packer import held
 from contextengine.planning.spar.sparring import Spar
 from contextengine.sdk.turn import history, kinds
 from contextengine.sdk.turn.counting import Counter
-from contextengine.sdk.turn.executor import Executor
+from contextengine.sdk.turn.executor import ToolExecutor
 from contextengine.sdk.turn.fitting import Fitted, fit, in_share, rescored
 from contextengine.sdk.turn.offers import Offers
-from contextengine.sdk.turn.prefix_cache import Standing, Standings
+from contextengine.sdk.turn.prefix_cache import PrefixCache, SentPrefix
 from contextengine.sdk.turn.replay import Archive
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.request import TurnRequest
 from contextengine.sdk.turn.results import AssembledContext
 from contextengine.sdk.turn.tool_blocks import appended, listed_in
 from contextengine.sdk.turn.tool_choice import ToolChoice
@@ -36,18 +36,18 @@ class Assembler:
     counter: Counter
     tools: ToolChoice
     offers: Offers
-    executor: Executor
+    executor: ToolExecutor
     archive: Archive
     scorer: Scorer | None
-    standings: Standings
+    prefix_cache: PrefixCache
     spar: Callable[..., Awaitable[Spar]]
 
-    async def assemble(self, request: Request) -> AssembledContext:
+    async def assemble(self, request: TurnRequest) -> AssembledContext:
         with trace(self.events, "turn", "assemble", request.context, turn=request.turn):
             room, count = await self.counter.room(request.budget), await self.counter.count()
             # `current` refuses a turn with nothing to answer, before any Source is asked.
             _, prefixes = await asyncio.to_thread(lambda: (request.current, request.prefixes))
-            before = self.standings.before(prefixes)
+            before = self.prefix_cache.before(prefixes)
             said, tools, memory, evidence, sources = await _together(
                 self._phase(request, "history", self.offers.history(request, count)),
                 self._phase(request, "tools", self.tools.blocks(request, before, room, count)),
@@ -62,7 +62,7 @@ class Assembler:
                 fitted = await self._fit(request, blocks, room, before, count)
             return await self._finish(request, fitted)
 
-    async def refine(self, earlier: Request, fitted: Fitted, request: Request, query: str) -> AssembledContext:
+    async def refine(self, earlier: TurnRequest, fitted: Fitted, request: TurnRequest, query: str) -> AssembledContext:
         """The earlier prompt's tools stay as they are, and the rest makes room if it has to."""
         with trace(self.events, "turn", "refine_tools", request.context, turn=request.turn, refines=earlier.turn):
             count = await self.counter.count()
@@ -71,19 +71,19 @@ class Assembler:
             measure = partial(self.counter.measure, count=count)
             return await self._finish(request, await fit(blocks, fitted.room, request.began, None, measure))
 
-    async def _phase(self, request: Request, name: str, gathering: Awaitable[Sequence[Block]]) -> Sequence[Block]:
+    async def _phase(self, request: TurnRequest, name: str, gathering: Awaitable[Sequence[Block]]) -> Sequence[Block]:
         with span(name) as step:
             blocks = self._scored(request, await gathering)
             step.attributes["blocks"] = len(blocks)
         self.events.publish(PhaseFinished(request.context.scope, request.turn, name, tuple(blocks)))
         return blocks
 
-    def _scored(self, request: Request, blocks: Sequence[Block]) -> Sequence[Block]:
+    def _scored(self, request: TurnRequest, blocks: Sequence[Block]) -> Sequence[Block]:
         scorer = self.scorer
         return rescored(blocks, lambda block: scorer(block, request.query)) if scorer else blocks
 
     async def _fit(
-        self, request: Request, blocks: list[Block], room: int, before: Standing | None, count: Count
+        self, request: TurnRequest, blocks: list[Block], room: int, before: SentPrefix | None, count: Count
     ) -> Fitted:
         measure = partial(self.counter.measure, count=count)
         fitted = await fit(blocks, room, request.began, before.cuts if before else None, measure)
@@ -95,12 +95,12 @@ class Assembler:
             fitted = await fit([*blocks, *recalled], room, request.began, {} if before else None, measure)
         return fitted
 
-    async def _finish(self, request: Request, fitted: Fitted) -> AssembledContext:
+    async def _finish(self, request: TurnRequest, fitted: Fitted) -> AssembledContext:
         execute = partial(self.executor.execute, context=request.context)
         turn = AssembledContext(
             self.settings.model, self.tools.unavailable(request.context.scope), request, fitted, execute, self.spar
         )
-        self.standings.keep(request.prefixes, Standing(listed_in(fitted.pack), fitted.cuts))
+        self.prefix_cache.keep(request.prefixes, SentPrefix(listed_in(fitted.pack), fitted.cuts))
         record_pack(fitted.pack)
         for kind, tokens in turn.tokens.items():
             if tokens:

@@ -19,7 +19,7 @@ from contextengine.core.records import USER, now
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, error_result
 from contextengine.core.turns import InputError, ToolExecuted, TurnContext
-from contextengine.memory.conversations.evidence import EvidenceLocker, Ingestion
+from contextengine.memory.conversations.evidence import EvidenceStore, Ingestion
 from contextengine.memory.fields import one_line
 from contextengine.memory.projects import Projects
 from contextengine.models.messages.reading import ToolCall, read_call
@@ -29,13 +29,13 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Executor:
+class ToolExecutor:
     settings: Settings
     events: Events
     catalog: Catalog
     call: Callable[[str, Any, CallContext], Awaitable[Json]]
     results: Results
-    locker: EvidenceLocker
+    evidence: EvidenceStore
     projects: Projects
 
     async def execute(self, given: object, context: TurnContext) -> ToolResult:
@@ -61,7 +61,7 @@ class Executor:
         try:
             whole = (await self.results.find(stored, scope) if isinstance(stored, str) else None) or Document.of(raw)
             ingestion = Ingestion("tool_result", whole.text, entity, link, readers, expires, began)
-            return (await self.locker.ingest(scope, ingestion)).ref()
+            return (await self.evidence.ingest(scope, ingestion)).ref()
         except InputError:  # it is empty or too large, or an erasure came between
             return None
         except StoreError as error:  # the tool has run, so its result must reach the model

@@ -13,7 +13,7 @@ from contextengine.models.messages.prompt import PART_TOKENS, Count, parts_token
 from contextengine.packing.forms import abridged, ladder
 from contextengine.sdk.turn.kinds import EARLIER, HISTORY, MESSAGE, SYSTEM, Priority
 from contextengine.sdk.turn.notes import note
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.request import TurnRequest
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import best
@@ -33,13 +33,13 @@ def history_id(place: int) -> str:
     return f"history-{place}"
 
 
-def system_blocks(request: Request, count: Count) -> list[Block]:
+def system_blocks(request: TurnRequest, count: Count) -> list[Block]:
     text = request.system
     form = Form("full", text, count(text) + PART_TOKENS)
     return [Block("system_prompt", SYSTEM, (form,), required=True, provenance="caller")] if text else []
 
 
-def history_blocks(request: Request, folded: int, count: Count) -> list[Block]:
+def history_blocks(request: TurnRequest, folded: int, count: Count) -> list[Block]:
     """From the first exchange that is not folded into the summary."""
     blocks, last = [], len(request.exchanges) - 1
     for place, exchange in list(enumerate(request.exchanges))[folded:]:
@@ -64,7 +64,7 @@ def history_blocks(request: Request, folded: int, count: Count) -> list[Block]:
     return blocks
 
 
-def recollections(request: Request, missing: Sequence[int], count: Count) -> list[Block]:
+def recollections(request: TurnRequest, missing: Sequence[int], count: Count) -> list[Block]:
     """Those of the missing exchanges that the current message points at.
 
     They go in front of that message and not back in their places, where they would shift the cached prefix.

@@ -10,14 +10,14 @@ from contextengine.core.blocks import Block, Form, Ref, Source
 from contextengine.core.records import USER
 from contextengine.core.redaction import redact
 from contextengine.core.turns import InputError
-from contextengine.memory.conversations.evidence import Evidence, EvidenceLocker
+from contextengine.memory.conversations.evidence import Evidence, EvidenceStore
 from contextengine.memory.conversations.recaps import Recaps
 from contextengine.memory.memory import Memory
 from contextengine.models.messages.prompt import Count
 from contextengine.sdk.turn.history import history_blocks
 from contextengine.sdk.turn.kinds import EVIDENCE, MEMORY, SOURCE, SUMMARY, TASK, Priority
 from contextengine.sdk.turn.notes import as_notes, note
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.turns.archive import Origin
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _GIVEN_FIRST = 2
 _SUMMARY_FRAME = 28
 
 
-def origin_of(request: Request, home: str | None) -> Origin:
+def origin_of(request: TurnRequest, home: str | None) -> Origin:
     return Origin(request.context.scope, request.context.entity or home or USER, request.began)
 
 
@@ -36,10 +36,10 @@ class Offers:
     settings: Settings
     remembered: Memory
     recaps: Recaps
-    locker: EvidenceLocker
+    evidence_store: EvidenceStore
     extra: Callable[[], Sequence[Source]]
 
-    async def history(self, request: Request, count: Count) -> list[Block]:
+    async def history(self, request: TurnRequest, count: Count) -> list[Block]:
         origin = origin_of(request, self.remembered.projects.configured)
         recap = await self.recaps.of(origin, request.exchanges[: request.current], request.prefixes)
         blocks = await asyncio.to_thread(history_blocks, request, recap.folded, count)
@@ -52,7 +52,7 @@ class Offers:
             blocks.append(note(about, request.task_state, count))
         return blocks
 
-    async def memory(self, request: Request, count: Count) -> list[Block]:
+    async def memory(self, request: TurnRequest, count: Count) -> list[Block]:
         about = Block("", MEMORY, (), 0, Priority.MEMORY + _GIVEN_FIRST, provenance="caller")
         given = [note(replace(about, id=f"memory-{at}"), text, count) for at, text in enumerate(request.memory)]
         if not self.settings.memory:
@@ -60,18 +60,18 @@ class Offers:
         offered = await self.remembered.offer(request.query, request.context, entity=request.context.entity)
         return given + as_notes([replace(block, refs=(Ref(block.id),)) for block in offered], Priority.MEMORY, count)
 
-    async def evidence(self, request: Request, count: Count) -> list[Block]:
-        found = await self.locker.read(request.context.scope, request.evidence) if request.evidence else []
+    async def evidence(self, request: TurnRequest, count: Count) -> list[Block]:
+        found = await self.evidence_store.read(request.context.scope, request.evidence) if request.evidence else []
         return await asyncio.to_thread(lambda: [_cited(evidence, -at, count) for at, evidence in enumerate(found)])
 
-    async def sources(self, request: Request, count: Count) -> list[Block]:
+    async def sources(self, request: TurnRequest, count: Count) -> list[Block]:
         sources = [*self.extra(), *request.sources]
         if not all(callable(getattr(source, "offer", None)) for source in sources):
             raise InputError("A Source has `async def offer(self, query, context)`, which returns Blocks.")
         offers = await asyncio.gather(*(self._offer(source, request, count) for source in sources))
         return [block for blocks in offers for block in blocks]
 
-    async def _offer(self, source: Source, request: Request, count: Count) -> list[Block]:
+    async def _offer(self, source: Source, request: TurnRequest, count: Count) -> list[Block]:
         """One Source's fault stays its own, and stands among the decisions."""
         try:
             async with asyncio.timeout(self.settings.call_timeout):

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 from contextengine.core.context import Connection
 from contextengine.core.records import USER
 from contextengine.core.redaction import redact
-from contextengine.memory.conversations.evidence import EvidenceLocker
+from contextengine.memory.conversations.evidence import EvidenceStore
 from contextengine.memory.conversations.recaps import Recaps
 from contextengine.memory.conversations.transcripts import Conversations
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.write.writer import Writer
 from contextengine.sdk.turn.assembler import Assembler, Scorer
 from contextengine.sdk.turn.counting import Counter
-from contextengine.sdk.turn.executor import Executor
+from contextengine.sdk.turn.executor import ToolExecutor
 from contextengine.sdk.turn.offers import Offers
-from contextengine.sdk.turn.prefix_cache import Standings
+from contextengine.sdk.turn.prefix_cache import PrefixCache
 from contextengine.sdk.turn.replay import Archive
 from contextengine.sdk.turn.scopes import Scopes
 from contextengine.sdk.turn.tool_choice import ToolChoice
@@ -50,13 +50,13 @@ class Parts:
         writer = Writer(settings, records, on_write=lambda: None)  # memory's upkeep finds new records by itself
         recaps = Recaps(settings, turns, MemoryModel(settings, engine.models), events, self.redact)
         self.conversations = Conversations(ConversationStore(engine.database), writer, events, self.redact)
-        self.locker = locker = EvidenceLocker(records, writer, events, self.redact)
+        self.evidence = evidence = EvidenceStore(records, writer, events, self.redact)
         self.archive = Archive(settings, turns, records, memory.projects, self.redact)
-        self.executor = Executor(
-            settings, events, engine.catalog, engine.call, engine.stack.results, locker, memory.projects
+        self.executor = ToolExecutor(
+            settings, events, engine.catalog, engine.call, engine.stack.results, evidence, memory.projects
         )
         tools = ToolChoice(settings, engine.fleet, engine.catalog, engine.router, self.redact)
-        offers = Offers(settings, memory, recaps, locker, lambda: engine.sources)
+        offers = Offers(settings, memory, recaps, evidence, lambda: engine.sources)
         self.assembler = Assembler(
             settings,
             events,
@@ -66,6 +66,6 @@ class Parts:
             self.executor,
             self.archive,
             scorer,
-            Standings(),
+            PrefixCache(),
             engine.planner.spar,
         )

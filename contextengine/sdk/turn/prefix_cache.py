@@ -20,24 +20,24 @@ class Listed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class SentPrefix:
     tools: Mapping[str, Listed]
     """In the order that they were sent."""
     cuts: Cuts
 
 
-class Standings:
+class PrefixCache:
     """By the conversation's own content, so that a caller who keeps the history need not name it."""
 
     def __init__(self) -> None:
-        self._by_prefix: OrderedDict[str, Standing] = OrderedDict()
+        self._by_prefix: OrderedDict[str, SentPrefix] = OrderedDict()
 
-    def before(self, prefixes: Sequence[str]) -> Standing | None:
+    def before(self, prefixes: Sequence[str]) -> SentPrefix | None:
         """Never the turn's own, so that asking again gives the same answer."""
         return next((self._by_prefix[name] for name in reversed(prefixes[:-1]) if name in self._by_prefix), None)
 
-    def keep(self, prefixes: Sequence[str], standing: Standing) -> None:
-        self._by_prefix[prefixes[-1]] = standing
+    def keep(self, prefixes: Sequence[str], sent: SentPrefix) -> None:
+        self._by_prefix[prefixes[-1]] = sent
         self._by_prefix.move_to_end(prefixes[-1])
         if len(self._by_prefix) > _CONVERSATIONS:
             self._by_prefix.popitem(last=False)

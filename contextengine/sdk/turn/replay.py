@@ -20,7 +20,7 @@ from contextengine.models.messages.editing import redacted, redacted_value
 from contextengine.packing.packer import pack
 from contextengine.sdk.turn.kinds import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
 from contextengine.sdk.turn.offers import origin_of
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.records.queries import RecordStore
 from contextengine.store.turns.archive import TurnStore
 from contextengine.store.turns.tables import BLOCK, SUMMARY_BLOCK
@@ -60,7 +60,7 @@ class Archive:
         self._redact = redact
         self._next_pruning: dict[str, float] = {}
 
-    async def keep(self, request: Request, packed: Pack) -> None:
+    async def keep(self, request: TurnRequest, packed: Pack) -> None:
         """A turn does not fail because it cannot be kept."""
         origin, blocks = origin_of(request, self._projects.configured), [d.block for d in packed.decisions]
         names = [digest([request.prefixes[0], b.provenance, b.refs, [f.text for f in b.forms]]) for b in blocks]

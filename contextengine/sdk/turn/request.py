@@ -49,7 +49,7 @@ def new_turn_id() -> str:
 
 
 @dataclass(frozen=True)
-class Request:
+class TurnRequest:
     context: TurnContext
     messages: Sequence[Json]
     """The history, and then the current message if there is one."""

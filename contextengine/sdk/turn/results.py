@@ -18,7 +18,7 @@ from contextengine.models.messages.reading import ToolCall, plain, read_said
 from contextengine.planning.spar.sparring import Spar
 from contextengine.sdk.turn.fitting import Fitted
 from contextengine.sdk.turn.kinds import CARD, HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.request import TurnRequest
 
 Api = Literal["chat", "responses"]
 
@@ -80,7 +80,7 @@ class AssembledContext:
     model: str | None
     unavailable: dict[str, str]
     """The servers whose tools could not be offered or cannot be called, and why."""
-    _request: Request
+    _request: TurnRequest
     _fitted: Fitted
     _execute: Callable[[object], Awaitable[ToolResult]] = field(compare=False)
     _spar: Callable[..., Awaitable[Spar]] = field(compare=False)

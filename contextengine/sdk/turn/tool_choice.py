@@ -22,8 +22,8 @@ from contextengine.routing.render.answer import tool_cards, unavailable
 from contextengine.routing.router import DEFAULT_LIMIT, Router
 from contextengine.sdk.turn.kinds import CARD, Priority
 from contextengine.sdk.turn.notes import as_notes
-from contextengine.sdk.turn.prefix_cache import Standing
-from contextengine.sdk.turn.request import Request
+from contextengine.sdk.turn.prefix_cache import SentPrefix
+from contextengine.sdk.turn.request import TurnRequest
 from contextengine.sdk.turn.tool_blocks import Wanted, tool_blocks
 
 _SPARE = 4
@@ -39,7 +39,7 @@ class ToolChoice:
     router: Router
     redact: Callable[[str], str]
 
-    async def blocks(self, request: Request, before: Standing | None, room: int, count: Count) -> list[Block]:
+    async def blocks(self, request: TurnRequest, before: SentPrefix | None, room: int, count: Count) -> list[Block]:
         settings, view = self.settings, self.catalog.of(request.context.scope)
         # Longer than the proxy waits, because a model that is not given a tool here cannot ask for it.
         await self.fleet.wait_until_known(view.servers, settings.start_timeout / 2)
@@ -62,7 +62,7 @@ class ToolChoice:
         share = share if settings.tool_budget is None else settings.tool_budget
         return [*tool_blocks(wanted, kept, len(request.exchanges), share, count), *cards]
 
-    async def for_followup(self, request: Request, query: str) -> tuple[list[Tool], list[Tool]]:
+    async def for_followup(self, request: TurnRequest, query: str) -> tuple[list[Tool], list[Tool]]:
         """The required tools, and the matches."""
         required = [await self._required(name, request.context) for name in request.required_tools]
         return required, [match.tool for match in (await self._rank(query, request.context)).matches]
@@ -77,7 +77,7 @@ class ToolChoice:
             return Ranking([], "none", "none")
         ranking = await self.router.rank(self.redact(query), context, DEFAULT_LIMIT + _SPARE)
         matches = [match for match in ranking.matches if match.tool.server != BUILTIN_SERVER]
-        return Ranking(matches[:DEFAULT_LIMIT], ranking.method, ranking.fit)
+        return Ranking(matches[:DEFAULT_LIMIT], ranking.method, ranking.confidence)
 
     async def _required(self, name: str, context: TurnContext) -> Tool:
         if len(named := self.catalog.of(context.scope).inventory.named(name)) == 1:
@@ -90,10 +90,10 @@ class ToolChoice:
 
 def _decisive(query: str, ranking: Ranking) -> int:
     """How many of the best matches are worth changing the list for: one, and one more for each step of a request."""
-    return 1 + len(steps(query)) if ranking.fit == "good" else 1
+    return 1 + len(steps(query)) if ranking.confidence == "good" else 1
 
 
-def _in_use(request: Request) -> list[str]:
+def _in_use(request: TurnRequest) -> list[str]:
     """What was called lately, for a follow-up such as "try again", and the reader of a shortened result."""
     recent = request.exchanges[-_RECENT:]
     called = [call["name"] for exchange in reversed(recent) for call in of_type("tool_use", exchange.messages)]

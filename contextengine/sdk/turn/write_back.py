@@ -13,8 +13,8 @@ from contextengine.core.records import Visibility
 from contextengine.core.scope import Scope
 from contextengine.core.turns import ConflictFound, InputError, RecordStored, TurnContext
 from contextengine.memory.fields import checked
-from contextengine.memory.policy import Policy
-from contextengine.memory.reading import Caller
+from contextengine.memory.policy import MemoryPolicy
+from contextengine.memory.reading import MemoryCaller
 from contextengine.memory.write.extraction import WrittenBack, named_result
 from contextengine.memory.write.writer import Draft
 from contextengine.models.messages.parts import said
@@ -32,12 +32,12 @@ async def write_back(
     visibility: Sequence[str] | None,
 ) -> WrittenBack:
     scope, redact = context.scope, parts.redact
-    caller: Caller = {"scope": scope}
+    caller: MemoryCaller = {"scope": scope}
     several = isinstance(results, Iterable | None) and not isinstance(results, str | Mapping | BaseModel)
     listed = list(results or ()) if several else [results]
     refs = [result.evidence for result in listed if isinstance(result, ToolResult) and result.evidence]
     if context.entity and refs:
-        await parts.locker.tie(scope, refs, context.entity)
+        await parts.evidence.tie(scope, refs, context.entity)
     named = [(name, redact(text)) for name, text in map(_named, listed)]
     texts = redact(spoken(user, "user")), redact(spoken(assistant, "assistant"))
     await parts.library.cited(texts[1], context)
@@ -74,7 +74,7 @@ def readers_and_expiry(
         draft = checked(Draft, {"text": "evidence", "visibility": visibility or [], "expires": expires})
         note = draft.record("", scope.role)
         if visibility:
-            Policy(settings, scope.role).check_write(note)
+            MemoryPolicy(settings, scope.role).check_write(note)
     except CallRefused as error:
         raise InputError(str(error)) from None
     return note.visibility, note.expires

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
-from contextengine.server.auth.callers import Caller, Refused, is_name
+from contextengine.server.auth.callers import Principal, Refused, is_name
 from contextengine.server.auth.leases import Leases
 from contextengine.store.tokens import TokenStore, token_hash
 
@@ -44,10 +44,10 @@ class Authority:
                 self._required |= bool(self._settings.jwt or await self._any_token.get(""))
         return self._required
 
-    async def caller(self, token: str | None) -> Caller:
+    async def caller(self, token: str | None) -> Principal:
         """Raises Refused."""
         if not await self.required():
-            return Caller("", self._settings.scope)
+            return Principal("", self._settings.scope)
         if token is None:
             raise Refused("This server needs a token. Send it as `Authorization: Bearer TOKEN`.")
         if len(token) > _MAX_TOKEN:
@@ -60,7 +60,7 @@ class Authority:
             return await self._issuer.verify(token, self._settings.roles, self._settings.workspace)
         return await self._stored(token)
 
-    async def _stored(self, secret: str) -> Caller:
+    async def _stored(self, secret: str) -> Principal:
         try:
             token = await self._tokens.get(token_hash(secret))
         except StoreError:
@@ -69,4 +69,4 @@ class Authority:
             raise Refused("The token is unknown or was revoked. `contextengine token create` makes a new one.")
         if not is_name(token.role):
             raise Refused("The token has no role. `contextengine token create --role ROLE` makes one that has.", 403)
-        return Caller(token.id, token.scope)
+        return Principal(token.id, token.scope)

@@ -10,7 +10,7 @@ _MAX_NAME = 200
 
 
 @dataclass(frozen=True)
-class Caller:
+class Principal:
     id: str
     """Stays the same when a JWT is renewed. Empty on a server that needs no token."""
     scope: Scope

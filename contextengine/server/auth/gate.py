@@ -14,25 +14,25 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from contextengine.config.settings import Settings
 from contextengine.server.auth.authority import Authority, bearer_token
-from contextengine.server.auth.callers import Caller, Refused
+from contextengine.server.auth.callers import Principal, Refused
 from contextengine.server.auth.metadata import refusal
 
 _WATCH_SECONDS = 0.5
 _AFTER_EXPIRY = 300  # a call is not cut off merely because its JWT ran out on the way
 
-current_caller: ContextVar[Caller] = ContextVar("caller")
+current_caller: ContextVar[Principal] = ContextVar("caller")
 """For the request's own task. A connection's task outlives its first request, so it uses `caller_of`."""
 
 
-def caller_of(request: Request) -> Caller:
-    caller: Caller = request.scope["auth"]
+def caller_of(request: Request) -> Principal:
+    caller: Principal = request.scope["auth"]
     return caller
 
 
 @dataclass(eq=False)
 class _Passage:
     token: str | None
-    caller: Caller
+    caller: Principal
     is_stream: bool
     send: Send
     life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
@@ -50,7 +50,7 @@ class _Passage:
         self.life.cancel()
 
 
-class Gate:
+class AuthGate:
     def __init__(self, app: ASGIApp, authority: Authority, settings: Settings, public: Collection[str]) -> None:
         """Every path needs a caller, known or not, but the `public` ones."""
         self._app = app

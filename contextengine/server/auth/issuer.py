@@ -14,7 +14,7 @@ from contextengine.config.teams import JwtSettings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.scope import Scope
 from contextengine.downstream.oauth.credentials import trusted_certificates
-from contextengine.server.auth.callers import Caller, Refused, is_name
+from contextengine.server.auth.callers import Principal, Refused, is_name
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Issuer:
         self._fetched = self._tried = -math.inf
         self._fetching = asyncio.Lock()
 
-    async def verify(self, token: str, roles: Collection[str], workspace: str) -> Caller:
+    async def verify(self, token: str, roles: Collection[str], workspace: str) -> Principal:
         """`roles` are those that the config names, in its order. `workspace` is for when no claim says it."""
         settings, claims = self.settings, await self._claims(token)
         said = _claim(claims, settings.workspace_claim) if settings.workspace_claim else workspace
@@ -43,7 +43,7 @@ class Issuer:
             _one(_claim(claims, settings.role_claim), roles, "role", settings.role_claim),
         )
         who = [claims.get("sub") or token, claims.get("client_id") or claims.get("azp")]
-        return Caller(digest([settings.issuer, who, scope.workspace, scope.role]), scope, float(claims["exp"]))
+        return Principal(digest([settings.issuer, who, scope.workspace, scope.role]), scope, float(claims["exp"]))
 
     async def _claims(self, token: str) -> Json:
         try:

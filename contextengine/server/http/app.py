@@ -24,7 +24,7 @@ from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.core.version import VERSION
 from contextengine.server.api.routes import api_routes
 from contextengine.server.auth.authority import Authority
-from contextengine.server.auth.gate import Gate
+from contextengine.server.auth.gate import AuthGate
 from contextengine.server.auth.metadata import METADATA_PATHS, metadata_routes
 from contextengine.server.auth.tokens import adopt_token_file, open_tokens
 from contextengine.server.front import Front
@@ -61,7 +61,7 @@ async def serve_http(config: Config, address: Address) -> None:
         for part in (authority, background):
             lifetimes.push_async_callback(part.close)
         await authority.start()
-        gate = Gate(build_app(front, authority), authority, settings, _PUBLIC)
+        gate = AuthGate(build_app(front, authority), authority, settings, _PUBLIC)
         background.spawn(gate.watch())
         await engine.tokenizers.ready()
         if not stopped.is_set():
@@ -113,7 +113,7 @@ async def _refuse_if_open(config: Config, address: Address) -> None:
 class _DrainingServer(uvicorn.Server):
     """Takes no new connection after a signal, and closes the streams only when every call has its answer."""
 
-    def __init__(self, gate: Gate, front: Front, address: Address) -> None:
+    def __init__(self, gate: AuthGate, front: Front, address: Address) -> None:
         super().__init__(uvicorn.Config(guarded(gate, address, front.config.settings), log_config=None, ws="none"))
         self._gate = gate
         self._front = front

@@ -6,7 +6,7 @@ from typing import Any
 
 from contextengine.config.files.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
-from contextengine.setup.edits.changes import Change
+from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.edits.merging import merged
 from contextengine.setup.journal import Addition, Journal
 from contextengine.setup.sources import read_document
@@ -14,7 +14,7 @@ from contextengine.setup.sources import read_document
 Wanted = Mapping[tuple[Path, Place], list[Any]]
 
 
-def set_additions(journal: Journal, changes: dict[Path, Change], client: str, wanted: Wanted) -> list[str]:
+def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str, wanted: Wanted) -> list[str]:
     """Makes these the items that were added for the client, and returns remarks on the files that it cannot read.
 
     An item that the user has taken out is not put back.
@@ -37,7 +37,7 @@ def set_additions(journal: Journal, changes: dict[Path, Change], client: str, wa
             journal.additions.append(addition := Addition(client=client, file=file, place=place, existed=existed))
         after = merged(addition.items, present or [], items)
         addition.items = [item for item in items if item in addition.items or item not in (present or ())]
-        change = changes.setdefault(file, Change(file))
+        change = changes.setdefault(file, FileChange(file))
         if after or (present is not None and addition.existed > len(place)):
             change.add(place, present, after)
         elif present is not None:

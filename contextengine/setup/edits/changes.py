@@ -27,7 +27,7 @@ class Edit:
 
 
 @dataclass
-class Change:
+class FileChange:
     file: Path
     edits: list[Edit] = field(default_factory=list)
     deletes: bool = False
@@ -74,7 +74,7 @@ class Change:
         return copy
 
 
-def write_all(changes: Iterable[Change]) -> list[Path]:
+def write_all(changes: Iterable[FileChange]) -> list[Path]:
     """All are checked before any is written. Returns the backups, of which none is left inside a project."""
     changes = [change for change in changes if change.edits]
     for change in changes:

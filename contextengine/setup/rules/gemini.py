@@ -15,9 +15,9 @@ from contextengine.setup.clients import GEMINI, moved_by, system_folder
 from contextengine.setup.rules.model import (
     AllowList,
     AllowRule,
+    ClientRules,
     Effect,
     Obstacle,
-    Rules,
     ToolRule,
     Untranslatable,
     as_list,
@@ -69,7 +69,7 @@ class _OwnPolicies:
         )
 
 
-def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
+def read_gemini_rules(rules: ClientRules, projects: Sequence[Path]) -> None:
     home, system = GEMINI.user_file.parent, system_folder("gemini-cli", "GeminiCli", on_windows="gemini-cli")
     overrides = moved_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json")
     defaults = moved_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
@@ -99,7 +99,7 @@ def read_gemini_rules(rules: Rules, projects: Sequence[Path]) -> None:
                     _read_policy(rules, file, as_object(policy), tier, project, own)
 
 
-def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | None) -> None:
+def _read_settings(rules: ClientRules, file: Path, settings: Json, project: Path | None) -> None:
     tools, servers = as_object(settings.get("tools")), as_object(settings.get("mcp"))
     lists: dict[Effect, tuple[list[Any], int]] = {
         "deny": (as_list(tools.get("exclude")) + as_list(settings.get("excludeTools")), _EXCLUDED),
@@ -129,7 +129,7 @@ def _read_settings(rules: Rules, file: Path, settings: Json, project: Path | Non
 
 
 def _policy_places(
-    rules: Rules, file: Path, settings: Json, project: Path | None
+    rules: ClientRules, file: Path, settings: Json, project: Path | None
 ) -> Iterator[tuple[Path, int, Path | None]]:
     for key, tier in (("policyPaths", _USER_TIER), ("adminPolicyPaths", _ADMIN_TIER)):
         for path in map(_expanded, as_list(settings.get(key))):
@@ -142,7 +142,7 @@ def _policy_places(
 
 
 def _read_policy(
-    rules: Rules, file: Path, policy: Json, tier: int, project: Path | None, own: _OwnPolicies | None
+    rules: ClientRules, file: Path, policy: Json, tier: int, project: Path | None, own: _OwnPolicies | None
 ) -> None:
     given = policy.get("priority")
     priority = tier + (given / 1000 if isinstance(given, (int, float)) else 0)

@@ -74,7 +74,7 @@ class Obstacle:
 
 
 @dataclass
-class Rules:
+class ClientRules:
     proxy_name: str
     """What the proxy's entry is to be called."""
     tools: list[ToolRule] = field(default_factory=list)

@@ -17,9 +17,9 @@ from contextengine.setup.rules.gemini import read_gemini_rules
 from contextengine.setup.rules.model import (
     AllowList,
     AllowRule,
+    ClientRules,
     Effect,
     Obstacle,
-    Rules,
     ToolRule,
     as_list,
     client_spelling,
@@ -34,8 +34,8 @@ _EFFECTS: tuple[Effect, ...] = ("deny", "ask")
 _CLAUDE_TOOL_LISTS = {"agent": "agents/**/*.md", "command": "commands/**/*.md", "skill": "skills/*/SKILL.md"}
 
 
-def read_rules(client: Client, projects: Sequence[Path]) -> Rules:
-    rules = Rules(client.profile.registered_as)
+def read_rules(client: Client, projects: Sequence[Path]) -> ClientRules:
+    rules = ClientRules(client.profile.registered_as)
     try:
         if reader := _READERS.get(client.name):
             reader(rules, [project for project in projects if project.resolve() != Path.home().resolve()])
@@ -45,7 +45,7 @@ def read_rules(client: Client, projects: Sequence[Path]) -> Rules:
     return rules
 
 
-def _claude_code(rules: Rules, projects: Sequence[Path]) -> None:
+def _claude_code(rules: ClientRules, projects: Sequence[Path]) -> None:
     home = moved_by("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
     managed = system_folder("claude-code", "ClaudeCode", "PROGRAMFILES")
     if (managed / "managed-mcp.json").exists():
@@ -78,7 +78,7 @@ def _claude_code(rules: Rules, projects: Sequence[Path]) -> None:
         rules.proxy_name = LONG_NAME  # the user's rules about the proxy have to go on holding
 
 
-def _claude_settings(rules: Rules, file: Path, settings: Json, project: Path | None) -> None:
+def _claude_settings(rules: ClientRules, file: Path, settings: Json, project: Path | None) -> None:
     permissions = as_object(settings.get("permissions"))
     for effect in _EFFECTS:
         for pattern in as_list(permissions.get(effect)):
@@ -111,7 +111,7 @@ def _claude_names(proxy: str, names: Sequence[str]) -> list[Any]:
     return [f"mcp__{client_spelling(proxy)}__{name.replace('.', '_')}" for name in names]
 
 
-def _cursor(rules: Rules, projects: Sequence[Path]) -> None:
+def _cursor(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [Path.home() / ".cursor" / name for name in ("cli-config.json", "permissions.json", "hooks.json")]
     local = (".cursor/cli.json", ".cursor/permissions.json", ".cursor/hooks.json")
     for file, settings, project in settings_documents(shared, projects, *local):
@@ -139,7 +139,7 @@ def _cursor_names(head: str, tail: str, proxy: str, names: Sequence[str]) -> lis
     return [f"{head}{proxy}:{name}{tail}" for name in names]
 
 
-def _vscode(rules: Rules, projects: Sequence[Path]) -> None:
+def _vscode(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [clients.VSCODE.user_file.with_name("settings.json"), *Path.home().glob(".copilot/hooks/*.json")]
     for file, settings, project in settings_documents(
         shared, projects, ".vscode/settings.json", ".github/hooks/*.json"
@@ -152,13 +152,13 @@ def _vscode(rules: Rules, projects: Sequence[Path]) -> None:
         rules.add_hooks(settings, file, "mcp_", "_")
 
 
-def _windsurf(rules: Rules, projects: Sequence[Path]) -> None:
+def _windsurf(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [clients.WINDSURF.user_file.with_name("hooks.json"), system_folder("windsurf", "Windsurf") / "hooks.json"]
     for file, settings, _ in settings_documents(shared, projects, ".windsurf/hooks.json"):
         rules.add_hooks(settings, file, "", "", for_all=("pre_mcp_tool_use", "post_mcp_tool_use"))
 
 
-def _codex(rules: Rules, projects: Sequence[Path]) -> None:
+def _codex(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [clients.CODEX.user_file, clients.CODEX.user_file.with_name("hooks.json")]
     shared.append(system_folder("codex", "OpenAI/Codex") / "requirements.toml")
     for file, settings, _ in settings_documents(shared, projects, ".codex/config.toml", ".codex/hooks.json"):
@@ -171,7 +171,7 @@ def _named_in(text: str, server: str, _tools: Sequence[str]) -> bool:
     return f"mcp__{client_spelling(server)}" in text
 
 
-_READERS: dict[str, Callable[[Rules, Sequence[Path]], None]] = {
+_READERS: dict[str, Callable[[ClientRules, Sequence[Path]], None]] = {
     clients.CLAUDE_CODE.name: _claude_code,
     clients.CURSOR.name: _cursor,
     clients.VSCODE.name: _vscode,

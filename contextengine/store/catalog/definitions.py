@@ -27,7 +27,7 @@ _FIRST_SIGHT = "-"  # the revision of a row that makes a server known, even one 
 
 
 @dataclass(frozen=True)
-class Version:
+class DefinitionVersion:
     revision: str
     definition: Json
     seen: float
@@ -70,15 +70,15 @@ class DefinitionStore:
             await connection.execute(delete(definitions).where(of_server, definitions.c.revision.in_(surplus)))
             return {revision for revision, approved in known.items() if approved is not None}
 
-    async def histories(self, server: str) -> dict[str, list[Version]]:
+    async def histories(self, server: str) -> dict[str, list[DefinitionVersion]]:
         """The versions, oldest first, of each tool that has one that is not approved."""
         of_server = definitions.c.server == server
         waiting = select(definitions.c.tool).where(of_server, definitions.c.approved.is_(None))
         query = select(definitions).where(of_server, definitions.c.tool.in_(waiting)).order_by(definitions.c.seen)
-        found: dict[str, list[Version]] = {}
+        found: dict[str, list[DefinitionVersion]] = {}
         async with self._database.read() as connection:
             for row in await connection.execute(query):
-                version = Version(row.revision, row.definition, row.seen, row.approved)
+                version = DefinitionVersion(row.revision, row.definition, row.seen, row.approved)
                 found.setdefault(row.definition.get("name", ""), []).append(version)
         return found
 

@@ -9,7 +9,7 @@ from contextengine.store.database import Database
 from contextengine.store.documents.passages import Passage, SourceState, all_rows, corpora, passages, sources
 
 
-class Entry(NamedTuple):
+class PassageEntry(NamedTuple):
     """A passage without its text."""
 
     seq: int
@@ -32,7 +32,7 @@ class PassageIndex:
 
     async def terms(self) -> list[tuple[int, str, str, str, str]]:
         """The fields of each entry, then its terms."""
-        query = select(*passages.c[*Entry._fields, "terms"]).where(self._visible)
+        query = select(*passages.c[*PassageEntry._fields, "terms"]).where(self._visible)
         return await all_rows(self._database, query.order_by(*passages.c["corpus", "source", "seq"]))
 
     async def vectors(self, model: str) -> list[tuple[int, bytes]]:

@@ -86,7 +86,7 @@ class SourceState(NamedTuple):
         return time.time() - self.checked >= seconds
 
 
-class Reading(NamedTuple):
+class SourceContent(NamedTuple):
     source: str
     state: SourceState
     passages: Sequence[tuple[Passage, str]] | None = None
@@ -115,7 +115,7 @@ class PassageWriter:
         failed = select(*sources.c["source", "problem"]).where(sources.c.problem.is_not(None))
         return dict(await all_rows(self._database, failed.where(sources.c.corpus == self._corpus).order_by("source")))
 
-    async def put(self, readings: Sequence[Reading]) -> None:
+    async def put(self, readings: Sequence[SourceContent]) -> None:
         """A passage that a changed source still holds keeps its vector."""
         changed = [reading.source for reading in readings if reading.passages is not None]
         replaced = self._own & passages.c.source.in_(changed)

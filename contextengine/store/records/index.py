@@ -14,7 +14,7 @@ from contextengine.store.records.fulltext import count_first_uses, find_postings
 from contextengine.store.records.tables import lane, readable, records, shelf
 
 
-class Outline(NamedTuple):
+class RecordOutline(NamedTuple):
     """A record without its text."""
 
     seq: int
@@ -36,13 +36,15 @@ class RecordIndex:
         self._connection = connection
         self._scope = scope
 
-    async def outlines(self, entities: Collection[str], *, deep: bool, probe: Probe | None = None) -> list[Outline]:
+    async def outlines(
+        self, entities: Collection[str], *, deep: bool, probe: Probe | None = None
+    ) -> list[RecordOutline]:
         """The records that have not expired, each entity's in the order they happened."""
         connection, column = self._connection, records.c
         near = (
             case((column.vector_model == probe.model, compared(connection, column.vector, probe))) if probe else null()
         )
-        query = select(*column[Outline._fields[:-1]], near).where(
+        query = select(*column[RecordOutline._fields[:-1]], near).where(
             readable(self._scope),
             records.c.entity.in_(entities),
             or_(records.c.expires.is_(None), records.c.expires > time.time()),
@@ -51,7 +53,7 @@ class RecordIndex:
         nearness: Sequence[float | None] = [row[-1] for row in rows]
         if probe:
             nearness = await cosines(connection, nearness, probe)
-        found = (Outline._make((*row[:-1], cosine)) for row, cosine in zip(rows, nearness, strict=True))
+        found = (RecordOutline._make((*row[:-1], cosine)) for row, cosine in zip(rows, nearness, strict=True))
         return sorted(found, key=lambda row: (row.entity, row.time, row.seq))
 
     async def occurrences(self, entities: Collection[str], terms: Collection[str]) -> dict[int, list[str]]:

@@ -45,7 +45,7 @@ _CITING_KIND = (
 _SUMMARISED = exists().where(record_sources.c.source == records.c.id, _CITING_KIND == "summary")
 
 
-class Version(NamedTuple):
+class KeyVersion(NamedTuple):
     """Enough of a keyed record to tell which version stands."""
 
     id: str
@@ -59,7 +59,7 @@ class Version(NamedTuple):
     conceded: bool
 
 
-class Entry(NamedTuple):
+class IndexedRecord(NamedTuple):
     """A record with what it is found by."""
 
     record: Record
@@ -112,13 +112,13 @@ class Records:
         query = select(records.c.id).where(self._readable, records.c.entity == entity, _SUMMARISED)
         return set(await self._connection.scalars(query))
 
-    async def versions(self, entities: Collection[str], key: str | None = None) -> list[Version]:
+    async def versions(self, entities: Collection[str], key: str | None = None) -> list[KeyVersion]:
         """In the order written."""
         keyed = records.c.key.is_not(None) if key is None else records.c.key == key
-        found: list[Version] = []
+        found: list[KeyVersion] = []
         for some in batches(entities):
-            query = select(*records.c[Version._fields]).where(self._readable, records.c.entity.in_(some), keyed)
-            found += map(Version._make, await self._connection.execute(query.order_by(*records.c["written", "seq"])))
+            query = select(*records.c[KeyVersion._fields]).where(self._readable, records.c.entity.in_(some), keyed)
+            found += map(KeyVersion._make, await self._connection.execute(query.order_by(*records.c["written", "seq"])))
         return found
 
     async def entities(self) -> dict[str, int]:
@@ -157,7 +157,7 @@ class Records:
         query = select(records.c.id).where(records.c.workspace == self.scope.workspace, records.c.id.in_(ids))
         return set(await self._connection.scalars(query))
 
-    async def add(self, entries: Sequence[Entry]) -> None:
+    async def add(self, entries: Sequence[IndexedRecord]) -> None:
         rows = [_row(entry, self.scope.workspace) for entry in entries]
         added = await self._connection.execute(insert(records).returning(records.c.id, records.c.seq), rows)
         seq_of: dict[str, int] = dict(added.all())
@@ -219,7 +219,7 @@ def _stored_text(text: str, *, cold: bool) -> Json:
     return {"text": None, "compressed": zlib.compress(text.encode())} if cold else {"text": text, "compressed": None}
 
 
-def _row(entry: Entry, workspace: str) -> Json:
+def _row(entry: IndexedRecord, workspace: str) -> Json:
     record = entry.record
     return {
         **{name: getattr(record, name) for name in (*_AS_THEY_ARE, "digest", "visibility", "sources", "cold")},

@@ -74,7 +74,7 @@ serialize = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=
 
 
 @dataclass(frozen=True)
-class Selection:
+class TraceFilter:
     """Which traces to read. A role reads only its own."""
 
     scope: Scope
@@ -133,9 +133,9 @@ class TraceStore:
                     await connection.execute(followed.values(followed=True))
 
     async def latest(self, scope: Scope, limit: int) -> list[Json]:
-        return await self.find(Selection(scope), limit)
+        return await self.find(TraceFilter(scope), limit)
 
-    async def find(self, selection: Selection, limit: int) -> list[Json]:
+    async def find(self, selection: TraceFilter, limit: int) -> list[Json]:
         """Newest first."""
         ids = select(traces.c.id).where(*selection.conditions()).order_by(traces.c.started.desc()).limit(limit)
         query = select(traces.c.body).where(traces.c.id.in_(ids)).order_by(traces.c.started.desc())

@@ -9,7 +9,7 @@ from sqlalchemy import Text, case, cast, func, literal, select, union_all
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.traces.queries import COUNTS, Selection, trace_mentions, traces
+from contextengine.store.traces.queries import COUNTS, TraceFilter, trace_mentions, traces
 
 _column = traces.c
 
@@ -34,7 +34,7 @@ class TraceTotals:
         self._database = database
         self._scope = scope
         self._since = since or 0
-        self._where = list(Selection(scope, since).conditions())
+        self._where = list(TraceFilter(scope, since).conditions())
 
     async def period(self) -> tuple[float, float] | None:
         """When the first and the last trace started."""
@@ -50,7 +50,7 @@ class TraceTotals:
         # One lower bound each: given two, the planner may scan from the earlier.
         stretches = (
             sums.add_columns(literal(start)).where(
-                *Selection(self._scope, max(start, self._since)).conditions(), _column.started < start + starts.step
+                *TraceFilter(self._scope, max(start, self._since)).conditions(), _column.started < start + starts.step
             )
             for start in starts
         )

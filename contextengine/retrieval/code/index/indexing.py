@@ -15,7 +15,7 @@ from contextengine.retrieval.code.index.repository import ROLE, Index, Indexed
 from contextengine.retrieval.code.index.vocabulary import DEFINES, NAME, PATH, TEXT, Vocabulary, key
 from contextengine.retrieval.code.rank.roles import role_of
 from contextengine.retrieval.files.chunking import chunk, lines_of
-from contextengine.retrieval.files.walking import Entry, read, walk
+from contextengine.retrieval.files.walking import FileEntry, read, walk
 from contextengine.store.code_index import IndexFile
 
 _FORMAT = f"{VERSION}/2"
@@ -47,7 +47,7 @@ class _Reader:
         self._root, self._began = root, began
         self._text, self._names, self._paths = map(Vocabulary, (TEXT, NAME, PATH))
 
-    def index(self, entry: Entry) -> Indexed:
+    def index(self, entry: FileEntry) -> Indexed:
         text = read(self._root, entry.path) or ""
         lines, chunks = lines_of(text), chunk(entry.path, text) if text.strip() else []
         keys: list[int] = []

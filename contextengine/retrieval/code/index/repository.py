@@ -60,7 +60,7 @@ class Index:
 
     @classmethod
     def joined(cls, by_prefix: dict[str, "Index"]) -> "Index":
-        """Several repositories as one, so that a term's rarity is judged over all of them."""
+        """Several repositories as one, so that a term's idf is judged over all of them."""
         if list(by_prefix) == [""]:
             return by_prefix[""]
         shares: list[Indexed] = []

@@ -41,7 +41,7 @@ class Options(Section):
         return defaults.model_copy(update=own | {"exclude": defaults.exclude + self.exclude})
 
 
-class _Member(Section):
+class _WorkspaceMember(Section):
     path: str
     name: str | None = None
     exclude: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class _Member(Section):
 
 class _Workspace(Options):
     name: str = ""
-    repos: tuple[_Member, ...] = Field(min_length=1)
+    repos: tuple[_WorkspaceMember, ...] = Field(min_length=1)
 
 
 def as_path(given: Location, name: str) -> Path:

@@ -20,7 +20,7 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Sheet:
+class FileRenderer:
     path: str
     lines: list[str]
     _shown: dict[Chunk, str] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Sheet:
         self._masker = Masker(self.path, self.lines)
 
     @classmethod
-    def of(cls, path: str, text: str) -> "Sheet":
+    def of(cls, path: str, text: str) -> "FileRenderer":
         return cls(path, lines_of(without_keys(text)))
 
     def heading(self, form: str) -> str:

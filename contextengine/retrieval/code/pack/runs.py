@@ -12,7 +12,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
 from contextengine.core.payloads import Json, as_object
 from contextengine.packing.delta import delta
-from contextengine.packing.policy import RISKS, BudgetPolicyViolationError, Policy, Risk
+from contextengine.packing.policy import RISKS, BudgetPolicy, BudgetPolicyViolationError, Risk
 from contextengine.retrieval.code.pack.options import Location, Options, as_path
 
 FORMAT_VERSION = 1
@@ -56,7 +56,7 @@ def enforce_budget(
     tokens, own_limit = budget.get("estimated_input_tokens"), budget.get("max_tokens")
     if not (isinstance(tokens, int) and isinstance(own_limit, int) and risk.get("level") in RISKS):
         raise ConfigError("The run has no `budget` or `quality_risk`. Give one as `pack_context` returned it.")
-    policy = Policy(max_tokens or own_limit, max_files_included, max_quality_risk_level)
+    policy = BudgetPolicy(max_tokens or own_limit, max_files_included, max_quality_risk_level)
     violations = policy.violations(tokens, len(checked["compressed_context"]), risk["level"], risk.get("reason", ""))
     if violations and strict:
         raise BudgetPolicyViolationError(violations, checked)

@@ -16,7 +16,7 @@ from contextengine.packing.policy import Risk
 from contextengine.retrieval.code.index.codebase import Codebase
 from contextengine.retrieval.code.index.repository import SIZE
 from contextengine.retrieval.code.pack.render import Part
-from contextengine.retrieval.code.rank.ranking import Ranking
+from contextengine.retrieval.code.rank.ranking import CodeRanking
 from contextengine.retrieval.files.chunking import Chunk
 from contextengine.search.fusion import best
 
@@ -45,7 +45,7 @@ def joined(parts: Sequence[Part]) -> str:
 @dataclass
 class Selector:
     codebase: Codebase
-    ranking: Ranking
+    ranking: CodeRanking
     count: Callable[[str], int]
     compression: Compression = "balanced"
 
@@ -72,8 +72,8 @@ class Selector:
                     outlined[file] = self._outline(file)
                 else:
                     shown[file] += map(index.chunk, offers[block])
-            sheets = ((file, self.codebase.sheet(file)) for file in files if file in shown or file in outlined)
-            return [sheet.part(shown[file], outlined.get(file, ())) for file, sheet in sheets if sheet]
+            renderers = ((file, self.codebase.renderer(file)) for file in files if file in shown or file in outlined)
+            return [renderer.part(shown[file], outlined.get(file, ())) for file, renderer in renderers if renderer]
 
         count = cache(self.count)
         pack, text = pack_text(list(offers), budget, lambda pack: joined(parts(pack)), count)
@@ -97,19 +97,19 @@ class Selector:
             file = int(index.owners[number])
             if supply > budget * _OVERSUPPLY and number not in firsts:
                 return
-            if number in offered or not (sheet := self.codebase.sheet(file)):
+            if number in offered or not (renderer := self.codebase.renderer(file)):
                 continue
             small = index.files[file, SIZE] <= min(_SMALL_FILE[self.compression], budget)
             numbers = list(index.chunks_of(file)) if small else [number]
             chunks = [index.chunk(number) for number in numbers]
             # The first block of a file pays for its heading.
-            texts = {"code": sheet.excerpt(chunks) if file in opened and not alone else sheet.part(chunks).text}
+            texts = {"code": renderer.excerpt(chunks) if file in opened and not alone else renderer.part(chunks).text}
             if number in firsts:
-                texts["outline"] = sheet.part((), self._outline(file)).text
+                texts["outline"] = renderer.part((), self._outline(file)).text
             forms = counted(texts, lambda text: self.count(text) + 1)
-            name = f"{sheet.path}:{chunks[0].start}-{chunks[-1].end}"
+            name = f"{renderer.path}:{chunks[0].start}-{chunks[-1].end}"
             priority = leading[file] if number in firsts else 0
-            yield Block(name, "code", forms, float(scores[number]), priority, provenance=sheet.path), numbers
+            yield Block(name, "code", forms, float(scores[number]), priority, provenance=renderer.path), numbers
             opened.add(file)
             offered.update(numbers)
             supply += _usable(forms, budget)

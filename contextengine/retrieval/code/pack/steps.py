@@ -12,7 +12,7 @@ from contextengine.retrieval.code.pack.render import Part
 from contextengine.retrieval.code.rank.roles import Role
 
 
-class _Step(NamedTuple):
+class _AgentStep(NamedTuple):
     id: str
     objective: str
     role: Role
@@ -22,11 +22,11 @@ class _Step(NamedTuple):
 
 
 _STEPS = (
-    _Step("inspect", "Read the code that the task concerns, and what surrounds it.", Role.SOURCE, 12, 0.5),
-    _Step("implement", "Make the change.", Role.SOURCE, 4, 1),
-    _Step("test", "Add or update the tests for the change.", Role.TEST, 4, 1),
-    _Step("validate", "Run the project's checks and its build.", Role.BUILD, 4, 0.5),
-    _Step("document", "Bring the documentation up to date.", Role.DOC, 3, 0.5),
+    _AgentStep("inspect", "Read the code that the task concerns, and what surrounds it.", Role.SOURCE, 12, 0.5),
+    _AgentStep("implement", "Make the change.", Role.SOURCE, 4, 1),
+    _AgentStep("test", "Add or update the tests for the change.", Role.TEST, 4, 1),
+    _AgentStep("validate", "Run the project's checks and its build.", Role.BUILD, 4, 0.5),
+    _AgentStep("document", "Bring the documentation up to date.", Role.DOC, 3, 0.5),
 )
 _SHARED_FILES = 2
 _SHARED_SHARE = 0.4

@@ -21,7 +21,7 @@ _LENGTH_PENALTY = 0.6  # below BM25's usual, since more code is also more to go 
 
 
 @dataclass(frozen=True)
-class Ranking:
+class CodeRanking:
     files: Scores
     """1 for the best, and 0 for one that has nothing to do with the task."""
     chunks: Scores
@@ -35,7 +35,7 @@ class Ranking:
         return best(self.files, int(np.count_nonzero(self.files)))
 
 
-def rank(index: Index, task: str, recency: Mapping[str, float]) -> Ranking:
+def rank(index: Index, task: str, recency: Mapping[str, float]) -> CodeRanking:
     clues, roles = Clues(task), _roles(index)
     named_files, named_chunks = mentioned(index, clues.places())
     files, chunks = _by_words(index, clues)
@@ -54,7 +54,7 @@ def rank(index: Index, task: str, recency: Mapping[str, float]) -> Ranking:
     by_role = np.maximum(np.array([weights[role] for role in Role], np.float32)[roles], 0.8 * named_files)
     files = _scaled(files * by_role * (index.files[:, CHUNKS] > 0))
     matching = _scaled((chunks + 0.4 * named_chunks) * by_role[index.owners])
-    return Ranking(files, (files[index.owners] + matching) / 2, matching, roles, guessed)
+    return CodeRanking(files, (files[index.owners] + matching) / 2, matching, roles, guessed)
 
 
 def _by_words(index: Index, clues: Clues) -> tuple[Scores, Scores]:
