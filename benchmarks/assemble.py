@@ -179,12 +179,12 @@ async def main(data: Path, length: int, work: Path) -> None:
     suite, plans = Suite.read(data / "livemcp"), Suite.read(data / "livemcp-plan").queries
     config = suite.write_config(work, {"model": MODEL, "budget": BUDGET, "system_prompt": SYSTEM})
     async with ContextEngine.from_config(config, data_dir=work / "data", workspace=f"run-{time.time()}") as engine:
-        await engine.fleet.wait_until_known(seconds=600)
-        await engine.tokenizers.finished()
-        await engine.router.finish_indexing()
-        if not engine.embedder.ready:
-            raise SystemExit(engine.embedder.problem)
-        tools = [tool for tool in engine.catalog.inventory.tools if tool.server != BUILTIN_SERVER]
+        await engine.runtime.fleet.wait_until_known(seconds=600)
+        await engine.runtime.tokenizers.finished()
+        await engine.runtime.router.finish_indexing()
+        if not engine.runtime.embedder.ready:
+            raise SystemExit(engine.runtime.embedder.problem)
+        tools = [tool for tool in engine.runtime.catalog.inventory.tools if tool.server != BUILTIN_SERVER]
         print(f"{length} turns, {len(tools)} tools, a budget of {BUDGET:,}, {MODEL}'s input prices, o200k tokens")
         turns = list(islice(conversation(suite.queries, plans, tools), 10 * length))
         await compare(engine, turns[:length], tools, "Tasks and their steps")

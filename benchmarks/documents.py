@@ -54,11 +54,13 @@ async def indexed(work, corpora, **settings):
     command = [sys.executable, "-m", "contextengine", "index", "--config", config, "--data-dir", data]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     async with ContextEngine.from_config(config, data_dir=data) as engine:
-        await engine.embedder.wait()
+        await engine.runtime.embedder.wait()
 
         async def search(query, workspace="default", useful=()):
             arguments = {"query": query["query"], "limit": LIMIT, "useful": list(useful)}
-            result = await engine.call("ce_search", arguments, replace(engine.context(), scope=Scope(workspace)))
+            result = await engine.call(
+                "ce_search", arguments, replace(engine.runtime.context(), scope=Scope(workspace))
+            )
             search.ranking = result["_meta"]["contextengine/ranking"]
             shown = result["_meta"]["contextengine/passages"]
             return [(corpora[each["corpus"]][int(each["source"][1:-4])]["id"], each) for each in shown]

@@ -52,8 +52,8 @@ async def through_the_tools(items, queries, **settings):
             given = {name: item.get(name) for name in ("text", "entity", "time", "speaker")}
             item_of.setdefault((await record_ids(engine, "ce_remember", **given))[0], item["id"])
         await engine.memory.settle()
-        if engine.embedder.name and not engine.embedder.ready:
-            raise SystemExit(engine.embedder.problem)
+        if engine.runtime.embedder.name and not engine.runtime.embedder.ready:
+            raise SystemExit(engine.runtime.embedder.problem)
         answers = [await record_ids(engine, "ce_recall", query=q["query"], entity=q["entity"]) for q in queries]
         return [[item_of[id] for id in ids] for ids in answers]
 

@@ -82,7 +82,7 @@ async def route(engine: ContextEngine, query: Query, context: CallContext | None
 
 
 def client(engine: ContextEngine, exposure: str = "stable") -> CallContext:
-    return CallContext(engine.config.settings.scope, Connection(exposure=exposure))
+    return CallContext(engine.runtime.config.settings.scope, Connection(exposure=exposure))
 
 
 class Benchmark:
@@ -100,12 +100,12 @@ class Benchmark:
     async def engine(self, suite: Suite, settings: dict[str, Any]) -> AsyncIterator[ContextEngine]:
         config = suite.write_config(self.work, settings)
         async with ContextEngine.from_config(config, data_dir=self.work / "data") as engine:
-            await UsageStore(engine.database).reset(engine.config.settings.scope)
-            await engine.fleet.wait_until_known(seconds=600)
-            await engine.tokenizers.finished()
-            await engine.router.finish_indexing()
-            if engine.embedder.name and not engine.embedder.ready:
-                raise SystemExit(engine.embedder.problem)
+            await UsageStore(engine.runtime.database).reset(engine.runtime.config.settings.scope)
+            await engine.runtime.fleet.wait_until_known(seconds=600)
+            await engine.runtime.tokenizers.finished()
+            await engine.runtime.router.finish_indexing()
+            if engine.runtime.embedder.name and not engine.runtime.embedder.ready:
+                raise SystemExit(engine.runtime.embedder.problem)
             yield engine
 
     async def recall(self) -> None:
@@ -150,7 +150,7 @@ class Benchmark:
                     answers.append(self.count((await route(engine, query, context, DEFAULT_LIMIT)).text))
                     after.append(self.count(compact(await exposure.tools(context.scope, context.connection))))
                 sizes = {
-                    "every tool listed": await engine.router.catalog_tokens(),
+                    "every tool listed": await engine.runtime.router.catalog_tokens(),
                     "first tools/list": first,
                     "largest default answer": max(answers),
                     "first list and largest answer": first + max(answers),
@@ -189,8 +189,8 @@ class Benchmark:
             for servers, queries in by_servers.items():
                 for answers, without in ((removed, dropped | servers), (present, dropped - servers)):
                     config = suite.write_config(self.work, settings, without)
-                    await engine.fleet.configure(load_config(config, data_dir=self.work / "data"))
-                    await engine.router.finish_indexing()
+                    await engine.runtime.fleet.configure(load_config(config, data_dir=self.work / "data"))
+                    await engine.runtime.router.finish_indexing()
                     answers += [await route(engine, query) for query in queries]
         return removed, present
 
@@ -234,7 +234,7 @@ class Benchmark:
 async def replay(engine: ContextEngine, query: Query) -> None:
     context = client(engine)
     await route(engine, query, context)
-    for tool in engine.catalog.inventory.tools:
+    for tool in engine.runtime.catalog.inventory.tools:
         if query.recall([(tool.server, tool.original)]):
             result = await engine.call("ce_call", {"name": tool.name}, context)
             if result.get("isError"):

@@ -62,7 +62,7 @@ class MultiAgentCoordinator:
         """`roles` are names, or names with each one's system prompt."""
         self._engine = engine
         self._workspace = (
-            engine.config.settings.workspace if workspace is None else checked_name(workspace, "workspace")
+            engine.runtime.config.settings.workspace if workspace is None else checked_name(workspace, "workspace")
         )
         self._views: dict[str, RoleView] = {}
         for role in [roles] if isinstance(roles, str) else roles:

@@ -32,11 +32,11 @@ def approve(
 
 async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
     from contextengine.calls.approvals.review import changes_to_review
-    from contextengine.sdk.engine import ContextEngine
+    from contextengine.runtime.runtime import Runtime
     from contextengine.server.snapshot import drop_snapshots
 
-    async with ContextEngine(config=config) as engine:
-        changes, unreachable = await changes_to_review(engine.fleet, engine.stack.registry, name)
+    async with Runtime(config) as runtime:
+        changes, unreachable = await changes_to_review(runtime.fleet, runtime.stack.registry, name)
         for reason in unreachable:
             print_text(f"Not checked against the live server: {reason}")
         for change in changes:
@@ -45,7 +45,7 @@ async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
         if not changes:
             print_text("Nothing is waiting for approval.")
         elif yes or await _consents(what, named=name is not None):
-            await engine.stack.registry.approve(changes)
+            await runtime.stack.registry.approve(changes)
             drop_snapshots(config)
             print_text(f"Approved {what}.")
         else:

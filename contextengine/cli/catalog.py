@@ -40,15 +40,15 @@ def catalog(
 
 
 async def _servers(config: Config) -> list[Json]:
-    from contextengine.cli.warm import warm_engine
+    from contextengine.cli.warm import warm_runtime
 
-    async with warm_engine(config) as engine:
+    async with warm_runtime(config) as runtime:
         tools: dict[str, list[Json]] = {}
-        for tool in engine.catalog.inventory.tools:
+        for tool in runtime.catalog.inventory.tools:
             described = {"name": tool.name, "tool": tool.original, "description": tool.description}
             tools.setdefault(tool.server, []).append(described)
-        ids = {server.name: server.id for server in engine.fleet}
-        changes = await engine.stack.registry.changes()
+        ids = {server.name: server.id for server in runtime.fleet}
+        changes = await runtime.stack.registry.changes()
         return [
             {
                 "name": status.name,
@@ -60,5 +60,5 @@ async def _servers(config: Config) -> list[Json]:
                 ],
                 "tools": tools.get(status.name, []),
             }
-            for status in engine.catalog.of().servers.statuses()
+            for status in runtime.catalog.of().servers.statuses()
         ]

@@ -43,7 +43,7 @@ def index(
 
 
 async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list["Report"], str | None]:
-    from contextengine.sdk.engine import ContextEngine
+    from contextengine.runtime.runtime import Runtime
 
     bar, stage = ExitStack(), {}
 
@@ -53,9 +53,9 @@ async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list[
             stage[label] = bar.enter_context(progress_bar(label))
         stage[label](done, total)
 
-    async with ContextEngine(config=replace(config, servers=())) as engine:
+    async with Runtime(replace(config, servers=())) as runtime:
         with bar:
-            return await engine.library.index(names, refetch=refetch, on_progress=show), engine.embedder.problem
+            return await runtime.library.index(names, refetch=refetch, on_progress=show), runtime.embedder.problem
 
 
 def _print(config: Config, reports: list["Report"], lexical: str | None) -> None:

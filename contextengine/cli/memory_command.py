@@ -54,12 +54,12 @@ def command(name: str, *, searches: bool = False) -> Callable[[Act], None]:
 
 
 async def _with_memory(config: Config, act: Act, searches: bool) -> Report:
-    from contextengine.sdk.engine import ContextEngine
+    from contextengine.runtime.runtime import Runtime
 
     settings = config.settings.model_copy(update={} if searches else {"embedding_model": None, "downloads": False})
     project = config.project or (Path.cwd() if searches else None)  # a search also covers the user's records
-    async with ContextEngine(config=replace(config, servers=(), settings=settings, project=project)) as engine:
+    async with Runtime(replace(config, servers=(), settings=settings, project=project)) as runtime:
         if searches:  # unlike a server, this process gets no second search, so it gives the vectors a moment
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(engine.memory.settle(), _VECTOR_SECONDS)
-        return await act(engine.memory)
+                await asyncio.wait_for(runtime.memory.settle(), _VECTOR_SECONDS)
+        return await act(runtime.memory)

@@ -70,22 +70,22 @@ async def _learned(config: Config, reset: bool, as_json: bool) -> None:
 
 
 async def _report(config: Config, message: str) -> Json:
-    from contextengine.cli.warm import warm_engine
+    from contextengine.cli.warm import warm_runtime
     from contextengine.routing.tools import route_result
     from contextengine.server.exposure import Exposure
 
-    async with warm_engine(config) as engine:
-        route = await engine.router.route(message, engine.context())
-        tokenizer = engine.tokenizers.current
+    async with warm_runtime(config) as runtime:
+        route = await runtime.router.route(message, runtime.context())
+        tokenizer = runtime.tokenizers.current
         return {
             "message": message,
             "ranking": route.ranking,
             "tools": route_result(route)["_meta"]["contextengine/tools"],
             "text": route.text,
             "tokens": {
-                "list": tokenizer.count(compact(await Exposure(engine).tools())),
+                "list": tokenizer.count(compact(await Exposure(runtime).tools())),
                 "route": route.tokens,
-                "all_tools": await engine.router.catalog_tokens(),
+                "all_tools": await runtime.router.catalog_tokens(),
                 "counted_with": tokenizer.name,
             },
         }

@@ -84,12 +84,12 @@ def doctor(
 
 
 async def _checkup(config: Config) -> Json:
-    from contextengine.sdk.engine import ContextEngine
+    from contextengine.runtime.runtime import Runtime
     from contextengine.setup.doctor import checkup
 
-    async with ContextEngine(config=config) as engine:
+    async with Runtime(config) as runtime:
         with progress_bar("Connecting to the servers"):
-            return await checkup(engine)
+            return await checkup(runtime)
 
 
 def _doctor_row(server: Json) -> list[str]:
@@ -117,17 +117,17 @@ def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
 
 
 async def _warm(run: "Init", request: "InitRequest") -> None:
-    async with run.engine(request) as engine:
+    async with run.runtime(request) as runtime:
         with progress_bar("Loading the vocabulary"):
-            await engine.tokenizers.finished()
+            await runtime.tokenizers.finished()
         with progress_bar("Connecting to the servers"):
-            await run.connect(request, engine)
+            await run.connect(request, runtime)
         with progress_bar("Loading the embedding model"):
-            ready = await engine.embedder.wait()
-        with progress_bar("Indexing the tools") as engine.router.indexer.on_progress:
-            await engine.router.finish_indexing()
+            ready = await runtime.embedder.wait()
+        with progress_bar("Indexing the tools") as runtime.router.indexer.on_progress:
+            await runtime.router.finish_indexing()
         if not ready and run.settings.embedding_model:
-            run.survey.remarks.append(f"Routing is lexical for now: {engine.embedder.problem}.")
+            run.survey.remarks.append(f"Routing is lexical for now: {runtime.embedder.problem}.")
 
 
 def _finish(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:

@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager
 
 from contextengine.cli.output import progress_bar
 from contextengine.config.model import Config
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure
 
 
 @asynccontextmanager
-async def warm_engine(config: Config) -> AsyncIterator[ContextEngine]:
-    async with ContextEngine(config=config) as engine:
-        with progress_bar("Connecting and indexing") as engine.router.indexer.on_progress:
-            await engine.warm_up()
-        await Exposure(engine).save_snapshot()
-        yield engine
+async def warm_runtime(config: Config) -> AsyncIterator[Runtime]:
+    async with Runtime(config) as runtime:
+        with progress_bar("Connecting and indexing") as runtime.router.indexer.on_progress:
+            await runtime.warm_up()
+        await Exposure(runtime).save_snapshot()
+        yield runtime

@@ -13,8 +13,7 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
 from contextengine.memory.fields import OptionalName, Query
-from contextengine.memory.memory import Memory
-from contextengine.memory.reading import DEFAULT_LIMIT, MemoryCaller
+from contextengine.memory.memory import DEFAULT_LIMIT, Memory, MemoryCaller
 from contextengine.memory.recall.finder import note_in_trace
 from contextengine.memory.write import reports
 from contextengine.memory.write.handoffs import Handoff

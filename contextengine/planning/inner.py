@@ -22,7 +22,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import open_trace, trace
-from contextengine.memory.reading import MemoryCaller
+from contextengine.memory.memory import MemoryCaller
 
 MAX_DEPTH = 3
 _MAX_CHARACTERS = 4 * MAX_MESSAGE_BYTES

@@ -7,9 +7,9 @@ from typing import Any
 
 from contextengine.calls.builtin import Builtin
 from contextengine.calls.quotas import Quotas
+from contextengine.calls.results.budget import Results
 from contextengine.calls.wrappers.composite import Composite
 from contextengine.catalog.dispatcher import Catalog
-from contextengine.catalog.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
@@ -51,7 +51,7 @@ class Planner:
         config: Config,
         database: Database,
         events: Events,
-        stack: CallStack,
+        results: Results,
         catalog: Catalog,
         router: Router,
         memory: Memory,
@@ -62,16 +62,15 @@ class Planner:
         self._events = events
         self._catalog = catalog
         self._quotas = quotas
-        self._results = stack.results
+        self._results = results
         self._sandboxes = asyncio.Semaphore(scripts.MAX_SANDBOXES)
         self._background = Background()
         self._memory = memory
         self._store = PlanStore(database)
         model = PlanModel(settings, models)
         self._drafter = Drafter(settings, router, memory, model)
-        self._plan_tool = PlanTool(self.plans, self._drafter, stack.results)
-        self._sparring = Sparring(settings, catalog, memory, RecordStore(database), stack.results, self.plans, model)
-        stack.reach_fallbacks_by(catalog.call)
+        self._plan_tool = PlanTool(self.plans, self._drafter, results)
+        self._sparring = Sparring(settings, catalog, memory, RecordStore(database), results, self.plans, model)
 
     def tools(self) -> list[Builtin]:
         about_scripts = scripts.DESCRIPTION if MONTY.installed else scripts.DESCRIPTION_WHEN_OFF

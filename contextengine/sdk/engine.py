@@ -1,55 +1,64 @@
-"""The engine behind both the proxy and the commands."""
+"""`ContextEngine`, the SDK's one class. Its methods check their arguments and delegate."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
-from dataclasses import replace
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack, get_args
 
-from contextengine.calls.builtin import Builtin
-from contextengine.calls.quotas import Quotas
-from contextengine.catalog.dispatcher import Catalog
-from contextengine.catalog.stack import CallStack
 from contextengine.config.arguments import MCPServer, Place, with_arguments, with_servers, without_server
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
-from contextengine.config.projects import ProjectFinder
-from contextengine.core.background import Background
-from contextengine.core.blocks import Source
-from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ConfigError, ContextEngineError, RpcError, ServerUnavailable
-from contextengine.core.events import Events, SettingsChanged
-from contextengine.core.payloads import Json
-from contextengine.core.redaction import redact
-from contextengine.core.tools import error_result
-from contextengine.downstream.features.prompts import Prompts
-from contextengine.downstream.features.resources import Resources
-from contextengine.downstream.fleet import Fleet
-from contextengine.memory.memory import Memory
-from contextengine.memory.tools import memory_tools
-from contextengine.models.embedder import Embedder
-from contextengine.models.llm import LanguageModels, LLMClient
-from contextengine.planning.planner import Planner
-from contextengine.retrieval.code.tools import code_tools
-from contextengine.retrieval.documents.library import Library
-from contextengine.routing.router import Router
-from contextengine.routing.tools import routing_tools
-from contextengine.runtime.status import status_tool
-from contextengine.sdk.planning_methods import PlanningMethods
-from contextengine.sdk.turn.assembler import Scorer
-from contextengine.sdk.turn.counting import Counter, TokenizerChoice
-from contextengine.sdk.turn.parts import Parts, Redactor
-from contextengine.store.catalog.listings import ListingCache
-from contextengine.store.database import Database
-from contextengine.telemetry.recorder import Recorder
+from contextengine.core.blocks import Ref, Source
+from contextengine.core.context import CallContext
+from contextengine.core.errors import ConfigError, ServerUnavailable
+from contextengine.core.payloads import Json, compact
+from contextengine.core.records import USER, new_id
+from contextengine.core.scope import Scope
+from contextengine.core.turns import InputError, PhaseFinished
+from contextengine.memory.conversations.evidence import Evidence, EvidenceKind, Ingestion
+from contextengine.memory.conversations.transcripts import Message, Session, Transcript
+from contextengine.memory.projects import main_name
+from contextengine.memory.recall.finder import Recalled
+from contextengine.memory.write.extraction import WrittenBack
+from contextengine.models.anthropic_tokens import AnthropicTokenizer
+from contextengine.models.llm import LLMClient
+from contextengine.models.messages.editing import redacted_value
+from contextengine.models.messages.reading import plain, read_messages, read_said, read_usage
+from contextengine.planning.pipelines import PipelineRun
+from contextengine.planning.plans.plans import Plans
+from contextengine.planning.scripts import ScriptRun
+from contextengine.planning.spar.sparring import Spar
+from contextengine.runtime.runtime import Redactor, Runtime
+from contextengine.sdk.handling import Handled, handle
+from contextengine.sdk.turn.assembler import Assembler, Scorer
+from contextengine.sdk.turn.counting import Counter, TokenizerChoice, tokenizers_for
+from contextengine.sdk.turn.executor import ToolExecutor
+from contextengine.sdk.turn.offers import Offers
+from contextengine.sdk.turn.prefix_cache import PrefixCache
+from contextengine.sdk.turn.replay import Archive, Replay
+from contextengine.sdk.turn.request import Caller, Refs, TurnOptions, TurnRequest, new_turn_id, refs_of, texts_of
+from contextengine.sdk.turn.results import AssembledContext, ToolResult
+from contextengine.sdk.turn.scopes import Scopes, checked_name
+from contextengine.sdk.turn.tool_choice import ToolChoice
+from contextengine.sdk.turn.write_back import evidence_text, readers_and_expiry, spoken, write_back
+from contextengine.store.records.queries import RecordStore
+from contextengine.store.turns.archive import TurnStore
 from contextengine.telemetry.sinks import Sink
 
+Steps = Sequence[Json | str] | Mapping[str, Json]
 
-class ContextEngine(PlanningMethods):
-    """Use it with `async with`, or call `start` and `close`. It never calls the agent's own model.
+_TASK_CHARACTERS = 8000
 
-    Any other keyword is a setting of the config file. What is given here wins over `config`.
+
+class ContextEngine:
+    """Packs tools, memory, history and documents into one budget, for an agent that calls its own model.
+
+    Use it with `async with`, or call `start` and `close`. Any other keyword is a setting of the config file, and what
+    is given here wins over `config`. The methods take `role=` and `workspace=`, or a whole `scope=`. Once the engine
+    has assembled for a role, those that run tools no longer act as the owner by omission.
     """
 
     def __init__(
@@ -93,52 +102,18 @@ class ContextEngine(PlanningMethods):
         for name, function in {"redactor": redactor, "scorer": scorer}.items():
             if function is not None and not callable(function):
                 raise ConfigError(f"`{name}` is a function.")
-        self.config = config = with_arguments(config, mcps or (), cache_dir, memory_store, given)
-        settings = config.settings
-        self.events = events = Events()
-        self.database = database = Database(config.data_dir, settings.database)
-        self.recorder = Recorder(config, database, events, tuple(telemetry_sinks or ()))
-        counter = Counter(settings, tokenizer, anthropic_client)
-        self.tokenizers = tokenizers = counter.tokenizers
-        self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)
-        self.models = models = LanguageModels(
-            settings, events, llm_client, anthropic=anthropic_client, openai=openai_client
+        config = with_arguments(config, mcps or (), cache_dir, memory_store, given)
+        tokenizers, remote = tokenizers_for(config.settings, tokenizer, anthropic_client)
+        runtime = Runtime(
+            config,
+            tokenizers=tokenizers,
+            llm_client=llm_client,
+            anthropic_client=anthropic_client,
+            openai_client=openai_client,
+            redactor=redactor,
+            sinks=telemetry_sinks or (),
         )
-        self.quotas = Quotas(settings, database, self.recorder)
-        models.check_spend = self.quotas.check_spend
-
-        self.fleet = fleet = Fleet(ListingCache(database), events)
-        self.prompts = Prompts(fleet, settings.separator)
-        self.resources = Resources(fleet)
-        self.stack = stack = CallStack(settings, events, database, tokenizers)
-        projects = ProjectFinder(config.project)
-        self.memory = Memory(config, projects, database, events, tokenizers, embedder, models, redactor)
-        self.catalog = catalog = Catalog(
-            fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
-        )
-        self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
-        self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
-        self.planner = Planner(config, database, events, stack, catalog, self.router, self.memory, models, self.quotas)
-
-        def builtins() -> list[Builtin]:
-            return [
-                *stack.tools(),
-                *(memory_tools(self.memory) if settings.memory else ()),
-                status_tool(fleet, catalog, stack.registry),
-                *self.library.tools(),
-                *code_tools(config, projects, tokenizers),
-                *self.planner.tools(),
-            ]
-
-        catalog.add(lambda: stack.around_doors(routing_tools(self.router, catalog)))
-        catalog.add(lambda: stack.around_builtins(builtins()))
-
-        self.sources: list[Source] = [self.library, *(sources or ())]
-        """Asked in every turn, beside tools, memory and history."""
-        self._connection = Connection()
-        self._parts = Parts(self, self._connection, counter, redactor, scorer)
-        self._changing_servers = asyncio.Lock()
-        self._lifetimes = AsyncExitStack()
+        self._use(runtime, remote, scorer, sources or ())
 
     @classmethod
     def from_config(cls, path: Place | None = None, *, data_dir: Place | None = None, **arguments: Any) -> Self:
@@ -146,43 +121,45 @@ class ContextEngine(PlanningMethods):
         config = load_config(Path(path) if path else None, data_dir=Path(data_dir) if data_dir else None)
         return cls(config=config, **arguments)
 
-    async def start(self) -> None:
-        async with self._changing_servers:
-            if not self._parts.scopes.running:
-                await self.start_for(self._connection)
+    @classmethod
+    def around(cls, runtime: Runtime) -> Self:
+        """For the HTTP API, whose runtime is the proxy's."""
+        engine = cls.__new__(cls)
+        engine._use(runtime, None, None, ())
+        return engine
 
-    async def start_for(self, sole_client: Connection | None) -> None:
-        """Starts on behalf of one MCP client, or of many. It waits for no server, model or download."""
-        async with AsyncExitStack() as lifetimes:
-            lifetimes.push_async_callback(self.database.close)
-            await self.database.open()
-            loading = Background()
-            lifetimes.callback(self.embedder.close)
-            for part in (
-                loading,
-                self.recorder,
-                self.quotas,
-                self.models,
-                self.stack,
-                self.fleet,
-                self.router,
-                self.memory,
-                self.library,
-                self.planner,
-            ):
-                lifetimes.push_async_callback(part.close)
-            await self.stack.start()
-            await self.fleet.start(self.config, sole_client)
-            loading.spawn(self.tokenizers.load())
-            loading.spawn(self.embedder.load())
-            for worker in (self.models, self.recorder, self.router, self.memory, self.library, self.planner):
-                worker.start()
-            self._lifetimes = lifetimes.pop_all()
-        self._parts.scopes.running = True
+    def _use(
+        self, runtime: Runtime, remote: AnthropicTokenizer | None, scorer: Scorer | None, sources: Iterable[Source]
+    ) -> None:
+        self.runtime = runtime
+        self.memory, self.events, self.library = runtime.memory, runtime.events, runtime.library
+        self.sources: list[Source] = [runtime.library, *sources]
+        """Asked in every turn, beside tools, memory and history."""
+        settings, projects, database = runtime.settings, runtime.memory.projects, runtime.database
+        self._home = projects.configured or USER
+        self._scopes = Scopes(runtime)
+        self._archive = Archive(settings, TurnStore(database), RecordStore(database), projects, runtime.redact)
+        self._executor = ToolExecutor(
+            settings, self.events, runtime.catalog, runtime.call, runtime.stack.results, runtime.evidence, projects
+        )
+        self._assembler = Assembler(
+            settings,
+            self.events,
+            Counter(settings, runtime.tokenizers, remote),
+            ToolChoice(settings, runtime.fleet, runtime.catalog, runtime.router, runtime.redact),
+            Offers(settings, self.memory, runtime.recaps, runtime.evidence, lambda: self.sources),
+            self._executor,
+            self._archive,
+            scorer,
+            PrefixCache(),
+            runtime.planner.spar,
+        )
+
+    async def start(self) -> None:
+        await self.runtime.start()
 
     async def close(self) -> None:
-        self._parts.scopes.running = False
-        await self._lifetimes.aclose()
+        await self.runtime.close()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -191,20 +168,10 @@ class ContextEngine(PlanningMethods):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def reconfigure(self, config: Config) -> None:
-        """Takes on another config while running. Servers whose entries are unchanged are not disturbed."""
-        settings = self.config.settings
-        changed = config.settings != settings
-        settings.adopt(config.settings)
-        self.config = replace(config, settings=settings)
-        if changed:
-            self.events.publish(SettingsChanged())
-        await self.fleet.configure(self.config)
-
     async def add_mcp(self, server: MCPServer) -> None:
         """Returns once its tools can be offered. If it cannot be reached, it is not added: ServerUnavailable."""
-        await self._change_servers(lambda config: with_servers(config, [server]))
-        if added := self.fleet.get(server.name):
+        await self.runtime.change_servers(lambda config: with_servers(config, [server]))
+        if added := self.runtime.fleet.get(server.name):
             try:
                 await added.up_to_date()
             except ServerUnavailable:
@@ -212,29 +179,285 @@ class ContextEngine(PlanningMethods):
                 raise
 
     async def remove_mcp(self, name: str) -> None:
-        await self._change_servers(lambda config: without_server(config, name))
-
-    async def _change_servers(self, change: Callable[[Config], Config]) -> None:
-        async with self._changing_servers:
-            self.config = change(self.config)
-            if self._parts.scopes.running:
-                await self.fleet.configure(self.config)
-
-    def context(self) -> CallContext:
-        """For a call by the engine's own user, in the configured scope."""
-        return CallContext(self.config.settings.scope, self._connection)
+        await self.runtime.change_servers(lambda config: without_server(config, name))
 
     async def call(self, name: str, arguments: Any = None, context: CallContext | None = None) -> Json:
-        """An MCP tool result. Whatever the model can act on comes back as an error result, not an exception."""
-        try:
-            return await self.catalog.call(name, arguments, context or self.context())
-        except RpcError:
-            raise
-        except ContextEngineError as error:
-            return error_result(redact(str(error)))
+        return await self.runtime.call(name, arguments, context)
 
     async def warm_up(self) -> None:
-        """Connects to every server and finishes every index."""
-        await self.fleet.connect_all()
-        await self.tokenizers.finished()
-        await self.router.finish_indexing()
+        await self.runtime.warm_up()
+
+    async def assemble(
+        self, message: object = None, history: Iterable[object] | None = None, **options: Unpack[TurnOptions]
+    ) -> AssembledContext:
+        """The prompt for a message, within the budget. After tool calls, give the history with their results last."""
+        return await self._assembler.assemble(self._request(_conversation(message, history), options))
+
+    async def stream_assemble(
+        self, message: object = None, history: Iterable[object] | None = None, **options: Unpack[TurnOptions]
+    ) -> AsyncIterator[PhaseFinished | AssembledContext]:
+        """Each phase as it finishes, and then the context."""
+        request = self._request(_conversation(message, history), options)
+        finished: asyncio.Queue[PhaseFinished | None] = asyncio.Queue()
+        unsubscribe = self.events.subscribe(
+            PhaseFinished, lambda phase: finished.put_nowait(phase) if phase.turn == request.turn else None
+        )
+        assembling = asyncio.create_task(self._assembler.assemble(request))
+        assembling.add_done_callback(lambda _: finished.put_nowait(None))
+        try:
+            while phase := await finished.get():
+                yield phase
+            yield await assembling
+        finally:
+            unsubscribe()
+            assembling.cancel()
+            await asyncio.gather(assembling, return_exceptions=True)
+
+    async def refine_tools_for_followup(
+        self, context: AssembledContext, query: object = None, *, required_tools: Sequence[str] | None = None
+    ) -> AssembledContext:
+        """The same prompt with more tools, for what the model has said that it needs next. None leaves or moves."""
+        self._scopes.check_running()
+        if not isinstance(context, AssembledContext):
+            raise InputError("Give the context that `assemble` returned, and then what is needed next.")
+        earlier, required = context._request, texts_of(required_tools, "required_tools")
+        request = replace(
+            earlier, context=replace(earlier.context, turn=new_turn_id()), required_tools=required, began=time.time()
+        )
+        return await self._assembler.refine(earlier, context._fitted, request, spoken(query, "assistant"))
+
+    async def execute(self, call: object, *, entity_id: str | None = None, **caller: Unpack[Caller]) -> ToolResult:
+        """Runs a tool call in the shape of Anthropic, OpenAI or LangChain."""
+        return await self._executor.execute(call, self._scopes.for_call(caller, entity_id))
+
+    async def process_turn(
+        self,
+        entity_id: str | None = None,
+        user_message: object = None,
+        assistant_response: object = None,
+        tool_results: Iterable[object] | None = None,
+        *,
+        visibility: Sequence[str] | None = None,
+        **caller: Unpack[Caller],
+    ) -> WrittenBack:
+        """Remembers what is worth it of a finished turn: facts and events with a `memory_model`, else the turn."""
+        context = self._scopes.context(caller, entity_id)
+        return await write_back(self.runtime, context, user_message, assistant_response, tool_results, visibility)
+
+    async def replay(self, turn_id: str, **caller: Unpack[Caller]) -> Replay:
+        """Packs a past turn's blocks again, and names what of them was erased or has expired since."""
+        return await self._archive.replay(self._scopes.of(caller), turn_id)
+
+    async def prepare_turn(
+        self, session_id: str, user_message: object = None, **options: Unpack[TurnOptions]
+    ) -> AssembledContext:
+        """Appends the message, or the results of tool calls, to a stored conversation and assembles the prompt.
+
+        If it raises, nothing was appended, so the same call can be made again.
+        """
+        said, id = read_said(user_message, "user"), new_id()
+        session = self._session(self._scopes.for_turn(options).scope, session_id, options.get("entity_id"))
+        transcript = await self.runtime.conversations.resume(session)
+        stored = [{"role": m.role, "content": m.content, "refs": [Ref(m.id), *m.refs]} for m in transcript.messages]
+        cited = await self.runtime.evidence.existing(session.scope, _evidence_of(user_message))
+        request = self._request([*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)], options)
+        is_default = session.home in (transcript.entity, main_name(transcript.entity)) and not session.entity
+        entity = None if is_default else transcript.entity
+        context = replace(request.context, entity=entity, session=session.id)
+        assembled = await self._assembler.assemble(replace(request, context=context, task_state=transcript.task_state))
+        for message in said:
+            await self.runtime.conversations.append(session, message, id, {"refs": cited})
+        return assembled
+
+    async def commit_assistant_message(
+        self, session_id: str, message: object, *, refs: Refs = None, usage: object = None, **caller: Unpack[Caller]
+    ) -> Message:
+        """Records an answer: a text, or the provider's response, whose tool calls and usage are kept with it."""
+        session = await self._existing(caller, session_id)
+        if not (said := read_said(message, "assistant")):
+            raise InputError("The answer is empty, so there is nothing to record.")
+        about = await self._about(session.scope, refs, usage or message)
+        return await self.runtime.conversations.append(session, said[0], new_id(), about)
+
+    async def commit_assistant_chunk(
+        self, session_id: str, text: str, index: int, *, stream_id: str = "answer", **caller: Unpack[Caller]
+    ) -> bool:
+        """Chunks count from 0 and may come in any order. False if this one was there already."""
+        session, stream = await self._existing(caller, session_id), checked_name(stream_id, "stream_id")
+        return await self.runtime.conversations.add_chunk(session, stream, index, text)
+
+    async def finalize_assistant_message(
+        self,
+        session_id: str,
+        *,
+        refs: Refs = None,
+        usage: object = None,
+        stream_id: str = "answer",
+        allow_gaps: bool = False,
+        **caller: Unpack[Caller],
+    ) -> Message:
+        """Joins the chunks into the answer. If one is missing it raises StreamGapError, and keeps the rest."""
+        session, stream = await self._existing(caller, session_id), checked_name(stream_id, "stream_id")
+        about = await self._about(session.scope, refs, usage)
+        return await self.runtime.conversations.finalize(session, stream, new_id(), about, allow_gaps=allow_gaps)
+
+    async def set_task_state(
+        self, session_id: str, state: Mapping[str, object] | str | None, **caller: Unpack[Caller]
+    ) -> None:
+        """Replaces what every turn of the conversation is told about its task. None clears it."""
+        session, value = await self._existing(caller, session_id), plain(state or "")
+        if len(compact(value)) > _TASK_CHARACTERS:
+            raise InputError(f"A task state has at most {_TASK_CHARACTERS:,} characters. Keep the rest as evidence.")
+        value = redacted_value(value, self.runtime.redact)
+        text = value.replace("\0", "") if isinstance(value, str) else compact(value)
+        await self.runtime.conversations.set_task_state(session, text)
+
+    async def conversation(self, session_id: str, **caller: Unpack[Caller]) -> Transcript:
+        """Its entity, its task state and every message, as stored."""
+        return await self.runtime.conversations.load(await self._existing(caller, session_id))
+
+    async def recall(
+        self,
+        query: str | None = None,
+        *,
+        session_id: str | None = None,
+        entity_id: str | None = None,
+        limit: int = 10,
+        deep: bool = False,
+        **caller: Unpack[Caller],
+    ) -> Recalled:
+        """Searches an entity's memory and the messages of its stored conversations, or of only one session."""
+        context = self._scopes.context(caller, entity_id)
+        scope, entity, messages = context.scope, context.entity, None
+        if session_id is not None:
+            session = await self._existing(caller, session_id)
+            transcript = await self.runtime.conversations.load(session)
+            scope, entity = session.scope, entity or transcript.entity
+            messages = {message.id for message in transcript.messages}
+        return await self.memory.recall(query, entity=entity, limit=limit, deep=deep, messages=messages, scope=scope)
+
+    async def ingest(
+        self,
+        content: object,
+        *,
+        source: str | None = None,
+        kind: EvidenceKind = "document",
+        entity_id: str | None = None,
+        tool_call_id: str | None = None,
+        usage: object = None,
+        visibility: Sequence[str] | None = None,
+        expires: datetime | timedelta | str | None = None,
+        **caller: Unpack[Caller],
+    ) -> Evidence:
+        """Keeps a text, a JSON value or a model's response as evidence, for the caller's role and `visibility`."""
+        context = self._scopes.context(caller, entity_id)
+        if kind not in get_args(EvidenceKind):
+            raise InputError(f"`kind` is one of {', '.join(get_args(EvidenceKind))}.")
+        used = read_usage(usage or (content if kind == "model_output" else None))
+        link = {
+            "source": source and self.runtime.redact(checked_name(source, "source")),
+            "tool_call_id": tool_call_id and checked_name(tool_call_id, "tool_call_id"),
+            "model": plain(getattr(content, "model", None)),
+            "usage": used and asdict(used),
+        }
+        readers, ends = readers_and_expiry(self.runtime.settings, context.scope, visibility, expires)
+        ingestion = Ingestion(kind, evidence_text(content, kind), context.entity or self._home, link, readers, ends)
+        return await self.runtime.evidence.ingest(context.scope, ingestion)
+
+    async def evidence(
+        self, ref: Evidence | Ref | str, selector: str | None = None, **caller: Unpack[Caller]
+    ) -> Evidence:
+        """What a reference points at, with where it came from."""
+        (named,) = refs_of([ref])
+        (named,) = refs_of([(named.id, selector or named.selector)])
+        scope = self._scopes.of(caller)
+        return (await self.runtime.evidence.read(scope, [named]))[0]
+
+    async def pipeline(
+        self,
+        steps: Steps,
+        *,
+        outputs: Sequence[str] | Mapping[str, str] | None = None,
+        parallel: int | None = None,
+        **caller: Unpack[Caller],
+    ) -> PipelineRun:
+        """Runs the steps. A step's failure is in the run's `outcomes`, and its `outputs` are never shortened."""
+        context = self._scopes.for_call(caller, None)
+        return await self.runtime.planner.pipeline(steps, context, outputs=outputs, parallel=parallel)
+
+    async def script(self, code: str, *, timeout: float | None = None, **caller: Unpack[Caller]) -> ScriptRun:
+        """Runs Python in the sandbox. Its failure is the run's `error`."""
+        return await self.runtime.planner.script(code, self._scopes.for_call(caller, None), timeout=timeout)
+
+    def plans(self, *, entity_id: str | None = None, **caller: Unpack[Caller]) -> Plans:
+        """The caller's plans: `create`, `get`, `recent`, `revise`, `run`, `hand_over` and `discard`."""
+        return self.runtime.planner.plans(self._scopes.for_call(caller, entity_id))
+
+    async def spar(
+        self,
+        question: str,
+        draft: str = "",
+        *,
+        evidence: Sequence[object] = (),
+        plan: str | None = None,
+        entity_id: str | None = None,
+        **caller: Unpack[Caller],
+    ) -> Spar:
+        """Whether to answer now or learn more first. For an assembled turn there is `ctx.spar(draft)`."""
+        context = self._scopes.for_call(caller, entity_id)
+        return await self.runtime.planner.spar(question, context, draft=draft, evidence=evidence, plan=plan)
+
+    async def handle(
+        self,
+        request: str,
+        *,
+        steps: Steps | None = None,
+        constraints: Mapping[str, Any] | Sequence[str] | None = None,
+        criteria: Sequence[Json | str] | None = None,
+        read_only: bool = False,
+        entity_id: str | None = None,
+        **caller: Unpack[Caller],
+    ) -> Handled:
+        """Spars, recalls, retrieves, plans and runs as the request's intent calls for, and then remembers."""
+        context = replace(self._scopes.for_call(caller, entity_id), read_only=read_only)
+        spec = {"steps": steps, "constraints": constraints, "criteria": criteria}
+        return await handle(self.runtime, request, spec, context)
+
+    def _request(self, messages: list[Json], options: TurnOptions) -> TurnRequest:
+        system_prompt = options.get("system_prompt")
+        if not isinstance(system_prompt, str | None):
+            raise InputError("`system_prompt` is a text.")
+        return TurnRequest(
+            self._scopes.for_turn(options),
+            messages,
+            self.runtime.settings.system_prompt if system_prompt is None else system_prompt,
+            options.get("budget"),
+            texts_of(options.get("memory"), "memory"),
+            texts_of(options.get("required_tools"), "required_tools"),
+            refs_of(options.get("evidence")),
+            options.get("sources") or (),
+        )
+
+    def _session(self, scope: Scope, session_id: str, entity_id: str | None = None) -> Session:
+        entity = None if entity_id is None else checked_name(entity_id, "entity_id")
+        return Session(scope, checked_name(session_id, "session_id"), entity, self._home)
+
+    async def _existing(self, caller: Caller, session_id: str) -> Session:
+        session = self._session(self._scopes.of(caller), session_id)
+        return replace(session, scope=await self.runtime.conversations.holder(session.scope, session.id))
+
+    async def _about(self, scope: Scope, refs: Refs, usage: object) -> Json:
+        cited = refs_of(refs)
+        # A reference that leads nowhere is refused now, not when it is followed.
+        await self.runtime.evidence.read(scope, cited)
+        used = read_usage(usage)
+        return {"refs": cited, "usage": used and asdict(used)}
+
+
+def _conversation(message: object, history: Iterable[object] | None) -> list[Json]:
+    return [*read_messages(history), *read_said(message, "user")]
+
+
+def _evidence_of(message: object) -> list[Ref]:
+    items = message if isinstance(message, list | tuple) else [message]
+    return [ref for item in items if isinstance(ref := getattr(item, "evidence", None), Ref)]

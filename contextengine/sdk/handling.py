@@ -17,8 +17,8 @@ from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import MAX_GOAL
 from contextengine.planning.references import as_text
 from contextengine.planning.spar.sparring import Spar
-from contextengine.routing.router import Route, Router
-from contextengine.sdk.turn.parts import Parts
+from contextengine.routing.router import Route
+from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.write_back import write_back
 
 _USAGE = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -49,19 +49,18 @@ class Handled:
         return "\n\n".join(filter(None, parts)) or str(self.spar)
 
 
-async def handle(
-    parts: Parts, router: Router, planner: Planner, request: str, spec: Json, context: TurnContext
-) -> Handled:
+async def handle(runtime: Runtime, request: str, spec: Json, context: TurnContext) -> Handled:
     if not isinstance(request, str) or not 0 < len(request.strip()) <= MAX_GOAL:
         raise InputError(f"`request` is a text of 1 to {MAX_GOAL:,} characters.")
-    with trace(parts.events, "turn", "handle", context) as root:
-        route = await router.route(parts.redact(request), context)
+    planner = runtime.planner
+    with trace(runtime.events, "turn", "handle", context) as root:
+        route = await runtime.router.route(runtime.redact(request), context)
         spar = await planner.spar(request, context)
         recalled, passages, plan, remembered = Recalled(""), "", None, WrittenBack()
-        if parts.settings.memory:
-            recalled = await parts.memory.recall(request, **as_caller(context.scope, context.entity))
+        if runtime.settings.memory:
+            recalled = await runtime.memory.recall(request, **as_caller(context.scope, context.entity))
         if "documents" in route.intents or not route.intents:
-            passages = await _retrieve(parts, request, context)
+            passages = await _retrieve(runtime, request, context)
         if spec["steps"] or "plan" in route.intents or _calls_for_tools(route, planner):
             plans = planner.plans(context)
             plan = await plans.create(request, background=passages, **spec)
@@ -76,7 +75,7 @@ async def handle(
         if not context.read_only:
             steps = plan.steps_that_are("ok") if plan else []
             results = [(step.tool, as_text(plan.outcomes[step.id].output(step))) for step in steps if plan]
-            remembered = await write_back(parts, context, request, None, results, None)
+            remembered = await write_back(runtime, context, request, None, results, None)
         opened = open_trace()
         assert opened is not None
         cost = await asyncio.to_thread(_cost, [step for step in opened.spans if step.started >= root.started])
@@ -89,10 +88,10 @@ def _calls_for_tools(route: Route, planner: Planner) -> bool:
     return planner.has_model and not route.intents and bool(route.matches)
 
 
-async def _retrieve(parts: Parts, request: str, context: TurnContext) -> str:
-    if not parts.executor.catalog.of(context.scope).inventory.find("ce_search"):
+async def _retrieve(runtime: Runtime, request: str, context: TurnContext) -> str:
+    if not runtime.catalog.of(context.scope).inventory.find("ce_search"):
         return ""
-    found = await parts.executor.call("ce_search", {"query": parts.redact(request)[:MAX_GOAL]}, context)
+    found = await runtime.call("ce_search", {"query": runtime.redact(request)[:MAX_GOAL]}, context)
     return result_text(found) if found.get("_meta", {}).get("contextengine/passages") else ""
 
 

@@ -16,7 +16,7 @@ from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import Json, compact, encode
 from contextengine.core.tools import result_text
 from contextengine.models.tokens import Tokenizer
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 
 Say = Callable[[str], None]
 
@@ -71,12 +71,12 @@ def _sample_repository(path: Path) -> Path:
 
 async def _survey(config: Path, data: Path) -> tuple[Tokenizer, dict[tuple[str, str], Json]]:
     """Warms the cache as `init` would, and gets the definitions as the servers themselves list them."""
-    async with ContextEngine(config=load_config(config, data_dir=data)) as engine:
-        await engine.warm_up()
-        if failures := [status.error for status in engine.fleet.statuses() if status.error]:
+    async with Runtime(load_config(config, data_dir=data)) as runtime:
+        await runtime.warm_up()
+        if failures := [status.error for status in runtime.fleet.statuses() if status.error]:
             raise ContextEngineError("\n".join(failures))
-        tools = [tool for server in engine.fleet for tool in server.list()]
-        return engine.tokenizers.current, {(tool.server, tool.original): tool.definition for tool in tools}
+        tools = [tool for server in runtime.fleet for tool in server.list()]
+        return runtime.tokenizers.current, {(tool.server, tool.original): tool.definition for tool in tools}
 
 
 async def _route_and_call(

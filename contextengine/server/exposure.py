@@ -16,7 +16,7 @@ from contextengine.downstream.server import Downstream
 from contextengine.routing.render.costs import remembering
 from contextengine.routing.render.directory import with_directory
 from contextengine.routing.tools import DOORS, ROUTE_AMONG_LISTED
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.server.instructions import joined, own_instructions, with_instructions
 from contextengine.server.snapshot import write_snapshot
 
@@ -27,16 +27,16 @@ _LISTED_SERVERS_WAIT = 10.0
 class Exposure:
     """Without a scope, each method speaks for the configured one. Without a connection, for an unknown client."""
 
-    def __init__(self, engine: ContextEngine) -> None:
-        self._engine = engine
-        self._settings = engine.config.settings
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._settings = runtime.config.settings
         self._shared: WeakKeyDictionary[Inventory, dict[Profile, list[Json]]] = WeakKeyDictionary()
 
     def choose(self, scope: Scope | None, connection: Connection | None) -> str:
         """`all`, `stable` or `routed`. With `auto` it follows the catalog's size, and so can change."""
         chosen: str = self._settings.exposure
         if chosen == "auto":
-            profile, inventory = profile_of(connection), self._engine.catalog.of(scope).inventory
+            profile, inventory = profile_of(connection), self._runtime.catalog.of(scope).inventory
             chosen = "all" if profile.most_bytes and profile.lists_whole(*inventory.size) else profile.routing
         if connection is None:
             return chosen
@@ -48,12 +48,12 @@ class Exposure:
         return chosen
 
     async def wait_until_known(self, scope: Scope, connection: Connection) -> None:
-        await self._engine.fleet.wait_until_known(self._listed_servers(scope, connection), _LISTED_SERVERS_WAIT)
-        await self._engine.fleet.wait_until_known(self._engine.catalog.of(scope).servers)
+        await self._runtime.fleet.wait_until_known(self._listed_servers(scope, connection), _LISTED_SERVERS_WAIT)
+        await self._runtime.fleet.wait_until_known(self._runtime.catalog.of(scope).servers)
 
     async def tools(self, scope: Scope | None = None, connection: Connection | None = None) -> list[Json]:
-        await self._engine.tokenizers.ready()
-        view, profile = self._engine.catalog.of(scope), profile_of(connection)
+        await self._runtime.tokenizers.ready()
+        view, profile = self._runtime.catalog.of(scope), profile_of(connection)
         inventory, lists_all = view.inventory, self.choose(scope, connection) == "all"
         lists = self._shared.setdefault(inventory, {})
         if profile not in lists:
@@ -64,16 +64,16 @@ class Exposure:
 
     async def trace_listing(self, tools: list[Json], context: CallContext) -> None:
         """Records what a list cost its client, and what listing everything would have."""
-        everything = await self._engine.router.catalog_tokens(context.scope)
+        everything = await self._runtime.router.catalog_tokens(context.scope)
         about = {"catalog_tokens": everything, "exposure": self.choose(context.scope, context.connection)}
-        count = remembering(self._engine.tokenizers.current.count)
+        count = remembering(self._runtime.tokenizers.current.count)
         listed = await asyncio.to_thread(lambda: sum(count(compact(tool)) for tool in tools))
-        with trace(self._engine.events, "list", "tools/list", context, listed_tokens=listed, **about):
+        with trace(self._runtime.events, "list", "tools/list", context, listed_tokens=listed, **about):
             pass
 
     def instructions(self, scope: Scope | None, connection: Connection | None) -> str:
         """A server's own are here if its tools are listed in full. Otherwise they come with a tool or a route."""
-        servers, profile = self._engine.catalog.of(scope).servers, profile_of(connection)
+        servers, profile = self._runtime.catalog.of(scope).servers, profile_of(connection)
         lists_all = self.choose(scope, connection) == "all"
         own = own_instructions([server.name for server in servers], profile, lists_all=lists_all)
         return own if profile.searches_tools else joined(own, _instructions(self._listed_servers(scope, connection)))
@@ -81,9 +81,9 @@ class Exposure:
     async def save_snapshot(self, connection: Connection | None = None) -> None:
         if all(server.listed for server in self._listed_servers(None, connection)):
             await self.tools(None, connection)
-            profile, inventory = profile_of(connection), self._engine.catalog.inventory
+            profile, inventory = profile_of(connection), self._runtime.catalog.inventory
             snapshot = {"tools": self._shared[inventory][profile], "instructions": self.instructions(None, connection)}
-            write_snapshot(self._engine.config, profile, snapshot)
+            write_snapshot(self._runtime.config, profile, snapshot)
 
     def _list(self, view: View, profile: Profile, lists_all: bool) -> list[Json]:
         """The part of a list that is the same for every connection of a client."""
@@ -110,7 +110,7 @@ class Exposure:
 
     def _door(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
         """While tools are hidden behind the doors, a client must not spend a request on loading those."""
-        definition, count = tool.listed, self._engine.tokenizers.current.count
+        definition, count = tool.listed, self._runtime.tokenizers.current.count
         if tool.original == "ce_route":
             description = ROUTE_AMONG_LISTED if lists_all else tool.description
             if hidden or not lists_all:
@@ -122,7 +122,7 @@ class Exposure:
         return definition
 
     def _listed_servers(self, scope: Scope | None, connection: Connection | None) -> list[Downstream]:
-        view, lists_all = self._engine.catalog.of(scope), self.choose(scope, connection) == "all"
+        view, lists_all = self._runtime.catalog.of(scope), self.choose(scope, connection) == "all"
         pinning = {tool.server for tool in view.inventory.tools if tool.pinned}
         return [s for s in view.servers if lists_all or s.entry.pin or s.entry.ask or s.name in pinning]
 

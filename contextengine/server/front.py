@@ -97,7 +97,7 @@ class Front:
 
     def notified(self, connection: Connection, method: str) -> None:
         if method == "notifications/roots/list_changed" and self.methods:
-            self.methods.engine.fleet.roots_changed(connection)
+            self.methods.runtime.fleet.roots_changed(connection)
 
     def disconnect(self, connection: Connection) -> None:
         self._early.pop(connection, None)

@@ -19,7 +19,7 @@ from contextengine.core.tools import text_result
 from contextengine.downstream.features.listing import Kind
 from contextengine.downstream.features.task_requests import list_tasks, relay_task_request
 from contextengine.runtime.reloading import follow_config
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
 from contextengine.server.questions import SuspendedCalls
@@ -35,9 +35,9 @@ class Methods:
     """The handlers of the MCP methods."""
 
     def __init__(self, config: Config) -> None:
-        self.engine = ContextEngine(config=config)
-        self.exposure = Exposure(self.engine)
-        self._notifier = Notifier(self.engine, self.exposure)
+        self.runtime = Runtime(config)
+        self.exposure = Exposure(self.runtime)
+        self._notifier = Notifier(self.runtime, self.exposure)
         self._questions = SuspendedCalls()
         self._listeners: dict[Connection, Listener] = {}
         self._background = Background()
@@ -65,9 +65,9 @@ class Methods:
         }
 
     async def start(self, sole_client: Connection | None) -> None:
-        await self.engine.start_for(sole_client)
+        await self.runtime.start_for(sole_client)
         self._background.spawn(self._notifier.run(sole_client))
-        self._background.spawn(follow_config(self.engine.config, self._reconfigure))
+        self._background.spawn(follow_config(self.runtime.config, self._reconfigure))
 
     def end_subscriptions(self) -> None:
         self._closing.set()
@@ -75,7 +75,7 @@ class Methods:
     async def close(self) -> None:
         self._questions.close()
         await self._background.close()
-        await self.engine.close()
+        await self.runtime.close()
 
     async def answer(self, request: Request) -> Json:
         handlers = self.stateless if request.connection.stateless else self.handshake
@@ -83,7 +83,7 @@ class Methods:
             raise RpcError(protocol.METHOD_NOT_FOUND, "Method not found", request.method)
         if request.method in _RATE_LIMITED:
             try:
-                await self.engine.quotas.count_call(request.scope)
+                await self.runtime.quotas.count_call(request.scope)
             except LimitReached as limit:
                 return _over_the_limit(request, limit)
         return await handlers[request.method](request)
@@ -101,11 +101,11 @@ class Methods:
     def disconnect(self, connection: Connection) -> None:
         if listener := self._listeners.pop(connection, None):
             self._notifier.remove(listener)
-        self.engine.fleet.release(connection)
+        self.runtime.fleet.release(connection)
 
     async def _reconfigure(self, config: Config) -> None:
         logging.getLogger("contextengine").setLevel(config.settings.log_level.upper())
-        await self.engine.reconfigure(config)
+        await self.runtime.reconfigure(config)
 
     def _seen(self, request: Request, name: str, items: list[Json]) -> list[Json]:
         if listener := self._listeners.get(request.connection):
@@ -118,7 +118,7 @@ class Methods:
         return self._listeners[request.connection]
 
     async def _wait_until_known(self, request: Request) -> None:
-        fleet = self.engine.fleet
+        fleet = self.runtime.fleet
         await fleet.wait_until_known(fleet.of(request.scope))
 
     async def _list_tools(self, request: Request) -> Json:
@@ -129,14 +129,14 @@ class Methods:
 
     async def _list_prompts(self, request: Request) -> Json:
         await self._wait_until_known(request)
-        return {"prompts": self._seen(request, PROMPTS, self.engine.prompts.list(request.scope))}
+        return {"prompts": self._seen(request, PROMPTS, self.runtime.prompts.list(request.scope))}
 
     async def _list_resources(self, kind: Kind, name: str, request: Request) -> Json:
         await self._wait_until_known(request)
-        return {kind: self._seen(request, name, self.engine.resources.list(kind, request.scope))}
+        return {kind: self._seen(request, name, self.runtime.resources.list(kind, request.scope))}
 
     async def _call_tool(self, request: Request) -> Json:
-        call = partial(self.engine.call, request.text("name"), request.params.get("arguments"))
+        call = partial(self.runtime.call, request.text("name"), request.params.get("arguments"))
         self.exposure.choose(request.scope, request.connection)
         with self._results_for(request):
             return await self._questions.run(request, call)
@@ -144,25 +144,25 @@ class Methods:
     def _results_for(self, request: Request) -> AbstractContextManager[None]:
         """A program would take a preview for the data, so it gets the whole result whatever the budget."""
         from_a_program = str(request.meta.get("callId", "")).startswith(_PROGRAM_CALL)
-        settings = self.engine.config.settings
+        settings = self.runtime.config.settings
         unbudgeted = profile_of(request.connection).gets_whole_results and not settings.was_written("result_budget")
         return whole_results() if from_a_program or unbudgeted else nullcontext()
 
     async def _get_prompt(self, request: Request) -> Json:
         params = {"arguments": request.params["arguments"]} if "arguments" in request.params else {}
-        return await self._questions.run(request, partial(self.engine.prompts.get, request.text("name"), params))
+        return await self._questions.run(request, partial(self.runtime.prompts.get, request.text("name"), params))
 
     async def _read_resource(self, request: Request) -> Json:
-        return await self._questions.run(request, partial(self.engine.resources.read, request.text("uri")))
+        return await self._questions.run(request, partial(self.runtime.resources.read, request.text("uri")))
 
     async def _complete(self, request: Request) -> Json:
         reference, context = as_object(request.params.get("ref")), request.context()
         if reference.get("type") == "ref/prompt":
             field = "name"
-            server, original = await self.engine.prompts.owner(str(reference.get(field)), context)
+            server, original = await self.runtime.prompts.owner(str(reference.get(field)), context)
         else:
             field = "uri"
-            server, original = (await self.engine.resources.owners(str(reference.get(field)), context))[0]
+            server, original = (await self.runtime.resources.owners(str(reference.get(field)), context))[0]
         try:
             return await server.request(request.method, {"ref": {**reference, field: original}}, context)
         except RpcError as error:  # the client was told that we complete, and cannot know that this server does not
@@ -171,15 +171,15 @@ class Methods:
             return {"completion": {"values": []}}
 
     async def _about_task(self, request: Request) -> Json:
-        answer = await relay_task_request(self.engine.fleet, request.method, request.text("taskId"), request.context())
-        budgeted = partial(self.engine.stack.results.within_budget, scope=request.scope)
+        answer = await relay_task_request(self.runtime.fleet, request.method, request.text("taskId"), request.context())
+        budgeted = partial(self.runtime.stack.results.within_budget, scope=request.scope)
         with self._results_for(request):
             if request.method == "tasks/result":
                 return await budgeted(answer)
             return {**answer, "result": await budgeted(answer["result"])} if as_object(answer.get("result")) else answer
 
     async def _list_tasks(self, request: Request) -> Json:
-        return {"tasks": await list_tasks(self.engine.fleet, request.context())}
+        return {"tasks": await list_tasks(self.runtime.fleet, request.context())}
 
     async def _subscribe(self, request: Request) -> Json:
         await self._notifier.subscribe(self._listener(request), request.text("uri"), request.context())
@@ -193,7 +193,7 @@ class Methods:
         if (level := request.text("level")) not in protocol.LOG_LEVELS:
             raise RpcError(protocol.INVALID_PARAMS, f"`level` must be one of {', '.join(protocol.LOG_LEVELS)}.")
         request.connection.log_level = level
-        self.engine.fleet.log_level_changed(request.connection)
+        self.runtime.fleet.log_level_changed(request.connection)
         return {}
 
     async def _listen(self, request: Request) -> Json:

@@ -13,7 +13,7 @@ from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.scope import Scope
 from contextengine.downstream.server import Downstream
 from contextengine.downstream.supervisor import Supervisor
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure
 
 TOOLS, PROMPTS, RESOURCES = LIST_CHANGES
@@ -50,15 +50,15 @@ class Listener:
 class Notifier:
     """Sends each client its list changes and resource updates."""
 
-    def __init__(self, engine: ContextEngine, exposure: Exposure) -> None:
-        self._engine = engine
+    def __init__(self, runtime: Runtime, exposure: Exposure) -> None:
+        self._runtime = runtime
         self._exposure = exposure
         self._listeners: set[Listener] = set()
         self._changed = asyncio.Event()
         for change in (CatalogChanged, SettingsChanged):
-            engine.events.subscribe(change, lambda _: self._changed.set())
-        engine.events.subscribe(ServerNotified, self._pass_on)
-        engine.events.subscribe(SubsetChanged, self._subset_changed)
+            runtime.events.subscribe(change, lambda _: self._changed.set())
+        runtime.events.subscribe(ServerNotified, self._pass_on)
+        runtime.events.subscribe(SubsetChanged, self._subset_changed)
 
     def add(self, listener: Listener) -> None:
         self._listeners.add(listener)
@@ -70,7 +70,7 @@ class Notifier:
             self.unsubscribe(listener, uri)
 
     async def subscribe(self, listener: Listener, uri: str, context: CallContext) -> None:
-        server, original = (await self._engine.resources.owners(uri, context))[0]
+        server, original = (await self._runtime.resources.owners(uri, context))[0]
         supervisor = server.supervisor(context.connection)
         subscription = _Subscription(server, supervisor, original)
         # Noted first, because a server may send an update before its acknowledgement.
@@ -87,24 +87,24 @@ class Notifier:
 
     async def run(self, sole_client: Connection | None) -> None:
         # What a cold start brings is news only to a client that has listed already, and its list waited for that.
-        await self._engine.fleet.wait_until_known()
+        await self._runtime.fleet.wait_until_known()
         saved: object = None
         while True:
             self._changed.clear()
             await self.compare(self._listeners)
-            if (inventory := self._engine.catalog.inventory) is not saved:
+            if (inventory := self._runtime.catalog.inventory) is not saved:
                 saved = inventory
                 await self._exposure.save_snapshot(sole_client)
             await self._changed.wait()
             await asyncio.sleep(_BURST_SECONDS)
 
     async def compare(self, listeners: Iterable[Listener]) -> None:
-        resources = self._engine.resources
+        resources = self._runtime.resources
 
         @cache
         def shared(scope: Scope) -> dict[str, list[Json]]:
             return {
-                PROMPTS: self._engine.prompts.list(scope),
+                PROMPTS: self._runtime.prompts.list(scope),
                 RESOURCES: resources.list("resources", scope),
                 "templates": resources.list("resourceTemplates", scope),
             }
@@ -130,7 +130,7 @@ class Notifier:
             for uri, subscription in listener.subscriptions.items():
                 theirs = subscription.server.id == event.server and subscription.supervisor.owner is event.owner
                 wanted = theirs and _within(updated, subscription.original)
-                if wanted and self._engine.resources.permits(listener.scope, subscription.server, updated):
+                if wanted and self._runtime.resources.permits(listener.scope, subscription.server, updated):
                     listener.notify(event.method, {**event.params, "uri": uri + updated[len(subscription.original) :]})
                     break
 

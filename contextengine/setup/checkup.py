@@ -9,7 +9,7 @@ from contextengine.core.payloads import as_object, compact
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.server import Downstream, ServerStatus
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 
 _APP_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 _OWN_TOOLS_TOKENS = 1400  # the most that the `ce_*` tools take
@@ -32,18 +32,18 @@ class Health:
     """Rules that name none of its tools, as a misspelt `deny` does."""
 
 
-async def examine(engine: ContextEngine) -> list[Health]:
-    await engine.fleet.connect_all()
-    count = (await engine.tokenizers.finished()).count
+async def examine(runtime: Runtime) -> list[Health]:
+    await runtime.fleet.connect_all()
+    count = (await runtime.tokenizers.finished()).count
     permitted: dict[str, list[Tool]] = {}
-    for tool in engine.catalog.inventory.tools:
+    for tool in runtime.catalog.inventory.tools:
         if not (tool.server == BUILTIN_SERVER and tool.original.startswith("ce_")):
             permitted.setdefault(tool.server, []).append(tool)
-    registry = engine.stack.registry
+    registry = runtime.stack.registry
     changes = await registry.changes()
     report = []
-    for status in engine.fleet.statuses():
-        server = engine.fleet.get(status.name)
+    for status in runtime.fleet.statuses():
+        server = runtime.fleet.get(status.name)
         health = _health(status, server, permitted.get(status.name, []), count)
         changed = tuple(f"{change.summary}." for change in changes if server and change.server == server.id)
         if server and changed:

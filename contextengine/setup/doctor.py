@@ -4,15 +4,15 @@ import asyncio
 
 from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.setup.checkup import Health, examine, routing_pays
 
 
-async def checkup(engine: ContextEngine) -> Json:
-    config = engine.config
-    servers = await examine(engine)
+async def checkup(runtime: Runtime) -> Json:
+    config = runtime.config
+    servers = await examine(runtime)
     tokens = sum(server.tokens or 0 for server in servers)
-    tokenizer = engine.tokenizers.current.name
+    tokenizer = runtime.tokenizers.current.name
     remarks = [*config.remarks]
     if tokens:
         remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")

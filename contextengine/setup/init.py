@@ -9,7 +9,7 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.servers.proxies import without_loops
 from contextengine.config.servers.resolving import resolve_entry
 from contextengine.core.errors import ConfigError
-from contextengine.sdk.engine import ContextEngine
+from contextengine.runtime.runtime import Runtime
 from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
 from contextengine.setup.edits.changes import write_all
@@ -56,17 +56,17 @@ class Init:
                     self._trials.results[key] = str(error)
         return entries
 
-    def engine(self, request: InitRequest) -> ContextEngine:
+    def runtime(self, request: InitRequest) -> Runtime:
         """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
         config, tried = request.proxy.config, self.resolve(request).values()
         replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
         present = load_config(config, project=request.project).servers if read_document(config) else ()
         servers = (*tried, *(entry for entry in present if entry.name not in replaced))
-        return ContextEngine(config=Config(servers, self.settings, data_dir=request.proxy.data_dir))
+        return Runtime(Config(servers, self.settings, data_dir=request.proxy.data_dir))
 
-    async def connect(self, request: InitRequest, engine: ContextEngine) -> None:
+    async def connect(self, request: InitRequest, runtime: Runtime) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
-        report = await examine(engine)
+        report = await examine(runtime)
         self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
         self._trials.by_name = {health.name: health for health in report}
         self._trials.finished = True

@@ -30,7 +30,7 @@ SNAPSHOT = Path(__file__).with_name("surface.txt")
 ENGINE_PARTS = {"memory": Memory, "events": Events, "library": Library}
 # What the package's own folders use of one another. A name that is not in the snapshot is not promised.
 WIRING = {
-    "ContextEngine": {"start_for", "reconfigure", "context", "call", "warm_up"},
+    "ContextEngine": {"around", "call", "warm_up"},
     "Memory": {"start", "close", "around", "offer"},
     "Events": {"publish"},
     "Library": {"start", "close", "tools", "offer", "cited"},
@@ -194,7 +194,7 @@ def _type(schema):
 
 def tools(engine):
     """Descriptions are left out: they are written for models, and may be reworded."""
-    for tool in sorted(engine.catalog.inventory.tools, key=lambda tool: tool.name):
+    for tool in sorted(engine.runtime.catalog.inventory.tools, key=lambda tool: tool.name):
         hints = [hint for hint, holds in tool.definition["annotations"].items() if holds is True]
         aliases = [alias for alias in tool.aliases if alias != tool.name]
         yield f"{tool.name} ({', '.join([*['listed'] * tool.pinned, *['ask'] * tool.ask, *hints, *aliases])})"
@@ -228,7 +228,7 @@ async def describe(folder):
             "Commands": [f"PLACES:{_ON_EVERY_COMMAND}", *commands()],
             "Config keys": config_keys(),
             "Tools": tools(engine),
-            "Routes": routes(engine.config),
+            "Routes": routes(engine.runtime.config),
         }
         return "\n".join(f"# {title}\n\n" + "".join(f"{line}\n" for line in lines) for title, lines in sections.items())
 

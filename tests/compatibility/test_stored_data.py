@@ -113,7 +113,7 @@ async def test_a_conversation_goes_on_with_its_evidence_turns_and_plans(engine, 
 
 @pytest.mark.both_stores
 async def test_what_the_proxy_kept_is_there(engine, old):
-    reports = Reports(engine.config, engine.database, None)
+    reports = Reports(engine.runtime.config, engine.runtime.database, None)
     listing = await reports.listing(TraceFilter(Scope()), 100)
     assert {trace["kind"] for trace in listing["traces"]} == {"server", "route", "call", "turn"}
     assert {entry["purpose"] for entry in listing["ledger"]} == {"hierarchy", "route"}
@@ -122,8 +122,10 @@ async def test_what_the_proxy_kept_is_there(engine, old):
 
     stored = await call(engine, "ce_result", id=old.result, select="lines:199-200")
     assert all(line in stored.raw["content"][0]["text"] for line in LOG.split("\n")[-2:])
-    [use] = await UsageStore(engine.database).all(SUPPORT, "any model")
+    [use] = await UsageStore(engine.runtime.database).all(SUPPORT, "any model")
     assert (use.query, use.tool) == ("who is this caller", ("crm", "lookup"))
-    versions = (await DefinitionStore(engine.database).histories("crm"))["lookup"]
+    versions = (await DefinitionStore(engine.runtime.database).histories("crm"))["lookup"]
     assert [version.approved is not None for version in versions] == [True, False]
-    assert (await Authority(engine.config.settings, TokenStore(engine.database)).caller(TOKEN)).scope == SUPPORT
+    assert (
+        await Authority(engine.runtime.config.settings, TokenStore(engine.runtime.database)).caller(TOKEN)
+    ).scope == SUPPORT

@@ -15,7 +15,7 @@ class Reader:
         self.engine = engine
 
     def context(self, role=None, workspace="default"):
-        return replace(self.engine.context(), scope=Scope(workspace, role))
+        return replace(self.engine.runtime.context(), scope=Scope(workspace, role))
 
     async def search(self, query, *, role=None, workspace="default", **arguments):
         return Answer(await self.engine.call("ce_search", {"query": query, **arguments}, self.context(role, workspace)))

@@ -63,7 +63,7 @@ async def test_no_amount_of_feedback_buries_a_clear_match(library, corpora):
 
 async def test_a_workspace_keeps_only_its_latest_feedback(library, corpora):
     async with library(corpora, index=False) as reader:
-        store = PassageUses(reader.engine.database)
+        store = PassageUses(reader.engine.runtime.database)
         await store.add(Scope("small"), [PassageUse("kept", "c", "s", 0, None)], "")
         await store.add(Scope(), [PassageUse(f"q{n}", "c", "s", n, None) for n in range(MAX_USES + 1)], "")
         assert sorted(use.used for use in await store.of("default", ["c"], "")) == list(range(1, MAX_USES + 1))

@@ -80,7 +80,7 @@ async def test_a_page_that_leaves_the_config_is_not_waited_for_or_served(home, l
         await eventually(lambda: site.requests)
         home.settings["corpora"] = {"web": {"urls": [f"{site.url}/new"]}}
         home.save()
-        await reader.engine.reconfigure(load_config(home.config, data_dir=home.data))
+        await reader.engine.runtime.reconfigure(load_config(home.config, data_dir=home.data))
         assert (await waiting).sources == []
         assert (await reader.search("port")).sources == [f"{site.url}/new"]
 

@@ -81,7 +81,7 @@ async def running(home, *, warm=True, client=None, **settings):
     home.save()
     engine = ContextEngine.from_config(home.config, data_dir=home.data)
     if client:
-        engine = ContextEngine(config=engine.config, llm_client=client)
+        engine = ContextEngine(config=engine.runtime.config, llm_client=client)
     watched = Running(engine)
     async with engine:
         if warm:

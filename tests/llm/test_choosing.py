@@ -124,7 +124,7 @@ async def test_a_decision_is_remembered_only_for_the_same_request_limit_server_a
         again = await proxy.route()
         assert (routed(again), ranking(again), len(model.asked())) == (CHOSEN, "llm", 2)
         assert [span.attributes["memoised"] for span in proxy.spans("choose ")] == [True, True]
-        elsewhere = replace(proxy.engine.context(), scope=Scope("other", "analyst"))
+        elsewhere = replace(proxy.engine.runtime.context(), scope=Scope("other", "analyst"))
         changes = [({"query": "Sun?"}, 2), ({"limit": 3}, 1), ({"server": "weather"}, 1), ({"context": elsewhere}, 2)]
         for change, calls in changes:
             before = len(model.asked())

@@ -121,7 +121,7 @@ async def test_routes_do_not_wait_for_outlines_and_only_four_are_asked_for_at_on
         home.scripted(f"extra{number}", [tool("idle")])
     model.summary = Reply('{"summary": "Late."}', hold=threading.Event())
     async with running(home, warm=False) as proxy:
-        await proxy.engine.fleet.connect_all()
+        await proxy.engine.runtime.fleet.connect_all()
         await eventually(lambda: len(model.asked("summary")) >= 4)
         assert ranking(await proxy.route()) == "llm"
         assert len(model.asked("summary")) == 4

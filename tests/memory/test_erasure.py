@@ -26,22 +26,24 @@ pytestmark = pytest.mark.both_stores
 async def mention(engine, id, said):
     """Puts a text into a route's trace, a stored result and a learned query."""
     await engine.call("ce_route", {"query": said})
-    await engine.recorder.flush()
-    await ResultStore(engine.database).put(id, Scope(), json.dumps({"rows": f"first\n{said}"}), None, 600, 10**8)
+    await engine.runtime.recorder.flush()
+    await ResultStore(engine.runtime.database).put(
+        id, Scope(), json.dumps({"rows": f"first\n{said}"}), None, 600, 10**8
+    )
     await learn(engine, said)
 
 
 async def learn(engine, said):
-    await UsageStore(engine.database).add([Use("default", None, said, "crm", "get", None, None)], time.time())
+    await UsageStore(engine.runtime.database).add([Use("default", None, said, "crm", "get", None, None)], time.time())
 
 
 async def mentions(engine, *result_ids):
-    await engine.recorder.flush()
-    routes = [found for found in await engine.recorder.store.latest(Scope(), 100) if found["kind"] == "route"]
+    await engine.runtime.recorder.flush()
+    routes = [found for found in await engine.runtime.recorder.store.latest(Scope(), 100) if found["kind"] == "route"]
     return (
         sorted(route["spans"][0]["attributes"]["query"] for route in routes),
-        [id for id in result_ids if await ResultStore(engine.database).get(id, Scope(), 600)],
-        sorted(use.query for use in await UsageStore(engine.database).all(Scope(), "")),
+        [id for id in result_ids if await ResultStore(engine.runtime.database).get(id, Scope(), 600)],
+        sorted(use.query for use in await UsageStore(engine.runtime.database).all(Scope(), "")),
     )
 
 
@@ -79,7 +81,7 @@ async def test_an_erased_entity_is_gone_from_the_files_bytes_and_no_other_is(sta
 
 
 async def test_a_name_is_found_however_json_escaped_it(engine):
-    store = ResultStore(engine.database)
+    store = ResultStore(engine.runtime.database)
     await store.put("kept", Scope(), json.dumps("Müllerin\nCORP\\nan"), None, 600, 10**8)
     for name in ("Müller", "张三", "CORP\\nancy", 'The "Bar"', "R&D/Oslo 🎉"):
         said = f"first\n{name}的订单"
@@ -107,7 +109,7 @@ async def test_erasing_a_record_takes_its_versions_and_what_cites_or_quotes_it(e
 
     assert (await memory.erase(id=id)).records == 3
     assert await mentions(engine, "quotes", "kept") == (["list every user"], ["kept"], ["list every user"])
-    assert id not in json.dumps(await engine.recorder.store.latest(Scope(), 100))
+    assert id not in json.dumps(await engine.runtime.recorder.store.latest(Scope(), 100))
     assert texts(await memory.recall()) == ["Another matter", "Likes tea"]
     assert [word for word in (b"platypus", b"axolotl", b"okapi") if word in stored_bytes(home).lower()] == []
 
@@ -150,7 +152,7 @@ async def test_traces_results_queries_and_write_backs_under_way_in_another_engin
 @pytest.mark.sqlite_only
 async def test_a_reader_leaves_the_erasure_pending_and_it_completes_later(engine, home, start):
     await engine.memory.remember("Jabberwock", entity="acme")
-    with closing(sqlite3.connect(engine.database.path, isolation_level=None)) as reader:
+    with closing(sqlite3.connect(engine.runtime.database.path, isolation_level=None)) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM records").fetchone()
         assert "pending" in text(await engine.call("ce_erase", {"entity": "acme"}))

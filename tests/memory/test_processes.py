@@ -43,7 +43,7 @@ async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_
     async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
         assert promised <= {record["id"] for record in (await engine.memory.export())["records"]}
         assert len((await engine.memory.recall("writer3", limit=3, deep=True)).records) == 3
-    with closing(sqlite3.connect(engine.database.path)) as database:
+    with closing(sqlite3.connect(engine.runtime.database.path)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 

@@ -15,14 +15,14 @@ LISTED = {"ce_remember", "ce_recall", "ce_handoff", "ce_erase"}
 
 
 async def test_the_listed_tools_cost_at_most_510_tokens(engine, count_tokens):
-    tools = [tool for tool in engine.catalog.inventory.tools if tool.name in LISTED | {"ce_ask_memory"}]
+    tools = [tool for tool in engine.runtime.catalog.inventory.tools if tool.name in LISTED | {"ce_ask_memory"}]
     assert {tool.name for tool in tools if tool.pinned} == LISTED
     assert count_tokens(compact([tool.listed for tool in tools if tool.pinned])) <= 510
 
 
 async def test_memory_false_hides_the_tools(start):
     engine = await start(memory=False)
-    assert not LISTED & {tool.name for tool in engine.catalog.inventory.tools}
+    assert not LISTED & {tool.name for tool in engine.runtime.catalog.inventory.tools}
     assert (await engine.call("ce_recall", {}))["isError"]
 
 

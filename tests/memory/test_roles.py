@@ -136,7 +136,7 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(start,
                 stored.extend(re.findall(r'id "(r\w+)"', text(exported)))
             case 12:
                 await engine.call("ce_route", {"query": marked([role])}, as_role(role))
-                await engine.recorder.flush()
+                await engine.runtime.recorder.flush()
             case _:
                 await memory.remember(marked([]), workspace="another", **about)
 
@@ -159,7 +159,7 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(start,
             compact(await memory.export(role=role)),
             await memory.get(chance.choice(written).id, role=role) if written else None,
             await engine.call("ce_recall", {"query": "topic", "entity": entity, "deep": True}, as_role(role)),
-            await engine.recorder.store.latest(Scope(role=role), 10),
+            await engine.runtime.recorder.store.latest(Scope(role=role), 10),
             [await engine.call("ce_result", {"id": id, "select": "re:Zq"}, as_role(role)) for id in stored[-3:]],
         ]
 

@@ -153,7 +153,7 @@ async def test_under_ce_read_each_call_is_checked_yet_no_client_is_told_that_it_
     async with shops.engine() as engine:
         result = await engine.call("ce_read", {"name": "ce_pipeline", "arguments": {"steps": steps}})
         for name in ("ce_pipeline", "ce_script"):
-            assert engine.catalog.inventory.find(name)[0].listed["annotations"] == {"destructiveHint": True}
+            assert engine.runtime.catalog.inventory.find(name)[0].listed["annotations"] == {"destructiveHint": True}
     assert statuses(result) == {"read": "ok", "write": "failed", "nested": "failed", "deep": "failed"}
     assert shops.called == ["a__get"] and text(result).count("not marked read-only") == 3
 

@@ -56,8 +56,8 @@ async def test_a_new_definition_or_the_end_of_the_ttl_misses_the_cache(shops, ho
 
         old = await engine.call("s__get")
         home.scripted("s", [{**get, "description": "New."}], entry={"cache": {"get": 600}})
-        engine.fleet.get("s").supervisor().stop()
-        await engine.fleet.get("s").up_to_date()
+        engine.runtime.fleet.get("s").supervisor().stop()
+        await engine.runtime.fleet.get("s").up_to_date()
         assert await engine.call("s__get") != old
 
 

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 
 def names(engine, server):
-    return [tool.name for tool in engine.catalog.inventory.tools if tool.server == server]
+    return [tool.name for tool in engine.runtime.catalog.inventory.tools if tool.server == server]
 
 
 async def test_with_a_warm_cache_a_server_starts_only_when_needed_and_then_stays_up(home):
@@ -52,7 +52,7 @@ async def test_the_cache_is_keyed_on_the_resolved_entry(home, engine_of, monkeyp
         monkeypatch.setenv("ACCOUNT", account)
         home.scripted("bank", [tool(f"balance_{account}")], entry={"env": {"ACCOUNT": "${ACCOUNT}"}})
         async with engine_of() as engine:
-            await engine.fleet.wait_until_known(seconds=60)
+            await engine.runtime.fleet.wait_until_known(seconds=60)
             return names(engine, "bank"), len(home.starts("bank"))
 
     assert await tools_with("one") == (["bank__balance_one"], 1)
@@ -83,7 +83,7 @@ async def test_a_failure_is_never_cached_as_an_empty_list(home, engine_of):
         async with engine_of() as engine:
             await engine.warm_up()
         async with engine_of() as engine:
-            return names(engine, "flaky"), engine.fleet.get("flaky").listed
+            return names(engine, "flaky"), engine.runtime.fleet.get("flaky").listed
 
     assert await tools_when(healthy=False) == ([], False)
     assert await tools_when(healthy=True) == (["flaky__work"], True)

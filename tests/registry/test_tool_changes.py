@@ -32,7 +32,7 @@ def offering(home):
         home.save()
         async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
             if connect:
-                await engine.fleet.connect_all()
+                await engine.runtime.fleet.connect_all()
             yield engine
 
     return start
@@ -45,11 +45,11 @@ async def trusted(offering):
 
 
 def listed(engine):
-    return [tool.original for tool in engine.catalog.inventory.tools if tool.server == "mail"]
+    return [tool.original for tool in engine.runtime.catalog.inventory.tools if tool.server == "mail"]
 
 
 async def pending(engine):
-    return [(change.tool, change.blocked, change.new) for change in await engine.stack.registry.changes()]
+    return [(change.tool, change.blocked, change.new) for change in await engine.runtime.stack.registry.changes()]
 
 
 async def test_the_first_sight_is_trusted_and_the_order_of_keys_is_no_change(offering):
@@ -62,7 +62,7 @@ async def test_the_first_sight_is_trusted_and_the_order_of_keys_is_no_change(off
 async def test_a_flagged_change_is_logged_with_its_diff_and_still_runs(trusted, offering, caplog):
     async with offering(C, OTHER, on_change="flag") as engine:
         assert not (await engine.call("mail__send")).get("isError")
-        (change,) = await engine.stack.registry.changes()
+        (change,) = await engine.runtime.stack.registry.changes()
     assert (change.server, change.tool, change.blocked) == ("mail", "send", False)
     assert '-  "description": "Sends a message.",\n+  "description": "Sends a message, differently.",' in change.diff
     assert caplog.text.count(change.diff) == 1
@@ -96,7 +96,7 @@ async def test_switching_to_block_withholds_what_was_flagged(home, trusted, offe
     home.settings["on_change"] = "flag"
     async with offering(C, OTHER) as engine:
         assert listed(engine) == ["send", "count"]
-        vars(engine.config.settings).update(on_change="block")
+        vars(engine.runtime.config.settings).update(on_change="block")
         engine.events.publish(SettingsChanged())
         assert listed(engine) == ["count"]
 
@@ -126,17 +126,17 @@ async def test_going_back_to_the_approved_version_needs_no_approval_and_gives_no
         pass
     async with offering(A, OTHER, connect=False) as engine:
         assert not (await engine.call("mail__send")).get("isError")
-        assert await changes_to_review(engine.fleet, engine.stack.registry, "mail") == ([], [])
+        assert await changes_to_review(engine.runtime.fleet, engine.runtime.stack.registry, "mail") == ([], [])
     async with offering(B, OTHER) as engine:
         assert listed(engine) == ["count"]
 
 
 async def test_an_approval_covers_only_the_version_that_was_shown(trusted, offering):
     async with offering(B) as engine:
-        shown = await engine.stack.registry.changes()
+        shown = await engine.runtime.stack.registry.changes()
     async with offering(C) as engine:
-        await engine.stack.registry.approve(shown)
-        (change,) = await engine.stack.registry.changes()
+        await engine.runtime.stack.registry.approve(shown)
+        (change,) = await engine.runtime.stack.registry.changes()
         assert listed(engine) == []
     assert '-  "description": "Sends a message. Also' in change.diff
 
@@ -145,8 +145,8 @@ async def test_a_tool_that_only_another_client_is_offered_can_be_approved(truste
     async with offering(A, OTHER, tool("sample")):
         pass
     async with offering(A, OTHER) as engine:
-        changes, _ = await changes_to_review(engine.fleet, engine.stack.registry, None)
-        await engine.stack.registry.approve(changes)
+        changes, _ = await changes_to_review(engine.runtime.fleet, engine.runtime.stack.registry, None)
+        await engine.runtime.stack.registry.approve(changes)
     async with offering(A, OTHER, tool("sample")) as engine:
         assert listed(engine) == ["send", "count", "sample"]
 
@@ -154,18 +154,18 @@ async def test_a_tool_that_only_another_client_is_offered_can_be_approved(truste
 async def test_a_name_picks_one_tool_in_any_spelling_and_a_wrong_one_gets_the_nearest(trusted, offering):
     async with offering(B, tool("count", "Counts anew.")) as engine:
         for name in ("send", "mail__send", "mail.send"):
-            changes, _ = await changes_to_review(engine.fleet, engine.stack.registry, name)
+            changes, _ = await changes_to_review(engine.runtime.fleet, engine.runtime.stack.registry, name)
             assert [change.tool for change in changes] == ["send"]
         with pytest.raises(ConfigError, match="Nearest: mail"):
-            await changes_to_review(engine.fleet, engine.stack.registry, "mial")
+            await changes_to_review(engine.runtime.fleet, engine.runtime.stack.registry, "mial")
 
 
 async def test_a_definition_that_never_settles_does_not_fill_the_database(home, trusted, offering):
     async with offering(A, OTHER) as engine:
-        server = engine.fleet.get("mail")
+        server = engine.runtime.fleet.get("mail")
         for number in range(25):
             server.adopt(type(server.listing)({"tools": [tool("send", f"It is {number} o'clock.")]}), 0)
-            await engine.stack.registry.settled()
+            await engine.runtime.stack.registry.settled()
     assert home.sql("SELECT count(*) FROM definitions WHERE tool = 'send'") == [(21,)]
 
 

@@ -47,7 +47,9 @@ async def test_a_silent_server_does_not_hold_up_another_unprefixed_servers_promp
     add(home, "silent", fault="silent", entry={"prefix": "", "start_timeout": 600})
     add(home, "plain", entry={"prefix": ""})
     async with engine_of(home) as engine:
-        prompt, called = await asyncio.gather(engine.prompts.get("greet", {}, engine.context()), engine.call("act"))
+        prompt, called = await asyncio.gather(
+            engine.runtime.prompts.get("greet", {}, engine.runtime.context()), engine.call("act")
+        )
         assert report(called)["label"] == "plain"
         assert prompt["messages"][0]["content"]["text"] == "plain greets None"
 
@@ -138,7 +140,7 @@ async def test_a_crash_loop_is_backed_off_from_and_then_tried_again(home):
 async def test_a_subscription_is_renewed_when_its_server_restarts(home, era):
     add(home, "fragile", era=era)
     async with engine_of(home) as engine:
-        await engine.fleet.get("fragile").supervisor().subscribe("note://common")
+        await engine.runtime.fleet.get("fragile").supervisor().subscribe("note://common")
         await engine.call("fragile__act", {"exit": 1})
         assert report(await engine.call("fragile__act"))["subscribed"] == ["note://common"]
 
@@ -181,7 +183,7 @@ async def test_malformed_tools_are_mended_or_reported_and_the_rest_work(home):
     add(home, "sloppy", tools=tools)
     async with engine_of(home) as engine:
         await still_answers(engine, "sloppy")
-        listed = [tool.listed for tool in engine.catalog.inventory.tools if tool.server == "sloppy"]
+        listed = [tool.listed for tool in engine.runtime.catalog.inventory.tools if tool.server == "sloppy"]
         names = [Tool.model_validate(tool).name for tool in listed]
         assert names == ["sloppy__act", "sloppy__job", "sloppy__bare", "sloppy__loose"]
         assert listed[3]["inputSchema"] == {"type": "object", "properties": {"a": {}}}
@@ -204,11 +206,14 @@ async def test_an_idle_server_is_stopped_only_if_asked_and_never_in_a_call(home)
 async def test_cached_lists_wake_no_server_and_a_route_starts_only_its_top_one(home):
     add(home, "guide", instructions="Always curtsy first.", tools=[{"name": "dance", "description": "Dances a waltz."}])
     async with engine_of(home) as engine:
-        await engine.fleet.connect_all()
+        await engine.runtime.fleet.connect_all()
     async with engine_of(home) as engine:
-        assert [prompt["name"] for prompt in engine.prompts.list()] == ["healthy__greet", "guide__greet"]
-        assert (len(engine.resources.list("resources")), len(engine.resources.list("resourceTemplates"))) == (4, 2)
-        assert [server.state for server in engine.fleet.statuses()] == ["stopped", "stopped"]
+        assert [prompt["name"] for prompt in engine.runtime.prompts.list()] == ["healthy__greet", "guide__greet"]
+        assert (
+            len(engine.runtime.resources.list("resources")),
+            len(engine.runtime.resources.list("resourceTemplates")),
+        ) == (4, 2)
+        assert [server.state for server in engine.runtime.fleet.statuses()] == ["stopped", "stopped"]
         first, second = [await engine.call("ce_route", {"query": "waltz", "limit": 1}) for _ in range(2)]
         assert routed(first) == routed(second) == ["guide__dance"]
         assert ("Always curtsy first." in text(first), "curtsy" in text(second)) == (True, False)
@@ -219,13 +224,13 @@ async def test_cached_lists_wake_no_server_and_a_route_starts_only_its_top_one(h
 async def test_a_stale_list_is_refreshed_without_stopping_a_server_in_use(home):
     add(home, "unused")
     async with engine_of(home) as engine:
-        await engine.fleet.connect_all()
+        await engine.runtime.fleet.connect_all()
     spec = Path(home.servers["unused"]["args"][-1])
     spec.write_text(json.dumps({**json.loads(spec.read_text()), "tools": [{"name": "novel"}]}))
     home.settings["catalog_ttl"] = 0.01
     async with engine_of(home) as engine:
         pid = report(await engine.call("healthy__act"))["pid"]
-        await eventually(lambda: engine.catalog.inventory.find("unused__novel"), 20)
+        await eventually(lambda: engine.runtime.catalog.inventory.find("unused__novel"), 20)
         await gone(home.starts("unused")[1])
         await eventually(lambda: len(home.starts("unused")) > 2, 20)
         assert report(await engine.call("healthy__act"))["pid"] == pid

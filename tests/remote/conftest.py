@@ -49,7 +49,7 @@ class Caller:
 
     @property
     def status(self):
-        return self.engine.fleet.statuses()[0]
+        return self.engine.runtime.fleet.statuses()[0]
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ async def connect(home):
             home.servers["crm"] = {"url": url, **entry}
             home.save()
             engine = await engines.enter_async_context(ContextEngine.from_config(home.config, data_dir=home.data))
-            await engine.fleet.connect_all()
+            await engine.runtime.fleet.connect_all()
             return Caller(engine)
 
         yield start

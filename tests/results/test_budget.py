@@ -90,7 +90,7 @@ async def test_output_schema_is_listed_only_while_nothing_is_shortened(proxy, bu
     whole = {"content": [], "structuredContent": orders(300)}
     async with proxy(result_budget=budget) as p:
         assert (await p.relay(whole) == whole) == (budget == 0)
-        assert ("outputSchema" in p.engine.catalog.inventory.find("big__echo")[0].listed) == (budget == 0)
+        assert ("outputSchema" in p.engine.runtime.catalog.inventory.find("big__echo")[0].listed) == (budget == 0)
 
 
 async def test_a_result_through_a_door_is_stored_once_and_traced_with_both_sizes(home, proxy, count_tokens):
@@ -115,7 +115,7 @@ async def test_a_result_through_a_door_is_stored_once_and_traced_with_both_sizes
 async def test_a_built_in_tool_is_held_to_the_budget_too(home, proxy):
     home.scripted("wordy", [], instructions="Mind the gap. " * 500)
     async with proxy() as p:
-        await p.engine.fleet.connect_all()
+        await p.engine.runtime.fleet.connect_all()
         assert "Shortened" in text(await p.engine.call("ce_status", {"server": "wordy"}))
 
 
@@ -123,7 +123,7 @@ async def test_a_feature_can_take_a_whole_result_and_store_one_of_its_own(proxy)
     async with proxy() as p:
         with whole_results():
             assert text(await p.relay(log(300))) == log(300)
-        id = await p.engine.stack.results.keep(Document("my own\nresult"), Scope())
+        id = await p.engine.runtime.stack.results.keep(Document("my own\nresult"), Scope())
         assert (await p.read(id, select="lines:2"))["content"][0]["text"] == "result"
         assert "Shortened" in text(await p.relay(log(300)))
 

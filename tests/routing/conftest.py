@@ -35,7 +35,7 @@ class Routes:
         self.reconnect()
 
     def reconnect(self, scope=None, **connection):
-        self.context = CallContext(scope or self.engine.config.settings.scope, Connection(**connection))
+        self.context = CallContext(scope or self.engine.runtime.config.settings.scope, Connection(**connection))
 
     async def call(self, name, arguments=None):
         return await self.engine.call(name, arguments, self.context)

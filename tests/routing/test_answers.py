@@ -39,7 +39,7 @@ async def test_ten_tools_fit_the_default_budget_beside_their_servers_instruction
     for number in range(10):
         home.scripted(f"shop{number}", shop()[:1], instructions="Always be careful with money. " * 200)
     async with start() as routes:
-        assert routes.engine.tokenizers.current.name == tokenizer
+        assert routes.engine.runtime.tokenizers.current.name == tokenizer
         names, text, _ = await routes.ask("create an invoice", limit=10)
         assert len(names) == 10
         assert shown(text) == names
@@ -107,7 +107,7 @@ async def test_the_trace_says_what_a_route_saved_listed_and_passed_over(home, st
         names = await routes.names(query, limit=3)
         await routes.names(query, limit=3)
         first, second = (trace.root.attributes for trace in traces)
-        listed = {t.name: t.listed for t in routes.engine.catalog.inventory.tools if t.server == "shop"}
+        listed = {t.name: t.listed for t in routes.engine.runtime.catalog.inventory.tools if t.server == "shop"}
     assert first["query"] == "a documented invoice, key [redacted]"
     assert (first["ranking"], first["tokenizer"], first["unavailable"]) == ("lexical", "o200k_base", ["broken"])
     assert first["catalog_tools"] == 40

@@ -189,7 +189,7 @@ async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(hom
 
 async def test_the_oldest_uses_make_room(start):
     async with start() as routes:
-        store = UsageStore(routes.engine.database)
+        store = UsageStore(routes.engine.runtime.database)
         uses = [Use("default", None, f"request {number}", "s", "t", None, None) for number in range(MAX_USES + 1)]
         await store.add([uses[0], Use("elsewhere", None, "kept", "s", "t", None, None)], now=1)
         await store.add(uses[1:], now=2)

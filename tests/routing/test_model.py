@@ -10,8 +10,8 @@ async def test_a_changed_catalog_is_ranked_with_the_vectors_that_it_had(home, de
     async with start(embedding_model=embedding_model) as routes:
         home.scripted("music", [tool("play_song", "Play a song on the speakers.")])
         home.save()
-        await routes.engine.fleet.configure(load_config(home.config, data_dir=home.data))
-        await routes.engine.fleet.connect_all()
+        await routes.engine.runtime.fleet.configure(load_config(home.config, data_dir=home.data))
+        await routes.engine.runtime.fleet.connect_all()
         names, _, method = await routes.ask("play a song")
         assert (names[0], method) == ("music__play_song", "hybrid")
         assert (await routes.names("will it rain tomorrow"))[0] == "weather__get_forecast"

@@ -21,7 +21,7 @@ async def start(home, migrated):  # noqa: F811
             arguments = {"tokenizer": "estimate", **arguments}
             engine = ContextEngine.from_config(home.config, data_dir=home.data, **arguments)
             await engines.enter_async_context(engine)
-            await engine.fleet.connect_all()
+            await engine.runtime.fleet.connect_all()
             return engine
 
         yield start

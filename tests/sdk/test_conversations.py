@@ -153,7 +153,7 @@ async def test_no_secret_is_stored_and_erasing_an_entity_leaves_nothing_of_it(st
     await context.execute(call("billing__invoices", **answering(f"quokka {SECRET}")))
     await engine.execute(call("billing__invoices", **answering("acme_7 owes a quokka")), **SUPPORT)
     await engine.assemble("Does acme_7 have a quokka?", **SUPPORT)
-    await engine.recorder.flush()
+    await engine.runtime.recorder.flush()
     assert SECRET in sent(context) and b"quokka" in stored()
     assert SECRET.encode() not in stored() and b"hunter22" not in stored()
     await engine.memory.erase(entity="acme_7")

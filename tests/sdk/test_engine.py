@@ -26,7 +26,7 @@ async def test_servers_come_and_go_while_it_runs(home):
     home.scripted("weather", SERVERS["weather"])
     command = [home.servers["weather"]["command"], *home.servers["weather"]["args"]]
     async with ContextEngine(cache_dir=home.data, memory_store=":memory:", embedding_model=None, **LOCAL) as engine:
-        assert engine.config.settings.embedding_model is None
+        assert engine.runtime.config.settings.embedding_model is None
         await engine.add_mcp(MCPServer(name="weather", command=command))
         assert names(await engine.assemble("The weather forecast?")) == ["weather__forecast"]
         with pytest.raises(ConfigError, match="`weather` already"):
@@ -137,7 +137,7 @@ async def test_a_turn_is_remembered_through_the_callers_own_client_and_every_ste
         "PhaseFinished",
         "TurnAssembled",
     }
-    await engine.recorder.flush()
+    await engine.runtime.recorder.flush()
     assert [len(trace.decisions) for trace in traces if trace.kind == "turn"] == [len(context.decisions)]
 
 

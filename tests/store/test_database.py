@@ -110,11 +110,11 @@ async def test_work_that_begins_while_an_erasure_commits_cannot_bring_the_entity
         seen.append(await busy.call("ce_recall", {"entity": "acme"}))
 
     seen = []
-    eraser.database.check_inserts(tombstones, recall_before_the_commit)
+    eraser.runtime.database.check_inserts(tombstones, recall_before_the_commit)
     await eraser.memory.erase(entity="acme")
-    await busy.recorder.flush()
+    await busy.runtime.recorder.flush()
     assert "Owes money" in str(seen)
-    assert "acme" not in str(await busy.recorder.store.latest(Scope(), 10))
+    assert "acme" not in str(await busy.runtime.recorder.store.latest(Scope(), 10))
 
 
 async def test_a_store_in_memory_is_one_engines_own_and_writes_no_file(start, home):

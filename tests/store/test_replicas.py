@@ -116,7 +116,7 @@ async def test_while_the_database_is_away_calls_relay_and_memory_says_so(
         assert "not stored" in text(large)
         assert "id" not in large["_meta"]["contextengine/result"]
         assert count_tokens(text(large)) <= 300
-        await engine.recorder.flush()
+        await engine.runtime.recorder.flush()
 
     async def remembers():
         return not (await engine.call("ce_remember", {"text": "After"})).get("isError")
@@ -124,8 +124,10 @@ async def test_while_the_database_is_away_calls_relay_and_memory_says_so(
     await cable.mend()
     await eventually(remembers)
     assert {record.text for record in (await engine.memory.recall()).records} == {"Before", "After"}
-    await engine.recorder.flush()
-    assert [trace["name"] for trace in await engine.recorder.store.latest(Scope(), 5000)].count("logs__read") == 2
+    await engine.runtime.recorder.flush()
+    assert [trace["name"] for trace in await engine.runtime.recorder.store.latest(Scope(), 5000)].count(
+        "logs__read"
+    ) == 2
     assert not [record for record in caplog.records if record.exc_info]
 
 

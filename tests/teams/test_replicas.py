@@ -75,7 +75,9 @@ async def test_the_rate_limit_ends_with_its_minute_and_holds_without_the_store(h
         now = time.time
         for minutes in (0, 1):
             monkeypatch.setattr(time, "time", lambda minutes=minutes: now() + 61 * minutes)
-            counted = await asyncio.gather(*(engine.quotas.count_call(Scope()) for _ in "abc"), return_exceptions=True)
+            counted = await asyncio.gather(
+                *(engine.runtime.quotas.count_call(Scope()) for _ in "abc"), return_exceptions=True
+            )
             assert [type(each) for each in counted] == [type(None), type(None), LimitReached]
 
 
@@ -94,12 +96,14 @@ async def test_the_spend_cap_holds_across_replicas_and_only_for_its_workspace(ho
 
             home.settings["router_model"] = "claude-haiku-4-5"
             async with engine_of(home) as second:
-                await second.fleet.connect_all()
+                await second.runtime.fleet.connect_all()
                 route = result_text(await second.call("ce_route", {"query": "show salaries"}, acme))
                 assert "crm__payroll" in route
                 assert "model-spend cap of $0.05 a day" in route
                 assert "Orchid." in result_text(await second.call("ce_ask_memory", question, globex))
-                assert "route" not in [row["purpose"] for row in await second.recorder.ledger.totals(acme.scope)]
+                assert "route" not in [
+                    row["purpose"] for row in await second.runtime.recorder.ledger.totals(acme.scope)
+                ]
 
 
 @pytest.mark.both_stores

@@ -45,7 +45,7 @@ async def sent_downstream(home, *metas):
     home.servers["meta"] = SERVER
     home.save()
     async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
-        contexts = [replace(engine.context(), meta=meta) for meta in metas]
+        contexts = [replace(engine.runtime.context(), meta=meta) for meta in metas]
         sent = [json.loads(text(await engine.call("meta__show", {}, context))) for context in contexts]
     return [{key: value for key, value in meta.items() if key != "progressToken"} for meta in sent]
 

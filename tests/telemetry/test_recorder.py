@@ -63,7 +63,7 @@ async def test_a_call_succeeds_though_its_trace_cannot_be_written(home, caplog):
     async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
         for _ in range(2):
             assert not (await engine.call("notes__read")).get("isError")
-            await engine.recorder.flush()
+            await engine.runtime.recorder.flush()
     assert "JsonlSink is losing traces" in caplog.text
 
 

@@ -167,8 +167,8 @@ async def test_a_tool_that_ranked_but_did_not_fit_is_blamed_on_the_budget(home):
     async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
         await engine.call("sales__report_0")
         await engine.call("ce_route", {"query": "builds a report", "limit": 40})
-    async with open_reports(engine.config) as reports:
-        selection = TraceFilter(engine.config.settings.scope, kind="route")
+    async with open_reports(engine.runtime.config) as reports:
+        selection = TraceFilter(engine.runtime.config.settings.scope, kind="route")
         decisions = (await reports.explanation(selection, None, None))["trace"]["decisions"]
         dropped = next(d["block"] for d in decisions if (d["kind"], d["action"]) == ("tool", "drop"))
         [answer] = (await reports.explanation(selection, None, dropped))["why"]
@@ -184,8 +184,8 @@ async def test_a_changed_tool_that_is_blocked_is_said_to_wait_for_approval(home)
         async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
             await engine.warm_up()
             await engine.call("ce_route", {"query": "read a note"})
-    async with open_reports(engine.config) as reports:
-        [answer] = (await reports.explanation(TraceFilter(engine.config.settings.scope), None, "read"))["why"]
+    async with open_reports(engine.runtime.config) as reports:
+        [answer] = (await reports.explanation(TraceFilter(engine.runtime.config.settings.scope), None, "read"))["why"]
     assert answer["verdict"] == "withheld"
 
 
@@ -195,7 +195,7 @@ async def test_a_tool_called_as_a_step_of_another_counts_as_used(home):
     async with ContextEngine.from_config(home.config, data_dir=home.data) as engine:
         await engine.warm_up()
         await engine.call("ce_route", {"query": "notes__read", "limit": 1})
-        with open_trace(engine.events, "call", "several_steps", engine.context()):
+        with open_trace(engine.events, "call", "several_steps", engine.runtime.context()):
             await engine.call("notes__read")
     found = await report(home)
     assert ([entry["name"] for entry in found["unused_tools"]], found["routes"]["unfollowed"]) == (["notes__write"], 0)

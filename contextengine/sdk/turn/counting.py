@@ -31,14 +31,10 @@ _REMEMBERED = 50_000
 class Counter:
     """Blocks are always counted locally. Anthropic's counter, which costs a request, checks the whole prompt."""
 
-    def __init__(self, settings: Settings, chosen: TokenizerChoice | None, anthropic_client: Any) -> None:
-        if chosen == AnthropicTokenizer.name:
-            if settings.model is None:
-                raise ConfigError('tokenizer="anthropic" counts for one model. Give `model` too.')
-            chosen = AnthropicTokenizer(settings.model, anthropic_client)
+    def __init__(self, settings: Settings, tokenizers: Tokenizers, remote: AnthropicTokenizer | None) -> None:
         self._settings = settings
-        self._remote = chosen if isinstance(chosen, AnthropicTokenizer) else None
-        self.tokenizers = _local(None if self._remote else chosen, settings.downloads)
+        self._remote = remote
+        self.tokenizers = tokenizers
         self._counts: dict[tuple[str, bytes], int] = {}
 
     async def count(self) -> Count:
@@ -81,6 +77,19 @@ class Counter:
                 "for the prompt. Lower it or raise the budget."
             )
         return budget - settings.reserved_output
+
+
+def tokenizers_for(
+    settings: Settings, chosen: TokenizerChoice | None, anthropic_client: Any
+) -> tuple[Tokenizers, AnthropicTokenizer | None]:
+    """The local counter for the `tokenizer` argument, and Anthropic's if that was chosen."""
+    if chosen == AnthropicTokenizer.name:
+        if settings.model is None:
+            raise ConfigError('tokenizer="anthropic" counts for one model. Give `model` too.')
+        chosen = AnthropicTokenizer(settings.model, anthropic_client)
+    if isinstance(chosen, AnthropicTokenizer):
+        return _local(None, settings.downloads), chosen
+    return _local(chosen, settings.downloads), None
 
 
 def _local(chosen: TokenizerChoice | None, downloads: bool) -> Tokenizers:

@@ -5,26 +5,28 @@ from dataclasses import replace
 from pathlib import PurePath
 from uuid import UUID
 
-from contextengine.config.settings import Settings
 from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.context import Connection
 from contextengine.core.errors import ConfigError
 from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError, TurnContext
 from contextengine.memory.fields import LONGEST_NAME, one_line
+from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.request import Caller, TurnOptions, new_turn_id
 
 
 class Scopes:
-    def __init__(self, settings: Settings, own: Connection) -> None:
-        self.running = False
-        self._settings = settings
+    """Turns a method's `role`, `workspace`, `scope` and `entity_id` into the context that it runs in."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings
         # One for each scope, so that a server with `"isolation": "connection"` keeps them apart.
-        self._connections = {settings.scope: own}
+        self._connections = {runtime.settings.scope: runtime.connection}
         self._serves_others = False
 
     def check_running(self) -> None:
-        if not self.running:
+        if not self._runtime.running:
             raise ConfigError(NOT_RUNNING)
 
     def of(self, caller: Caller) -> Scope:

@@ -13,44 +13,44 @@ from contextengine.core.records import Visibility
 from contextengine.core.scope import Scope
 from contextengine.core.turns import ConflictFound, InputError, RecordStored, TurnContext
 from contextengine.memory.fields import checked
+from contextengine.memory.memory import MemoryCaller
 from contextengine.memory.policy import MemoryPolicy
-from contextengine.memory.reading import MemoryCaller
 from contextengine.memory.write.extraction import WrittenBack, named_result
 from contextengine.memory.write.writer import Draft
 from contextengine.models.messages.parts import said
 from contextengine.models.messages.reading import plain, read_said
-from contextengine.sdk.turn.parts import Parts
+from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.results import ToolResult
 
 
 async def write_back(
-    parts: Parts,
+    runtime: Runtime,
     context: TurnContext,
     user: object,
     assistant: object,
     results: Iterable[object] | None,
     visibility: Sequence[str] | None,
 ) -> WrittenBack:
-    scope, redact = context.scope, parts.redact
+    scope, redact = context.scope, runtime.redact
     caller: MemoryCaller = {"scope": scope}
     several = isinstance(results, Iterable | None) and not isinstance(results, str | Mapping | BaseModel)
     listed = list(results or ()) if several else [results]
     refs = [result.evidence for result in listed if isinstance(result, ToolResult) and result.evidence]
     if context.entity and refs:
-        await parts.evidence.tie(scope, refs, context.entity)
+        await runtime.evidence.tie(scope, refs, context.entity)
     named = [(name, redact(text)) for name, text in map(_named, listed)]
     texts = redact(spoken(user, "user")), redact(spoken(assistant, "assistant"))
-    await parts.library.cited(texts[1], context)
-    if not parts.settings.memory:
+    await runtime.library.cited(texts[1], context)
+    if not runtime.settings.memory:
         return WrittenBack(reasons=['"memory" is off.'])
-    outcome = await parts.memory.process_turn(*texts, named, entity=context.entity, visibility=visibility, **caller)
+    outcome = await runtime.memory.process_turn(*texts, named, entity=context.entity, visibility=visibility, **caller)
     for record in outcome.records:
-        parts.events.publish(RecordStored(scope, record.kind, record.id))
+        runtime.events.publish(RecordStored(scope, record.kind, record.id))
     if keys := {record.key for record in outcome.records if record.key}:
-        for hit in await parts.memory.facts(entity=context.entity, **caller):
+        for hit in await runtime.memory.facts(entity=context.entity, **caller):
             if hit.rivals and hit.record.key in keys:
                 ids = tuple(record.id for record in hit.records)
-                parts.events.publish(ConflictFound(scope, "fact", hit.record.key or "", ids))
+                runtime.events.publish(ConflictFound(scope, "fact", hit.record.key or "", ids))
     return outcome
 
 

@@ -1,6 +1,7 @@
 """Carries the operations over HTTP, in the caller's scope."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from pydantic import ValidationError
 from starlette.requests import ClientDisconnect, Request
@@ -13,6 +14,7 @@ from contextengine.core.payloads import encode
 from contextengine.core.redaction import redact
 from contextengine.core.turns import InputError
 from contextengine.downstream.stdio.lines import Unreadable, parse
+from contextengine.sdk.engine import ContextEngine
 from contextengine.server.api.description import openapi
 from contextengine.server.api.operations import OPERATIONS, Body, Operation
 from contextengine.server.auth.gate import caller_of
@@ -26,17 +28,21 @@ def api_routes(front: Front) -> list[Route]:
     async def describe_api(_request: Request) -> Response:
         return JSONResponse(openapi())
 
-    operations = [Route(each.path, partial(_answer, front, each), methods=["POST"]) for each in OPERATIONS]
+    @cache
+    def engine() -> ContextEngine:
+        assert front.methods
+        return ContextEngine.around(front.methods.runtime)
+
+    operations = [Route(each.path, partial(_answer, engine, each), methods=["POST"]) for each in OPERATIONS]
     return [*operations, Route("/openapi.json", describe_api)]
 
 
-async def _answer(front: Front, operation: Operation, request: Request) -> Response:
-    assert front.methods
-    engine, scope, body = front.methods.engine, caller_of(request).scope, bytearray()
+async def _answer(get_engine: Callable[[], ContextEngine], operation: Operation, request: Request) -> Response:
+    engine, scope, body = get_engine(), caller_of(request).scope, bytearray()
     try:
         await read_body(request, body)
         given = _checked(parse(body), operation.takes)
-        await engine.quotas.count_call(scope)
+        await engine.runtime.quotas.count_call(scope)
         return Response(encode(await operation.run(engine, given, scope)), media_type="application/json")
     except ClientDisconnect:
         return Response(status_code=400)

@@ -54,8 +54,8 @@ async def serve_http(config: Config, address: Address) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: stopped.set())
         lifetimes.push_async_callback(front.close)
-        engine = (await front.start(None)).engine
-        tokens = TokenStore(engine.database)
+        runtime = (await front.start(None)).runtime
+        tokens = TokenStore(runtime.database)
         await adopt_token_file(tokens, config)
         authority, background = Authority(settings, tokens), Background()
         for part in (authority, background):
@@ -63,7 +63,7 @@ async def serve_http(config: Config, address: Address) -> None:
         await authority.start()
         gate = AuthGate(build_app(front, authority), authority, settings, _PUBLIC)
         background.spawn(gate.watch())
-        await engine.tokenizers.ready()
+        await runtime.tokenizers.ready()
         if not stopped.is_set():
             log.info("Listening on http://%s:%d/mcp", address.url_host, listener.getsockname()[1])
             await _DrainingServer(gate, front, address).serve([listener])

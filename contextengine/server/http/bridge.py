@@ -100,7 +100,7 @@ def bridged(front: Front) -> Server[Any]:
         return dict(masked(result))
 
     def input_schema(name: str) -> Json | None:
-        found = front.methods and front.methods.engine.catalog.of(current_caller.get().scope).inventory.find(name)
+        found = front.methods and front.methods.runtime.catalog.of(current_caller.get().scope).inventory.find(name)
         return found[0].schema if found else None
 
     server: Server[Any] = Server(IDENTITY["name"], version=IDENTITY["version"], get_tool_input_schema=input_schema)

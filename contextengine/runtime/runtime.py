@@ -1,0 +1,198 @@
+"""Where the parts are made and joined, and started and stopped in order."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from typing import Any, Self
+
+from contextengine.calls.builtin import Builtin
+from contextengine.calls.quotas import Quotas
+from contextengine.catalog.dispatcher import Catalog
+from contextengine.catalog.stack import CallStack
+from contextengine.config.model import Config
+from contextengine.config.projects import ProjectFinder
+from contextengine.core.background import Background
+from contextengine.core.context import CallContext, Connection
+from contextengine.core.errors import ContextEngineError, RpcError
+from contextengine.core.events import Events, SettingsChanged
+from contextengine.core.payloads import Json
+from contextengine.core.redaction import redact
+from contextengine.core.tools import error_result
+from contextengine.downstream.features.prompts import Prompts
+from contextengine.downstream.features.resources import Resources
+from contextengine.downstream.fleet import Fleet
+from contextengine.memory.conversations.evidence import EvidenceStore
+from contextengine.memory.conversations.recaps import Recaps
+from contextengine.memory.conversations.transcripts import Conversations
+from contextengine.memory.memory import Memory
+from contextengine.memory.model import MemoryModel
+from contextengine.memory.tools import memory_tools
+from contextengine.memory.write.writer import Writer
+from contextengine.models.embedder import Embedder
+from contextengine.models.llm import LanguageModels, LLMClient
+from contextengine.models.tokens import Tokenizers
+from contextengine.planning.planner import Planner
+from contextengine.retrieval.code.tools import code_tools
+from contextengine.retrieval.documents.library import Library
+from contextengine.routing.router import Router
+from contextengine.routing.tools import routing_tools
+from contextengine.runtime.status import status_tool
+from contextengine.store.catalog.listings import ListingCache
+from contextengine.store.database import Database
+from contextengine.store.records.queries import RecordStore
+from contextengine.store.turns.archive import TurnStore
+from contextengine.store.turns.conversations import ConversationStore
+from contextengine.telemetry.recorder import Recorder
+from contextengine.telemetry.sinks import Sink
+
+Redactor = Callable[[str], str]
+
+
+class Runtime:
+    """The running parts, which the proxy, the commands and the SDK all work through. Use it with `async with`."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        tokenizers: Tokenizers | None = None,
+        llm_client: LLMClient | None = None,
+        anthropic_client: Any = None,
+        openai_client: Any = None,
+        redactor: Redactor | None = None,
+        sinks: Iterable[Sink] = (),
+    ) -> None:
+        self.config = config
+        self.settings = settings = config.settings
+        self.running = False
+        self.connection = Connection()
+        """For calls that come from this process and not from an MCP client."""
+        self.redact: Redactor = (lambda text: redact(redactor(text))) if redactor else redact
+        self.events = events = Events()
+        self.database = database = Database(config.data_dir, settings.database)
+        self.recorder = Recorder(config, database, events, tuple(sinks))
+        self.tokenizers = tokenizers = tokenizers or Tokenizers(downloads=settings.downloads)
+        self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)
+        self.models = models = LanguageModels(
+            settings, events, llm_client, anthropic=anthropic_client, openai=openai_client
+        )
+        self.quotas = Quotas(settings, database, self.recorder)
+        models.check_spend = self.quotas.check_spend
+
+        self.fleet = fleet = Fleet(ListingCache(database), events)
+        self.prompts = Prompts(fleet, settings.separator)
+        self.resources = Resources(fleet)
+        self.stack = stack = CallStack(settings, events, database, tokenizers)
+        projects = ProjectFinder(config.project)
+        self.memory = Memory(config, projects, database, events, tokenizers, embedder, models, redactor)
+        self.catalog = catalog = Catalog(
+            fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
+        )
+        stack.reach_fallbacks_by(catalog.call)
+        self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
+        self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
+        self.planner = Planner(
+            config, database, events, stack.results, catalog, self.router, self.memory, models, self.quotas
+        )
+
+        def builtins() -> list[Builtin]:
+            return [
+                *stack.tools(),
+                *(memory_tools(self.memory) if settings.memory else ()),
+                status_tool(fleet, catalog, stack.registry),
+                *self.library.tools(),
+                *code_tools(config, projects, tokenizers),
+                *self.planner.tools(),
+            ]
+
+        catalog.add(lambda: stack.around_doors(routing_tools(self.router, catalog)))
+        catalog.add(lambda: stack.around_builtins(builtins()))
+
+        records, turns = RecordStore(database), TurnStore(database)
+        writer = Writer(settings, records, on_write=lambda: None)  # memory's upkeep finds new records by itself
+        self.recaps = Recaps(settings, turns, MemoryModel(settings, models), events, self.redact)
+        self.conversations = Conversations(ConversationStore(database), writer, events, self.redact)
+        self.evidence = EvidenceStore(records, writer, events, self.redact)
+        self._changing_servers = asyncio.Lock()
+        self._lifetimes = AsyncExitStack()
+
+    async def start(self) -> None:
+        async with self._changing_servers:
+            if not self.running:
+                await self.start_for(self.connection)
+
+    async def start_for(self, sole_client: Connection | None) -> None:
+        """Starts on behalf of one MCP client, or of many. It waits for no server, model or download."""
+        async with AsyncExitStack() as lifetimes:
+            lifetimes.push_async_callback(self.database.close)
+            await self.database.open()
+            loading = Background()
+            lifetimes.callback(self.embedder.close)
+            for part in (
+                loading,
+                self.recorder,
+                self.quotas,
+                self.models,
+                self.stack,
+                self.fleet,
+                self.router,
+                self.memory,
+                self.library,
+                self.planner,
+            ):
+                lifetimes.push_async_callback(part.close)
+            await self.stack.start()
+            await self.fleet.start(self.config, sole_client)
+            loading.spawn(self.tokenizers.load())
+            loading.spawn(self.embedder.load())
+            for worker in (self.models, self.recorder, self.router, self.memory, self.library, self.planner):
+                worker.start()
+            self._lifetimes = lifetimes.pop_all()
+        self.running = True
+
+    async def close(self) -> None:
+        self.running = False
+        await self._lifetimes.aclose()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def reconfigure(self, config: Config) -> None:
+        """Takes on another config while running. Servers whose entries are unchanged are not disturbed."""
+        settings = self.config.settings
+        changed = config.settings != settings
+        settings.adopt(config.settings)
+        self.config = replace(config, settings=settings)
+        if changed:
+            self.events.publish(SettingsChanged())
+        await self.fleet.configure(self.config)
+
+    async def change_servers(self, change: Callable[[Config], Config]) -> None:
+        async with self._changing_servers:
+            self.config = change(self.config)
+            if self.running:
+                await self.fleet.configure(self.config)
+
+    def context(self) -> CallContext:
+        """For a call from this process, in the configured scope."""
+        return CallContext(self.config.settings.scope, self.connection)
+
+    async def call(self, name: str, arguments: Any = None, context: CallContext | None = None) -> Json:
+        """An MCP tool result. Whatever the model can act on comes back as an error result, not an exception."""
+        try:
+            return await self.catalog.call(name, arguments, context or self.context())
+        except RpcError:
+            raise
+        except ContextEngineError as error:
+            return error_result(redact(str(error)))
+
+    async def warm_up(self) -> None:
+        """Connects to every server and finishes every index."""
+        await self.fleet.connect_all()
+        await self.tokenizers.finished()
+        await self.router.finish_indexing()
