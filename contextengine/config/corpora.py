@@ -1,4 +1,4 @@
-"""Settings for document corpora."""
+"""One document corpus, as configured."""
 
 import re
 from typing import Any, Self
@@ -12,7 +12,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 
 _ONLY_WITH = {"include": "path", "exclude": "path", "arguments": "tool", "query_argument": "tool"}
-_NAME = re.compile(r"\w[\w .-]{0,63}")
+CORPUS_NAME = re.compile(r"\w[\w .-]{0,63}")
 
 
 class CorpusEntry(Section):
@@ -75,16 +75,3 @@ class CorpusEntry(Section):
         if self.tool and re.match(r"ce[_.](?!_)", self.tool):
             raise ValueError('"tool" has to be the tool of a server, as server__tool')
         return self
-
-
-class CorpusSettings(Section):
-    corpora: dict[str, CorpusEntry] = Field(default_factory=dict)
-    search_budget: int = Field(4000, ge=100)
-
-    @field_validator("corpora")
-    @classmethod
-    def _can_be_cited(cls, corpora: dict[str, CorpusEntry]) -> dict[str, CorpusEntry]:
-        for name in corpora:
-            if not _NAME.fullmatch(name):
-                raise ValueError(f"rename {name[:80]!r}: a name is up to 64 letters, digits, spaces, dots and dashes")
-        return corpora

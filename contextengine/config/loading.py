@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from contextengine.config import layouts
 from contextengine.config.clients import CLIENT_NAMES, CLIENT_VARIABLE, FORWARDED_VARIABLE, registered_profile
 from contextengine.config.environment import environment_settings, misspelt_variables, variable_of
-from contextengine.config.files import layouts
 from contextengine.config.files.parsing import parse, read_text, refuse_repeats
 from contextengine.config.files.problems import describe
 from contextengine.config.files.variables import Variables, environment_names, expand_home

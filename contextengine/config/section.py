@@ -1,8 +1,8 @@
-"""The base of every group of settings."""
+"""The base of every object in the config."""
 
 from pydantic import BaseModel, ConfigDict
 
 
 class Section(BaseModel):
-    # Only the combined model is ever validated, so building each part's validator would slow the start for nothing.
+    # Most are validated only as part of another, so building their own validators would slow the start for nothing.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)

@@ -14,9 +14,9 @@ from contextengine.core.errors import ServerUnavailable, StoreUnreachable
 from contextengine.core.events import Events, LineupChanged, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.downstream.features.listing import Listing
 from contextengine.downstream.roster import Roster
 from contextengine.downstream.server import Downstream, ServerStatus
+from contextengine.downstream.session.listing import Listing
 from contextengine.downstream.session.session import ServerSession
 from contextengine.store.catalog.listings import ListingCache
 
@@ -142,12 +142,12 @@ class Fleet:
 
     def roots_changed(self, connection: Connection) -> None:
         connection.roots_changes += 1
-        for link in self._links_of(connection):
-            link.roots.announce_changes()
+        for session in self._sessions_of(connection):
+            session.roots.announce_changes()
 
     def log_level_changed(self, connection: Connection) -> None:
-        for link in self._links_of(connection):
-            link.log_level_changed()
+        for session in self._sessions_of(connection):
+            session.log_level_changed()
 
     def release(self, connection: Connection) -> None:
         """Ends the processes that were this client's alone."""
@@ -182,9 +182,9 @@ class Fleet:
                 discovery.add_done_callback(self._discoveries.pop)
             self._events.publish(ListingChanged(server.id))
 
-    def _links_of(self, connection: Connection) -> list[ServerSession]:
-        links = (supervisor.running for server in self._servers.values() for supervisor in server.supervisors)
-        return [link for link in links if link and link.owner is connection]
+    def _sessions_of(self, connection: Connection) -> list[ServerSession]:
+        sessions = (supervisor.running for server in self._servers.values() for supervisor in server.supervisors)
+        return [session for session in sessions if session and session.owner is connection]
 
     async def _discover(self, server: Downstream, slots: asyncio.Semaphore) -> None:
         async def connect() -> None:

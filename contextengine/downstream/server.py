@@ -19,11 +19,11 @@ from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span, trace
-from contextengine.downstream.features.listing import LISTS, Kind, Listing, read_list
-from contextengine.downstream.features.uris import Claims, public_uri, relinked
+from contextengine.downstream.session.listing import LISTS, Kind, Listing, read_list
 from contextengine.downstream.session.session import Host, ServerSession
-from contextengine.downstream.session.wire import WireError
+from contextengine.downstream.session.uris import Claims, public_uri, relinked
 from contextengine.downstream.supervisor import STDERR_INTRO, State, Supervisor, Timeouts
+from contextengine.downstream.wire import WireError
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class Downstream:
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
         supervisor = self.supervisor(context.connection)
         supervisor.used = True
-        await supervisor.link()
+        await supervisor.session()
         live = self._tools.get(tool.original)
         if live is None or live.revision != tool.revision:
             raise DefinitionChanged(f"Server `{self.name}` has just changed `{tool.original}`. Call it again.")
@@ -167,14 +167,14 @@ class Downstream:
 
     async def up_to_date(self, connection: Connection | None = None) -> None:
         """Starts the server if need be, and waits for any list that it has announced."""
-        await self.supervisor(connection).link()
+        await self.supervisor(connection).session()
         if self._refreshing:
             await asyncio.wait([self._refreshing], timeout=self._timeouts.start)
 
     async def reread(self) -> None:
         """Reads a running server's lists again."""
-        if link := self.supervisor().running:
-            await asyncio.wait([self._refresh(link, set(LISTS))])
+        if session := self.supervisor().running:
+            await asyncio.wait([self._refresh(session, set(LISTS))])
 
     async def release(self, connection: Connection) -> None:
         if shared := self._supervisors.get(None):
@@ -201,21 +201,21 @@ class Downstream:
     def _tool_definition(self, name: str) -> Json:
         return self._tools[name].definition if name in self._tools else {}
 
-    async def _opened(self, link: ServerSession) -> None:
-        await self._read(link, "tools")
-        await asyncio.wait([self._refresh(link, LISTS.keys() - {"tools"})], timeout=_OTHER_LISTS_WAIT)
+    async def _opened(self, session: ServerSession) -> None:
+        await self._read(session, "tools")
+        await asyncio.wait([self._refresh(session, LISTS.keys() - {"tools"})], timeout=_OTHER_LISTS_WAIT)
 
-    async def _read(self, link: ServerSession, kind: Kind) -> None:
-        items, problems = await read_list(link, kind)
+    async def _read(self, session: ServerSession, kind: Kind) -> None:
+        items, problems = await read_list(session, kind)
         if problems != self.listing.problems.get(kind):
             for problem in problems:
                 log.warning("Server %s: %s", self.name, problem)
-        self.adopt(self.listing.updated(link, kind, items, problems), time.time())
+        self.adopt(self.listing.updated(session, kind, items, problems), time.time())
         self._save(self.entry.key, self.listing)
 
-    def _refresh(self, link: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
+    def _refresh(self, session: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
         self._outdated |= kinds
-        self._announcer = link
+        self._announcer = session
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = self._background.spawn(self._read_outdated())
         return self._refreshing
@@ -227,10 +227,10 @@ class Downstream:
             if self._outdated:
                 await asyncio.sleep(_REFRESH_PAUSE)  # a server may announce a change with every list
 
-    async def _try_read(self, link: ServerSession, kind: Kind) -> None:
+    async def _try_read(self, session: ServerSession, kind: Kind) -> None:
         try:
             async with asyncio.timeout(self._timeouts.start):
-                await self._read(link, kind)
+                await self._read(session, kind)
         except (RpcError, WireError, TimeoutError) as error:
             log.warning("Server %s: its list of %s could not be read (%s)", self.name, kind, type(error).__name__)
 
@@ -242,8 +242,8 @@ class Downstream:
 
         contextvars.Context().run(record)  # a trace of its own, even when a call is what noticed
 
-    def _notified(self, link: ServerSession, method: str, params: Json) -> None:
+    def _notified(self, session: ServerSession, method: str, params: Json) -> None:
         if method not in LIST_CHANGES:
-            self._events.publish(ServerNotified(self.id, method, params, link.owner))
-        elif link.version:
-            self._refresh(link, {kind for kind, (capability, *_) in LISTS.items() if f"/{capability}/" in method})
+            self._events.publish(ServerNotified(self.id, method, params, session.owner))
+        elif session.version:
+            self._refresh(session, {kind for kind, (capability, *_) in LISTS.items() if f"/{capability}/" in method})

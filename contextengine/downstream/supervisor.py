@@ -20,11 +20,11 @@ from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import span
-from contextengine.downstream.features.tasks import Tasks
-from contextengine.downstream.http.refusals import Declined, LoginNeeded
+from contextengine.downstream.refusals import Declined, LoginNeeded
 from contextengine.downstream.session import transports
 from contextengine.downstream.session.session import Host, ServerSession
-from contextengine.downstream.session.wire import NotDelivered, Unauthorized, WireError
+from contextengine.downstream.session.tasks import Tasks
+from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Supervisor:
         self._stateless_first = stateless_first
         self._background = Background()
         self._opening: asyncio.Future[ServerSession | None] | None = None
-        self._link: ServerSession | None = None
+        self._session: ServerSession | None = None
         self._confidential: ServerSession | None = None
         self._failures = 0
         self._retry_at = 0.0
@@ -98,12 +98,12 @@ class Supervisor:
 
     @property
     def running(self) -> ServerSession | None:
-        return self._link if self._link and not self._link.ended.done() else None
+        return self._session if self._session and not self._session.ended.done() else None
 
     @property
     def busy(self) -> bool:
-        link = self.running
-        return self.state == "starting" or bool(self._subscriptions) or bool(link and link.callers.busy)
+        session = self.running
+        return self.state == "starting" or bool(self._subscriptions) or bool(session and session.callers.busy)
 
     def start(self) -> None:
         """Starts the server unless it is running, starting or being backed off from."""
@@ -112,14 +112,14 @@ class Supervisor:
             self._opening = asyncio.get_running_loop().create_future()
             self._background.spawn(self._own(self._opening))
 
-    async def link(self) -> ServerSession:
-        if link := self.running:
-            return link
+    async def session(self) -> ServerSession:
+        if session := self.running:
+            return session
         self.start()
         if self.state == "starting" and self._opening:
             with span("start", server=self._host.entry.name):
-                if link := await asyncio.shield(self._opening):
-                    return link
+                if session := await asyncio.shield(self._opening):
+                    return session
         wait = self._retry_at - time.monotonic()
         backoff = (
             f" It keeps failing, so it will not be tried again for {wait:.0f} s." if 0.5 <= wait < math.inf else ""
@@ -128,54 +128,54 @@ class Supervisor:
 
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
-        link = await self.link()
+        session = await self.session()
         if self._shares_with_others(context.scope):
-            self._confidential = link
+            self._confidential = session
         try:
             # A client that asks for a task's result means to wait until the task is done.
             seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
-            result = await link.request(method, params, context, seconds)
+            result = await session.request(method, params, context, seconds)
         except TimeoutError:
-            self._note(link, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
+            self._note(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
         except NotDelivered as error:
-            self._lose(link, error)
+            self._lose(session, error)
             if resend and not isinstance(error, Unauthorized):
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except Declined as error:
-            self._note(link, str(error))
+            self._note(session, str(error))
             raise self._unavailable("Nothing ran.") from None
         except WireError as error:
-            if link.ended.done():
-                self._lose(link, error)
-            self._note(link, str(error))
-            restart = " The server restarts on the next call." if link.ended.done() else ""
+            if session.ended.done():
+                self._lose(session, error)
+            self._note(session, str(error))
+            restart = " The server restarts on the next call." if session.ended.done() else ""
             raise self._unavailable(f"The call may have had an effect, so it was not repeated.{restart}") from None
         self._failures = 0
         return result
 
     async def subscribe(self, uri: str) -> None:
         self.used = True
-        link = await self.link()
+        session = await self.session()
         try:
             async with asyncio.timeout(self._timeouts.call):
-                await link.subscribe(uri)
+                await session.subscribe(uri)
         except (TimeoutError, WireError) as error:
-            self._note(link, str(error) or "did not answer in time")
+            self._note(session, str(error) or "did not answer in time")
             raise self._unavailable("Nothing was subscribed.") from None
         self._subscriptions[uri] += 1
 
     def unsubscribe(self, uri: str) -> None:
         self._subscriptions -= Counter([uri])
-        if uri not in self._subscriptions and (link := self.running):
-            link.unsubscribe(uri)
+        if uri not in self._subscriptions and (session := self.running):
+            session.unsubscribe(uri)
 
     def stop(self) -> None:
         """Lets a running server go. The next call starts it again."""
-        if link := self.running:
-            self._link, self.state = None, "stopped"
-            link.lost(WireError("was stopped"))
+        if session := self.running:
+            self._session, self.state = None, "stopped"
+            session.lost(WireError("was stopped"))
 
     async def close(self) -> None:
         self._retry_at = math.inf
@@ -191,11 +191,11 @@ class Supervisor:
         failures: list[tuple[ServerSession, Exception]] = []
         try:
             for transport in transports.candidates(self._host.entry):
-                link = ServerSession(self._host, self.owner, self.tasks)
+                session = ServerSession(self._host, self.owner, self.tasks)
                 try:
-                    await self._run(link, transport, deadline, opening)
+                    await self._run(session, transport, deadline, opening)
                 except (WireError, RpcError, TimeoutError) as error:
-                    failures.append((link, error))
+                    failures.append((session, error))
                     if opening.done() or isinstance(error, (Unauthorized, TimeoutError)):
                         failures = failures[-1:]
                         break
@@ -209,53 +209,58 @@ class Supervisor:
                 opening.set_result(None)
 
     async def _run(
-        self, link: ServerSession, transport: str, deadline: float, opening: asyncio.Future[ServerSession | None]
+        self, session: ServerSession, transport: str, deadline: float, opening: asyncio.Future[ServerSession | None]
     ) -> None:
         began = time.monotonic()
-        async with asyncio.timeout_at(deadline) as clock, link.connected(transport):
+        async with asyncio.timeout_at(deadline) as clock, session.connected(transport):
             clock.reschedule(None)
             try:
                 async with asyncio.timeout_at(deadline):
-                    await link.greet(stateless_first=self._stateless_first)
-                    await self._on_open(link)
+                    await session.greet(stateless_first=self._stateless_first)
+                    await self._on_open(session)
                     for uri in list(self._subscriptions):
                         with suppress(RpcError):
-                            await link.subscribe(uri)
+                            await session.subscribe(uri)
             except TimeoutError as error:  # say so now: ending a silent process takes a while longer
-                self._failed(link, error)
+                self._failed(session, error)
                 opening.set_result(None)
                 return
-            self._link, self.state, self.start_seconds = link, "ready", time.monotonic() - began
-            self._stateless_first = link.stateless
+            self._session, self.state, self.start_seconds = session, "ready", time.monotonic() - began
+            self._stateless_first = session.stateless
             if self._login_watch:  # or its status would go on asking for a login
                 self._login_watch.cancel()
                 self._login_watch = self.last_error = None
             log.info("Server %s is ready", self._host.entry.name, extra={"seconds": round(self.start_seconds, 2)})
             self._host.state_changed(self.state, self.start_seconds, None)
-            opening.set_result(link)
-            await self._until_ended(link)
+            opening.set_result(session)
+            await self._until_ended(session)
             if time.monotonic() - began > _STABLE_SECONDS:
                 self._failures = 0
-            self._lose(link, link.ended.result())
+            self._lose(session, session.ended.result())
 
-    async def _until_ended(self, link: ServerSession) -> None:
-        link.callers.last_active = time.monotonic()
-        while not link.ended.done():
+    async def _until_ended(self, session: ServerSession) -> None:
+        session.callers.last_active = time.monotonic()
+        while not session.ended.done():
             idle = self._timeouts.idle or (_ANONYMOUS_IDLE_SECONDS if self.owner and self.owner.anonymous else None)
             await asyncio.wait(
-                [link.ended], timeout=min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
+                [session.ended], timeout=min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
             )
-            if idle and not self.busy and link is self._link and time.monotonic() - link.callers.last_active >= idle:
+            if (
+                idle
+                and not self.busy
+                and session is self._session
+                and time.monotonic() - session.callers.last_active >= idle
+            ):
                 self.stop()
 
-    def _lose(self, link: ServerSession, error: WireError) -> None:
-        if link is self._link and self.state == "ready":
-            self._link = None
-            self._failed(link, error)
+    def _lose(self, session: ServerSession, error: WireError) -> None:
+        if session is self._session and self.state == "ready":
+            self._session = None
+            self._failed(session, error)
         if isinstance(error, NotDelivered):
-            link.lost(WireError(str(error)))  # the other calls in flight may have been delivered
+            session.lost(WireError(str(error)))  # the other calls in flight may have been delivered
 
-    def _failed(self, link: ServerSession, error: Exception) -> None:
+    def _failed(self, session: ServerSession, error: Exception) -> None:
         self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
         self._failures += 1
         if isinstance(error, LoginNeeded):
@@ -266,21 +271,22 @@ class Supervisor:
         if self._failures > _FREE_RESTARTS:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
         if isinstance(error, TimeoutError):
-            self._note(link, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)")
+            self._note(session, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)")
         else:
             self._note(
-                link, f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error)
+                session,
+                f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error),
             )
-        log.warning("%s%s", self.last_error, _last_words(link) if link is self._confidential else "")
+        log.warning("%s%s", self.last_error, _last_words(session) if session is self._confidential else "")
         self._host.state_changed(self.state, None, self.last_error)
 
     async def _start_after(self, refusal: LoginNeeded) -> None:
         await refusal.lifted()
         self.start()
 
-    def _note(self, link: ServerSession, cause: str) -> None:
+    def _note(self, session: ServerSession, cause: str) -> None:
         entry = self._host.entry
-        last_words = "" if link is self._confidential else _last_words(link)
+        last_words = "" if session is self._confidential else _last_words(session)
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
 
     def _shares_with_others(self, scope: Scope) -> bool:
@@ -295,5 +301,5 @@ class Supervisor:
         return kind(f"{cause}\n{consequence}")
 
 
-def _last_words(link: ServerSession) -> str:
-    return STDERR_INTRO + words if (words := str(link.stderr)) else ""
+def _last_words(session: ServerSession) -> str:
+    return STDERR_INTRO + words if (words := str(session.stderr)) else ""

@@ -12,7 +12,7 @@ from contextengine.config.files.problems import describe
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import well_formed
 from contextengine.core.redaction import redact
-from contextengine.memory.recall.dates import parse_expiry, parse_time
+from contextengine.memory.dates import parse_expiry, parse_time
 
 M = TypeVar("M", bound=BaseModel)
 

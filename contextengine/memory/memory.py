@@ -19,6 +19,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record, now
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Toolset
+from contextengine.memory.dates import parse_time
 from contextengine.memory.fields import checked, name_of, storable, text_of
 from contextengine.memory.maintenance import exchange
 from contextengine.memory.maintenance.compaction import Compacted, Compactor
@@ -27,7 +28,6 @@ from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import Projects, names_of
 from contextengine.memory.recall.answers import Answer, answer
-from contextengine.memory.recall.dates import parse_time
 from contextengine.memory.recall.finder import Recalled, RecordFinder, blocks, hits, note_in_trace, present
 from contextengine.memory.recall.rendering import Hit, some_of
 from contextengine.memory.versions import Versions, numbered

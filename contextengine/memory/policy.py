@@ -2,7 +2,8 @@
 
 from fnmatch import fnmatchcase
 
-from contextengine.config.memory import MemorySettings, RolePolicy
+from contextengine.config.settings import Settings
+from contextengine.config.teams import RolePolicy
 from contextengine.core.errors import CallRefused
 from contextengine.core.records import Record
 
@@ -11,7 +12,7 @@ _UNNAMED = RolePolicy()
 
 
 class MemoryPolicy:
-    def __init__(self, settings: MemorySettings, role: str | None) -> None:
+    def __init__(self, settings: Settings, role: str | None) -> None:
         by_role = settings.memory_policy
         self._role = role
         self._rules = _OWNER if role is None else by_role.get(role) or by_role.get("*", _UNNAMED)

@@ -20,7 +20,7 @@ from contextengine.core.payloads import Json, well_formed_json
 from contextengine.core.tools import error_result
 from contextengine.memory.memory import Memory
 from contextengine.models.llm import LanguageModels
-from contextengine.planning import pipelines, scripts
+from contextengine.planning import pipelines, scripts, sparring
 from contextengine.planning.inner import InnerCalls, traced
 from contextengine.planning.pipelines import PipelineArguments, PipelineRun
 from contextengine.planning.plans import tool as plan_tool
@@ -28,8 +28,7 @@ from contextengine.planning.plans.drafting import Drafter, PlanModel
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.plans.tool import PlanArguments, PlanTool
 from contextengine.planning.scripts import Script, ScriptArguments, ScriptRun
-from contextengine.planning.spar import sparring
-from contextengine.planning.spar.sparring import Spar, SparArguments, Sparring
+from contextengine.planning.sparring import Spar, SparArguments, Sparring
 from contextengine.planning.steps import parsed
 from contextengine.routing.router import Router
 from contextengine.store.database import Database

@@ -5,10 +5,10 @@ from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels
 from contextengine.models.tokens import Tokenizers
-from contextengine.routing.index.hierarchy import Hierarchies
+from contextengine.routing.finder import ToolFinder
 from contextengine.routing.index.indexer import Indexer
 from contextengine.routing.llm.chooser import Chooser
-from contextengine.routing.rank.finder import ToolFinder
+from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.render.composer import Composer
 from contextengine.routing.render.costs import ListingCost
 from contextengine.routing.usage.learning import Learner

@@ -30,7 +30,7 @@ from contextengine.models.messages.reading import plain, read_messages, read_sai
 from contextengine.planning.pipelines import PipelineRun
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.scripts import ScriptRun
-from contextengine.planning.spar.sparring import Spar
+from contextengine.planning.sparring import Spar
 from contextengine.runtime.runtime import Redactor, Runtime
 from contextengine.sdk.handling import Handled, handle
 from contextengine.sdk.turn.assembler import Assembler, Scorer

@@ -16,7 +16,7 @@ from contextengine.planning.planner import Planner
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import MAX_GOAL
 from contextengine.planning.references import as_text
-from contextengine.planning.spar.sparring import Spar
+from contextengine.planning.sparring import Spar
 from contextengine.routing.router import Route
 from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.write_back import write_back

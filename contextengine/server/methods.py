@@ -16,8 +16,8 @@ from contextengine.core.errors import ContextEngineError, LimitReached, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
-from contextengine.downstream.features.listing import Kind
 from contextengine.downstream.features.task_requests import list_tasks, relay_task_request
+from contextengine.downstream.session.listing import Kind
 from contextengine.runtime.reloading import follow_config
 from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure

@@ -11,7 +11,7 @@ from contextengine.core.context import Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import Json, encode
-from contextengine.downstream.stdio.lines import LineReader
+from contextengine.downstream.lines import LineReader
 from contextengine.server.front import Front
 from contextengine.server.pipes import standard_streams
 from contextengine.server.request import Request

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from contextengine.config.files.layouts import check_layout
+from contextengine.config.layouts import check_layout
 from contextengine.config.loading import load_config, read_settings
 from contextengine.config.model import Config
 from contextengine.config.servers.entry import ServerEntry

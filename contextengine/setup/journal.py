@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
-from contextengine.config.files.layouts import Place
 from contextengine.config.files.parsing import read_text
+from contextengine.config.layouts import Place
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite
 from contextengine.core.payloads import Json

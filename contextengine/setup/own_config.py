@@ -5,7 +5,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from contextengine.config.files import layouts
+from contextengine.config import layouts
 from contextengine.config.files.variables import expand_home
 from contextengine.config.servers.spellings import is_disabled, respell
 from contextengine.core.errors import ConfigError

@@ -4,7 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contextengine.config.files.layouts import SETTINGS_KEY
+from contextengine.config.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.setup.checkup import Health

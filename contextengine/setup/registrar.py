@@ -6,7 +6,7 @@ from typing import Any
 
 from contextengine.config.clients import LONG_NAME
 from contextengine.config.environment import variable_of
-from contextengine.config.files.layouts import Place
+from contextengine.config.layouts import Place
 from contextengine.config.servers.proxies import flag_values
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import as_object

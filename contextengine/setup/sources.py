@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from contextengine.config.files.layouts import Place, section
 from contextengine.config.files.parsing import parse, read_text
+from contextengine.config.layouts import Place, section
 from contextengine.core.payloads import Json, as_object
 from contextengine.setup.clients import CLAUDE_CODE, Client
 

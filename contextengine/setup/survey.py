@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.files.layouts import switched_off
 from contextengine.config.files.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
+from contextengine.config.layouts import switched_off
 from contextengine.config.servers.proxies import runs_the_proxy
 from contextengine.config.servers.resolving import command_words
 from contextengine.config.servers.spellings import approval_modes, is_disabled, respell

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from contextengine.config.files.layouts import value_at
+from contextengine.config.layouts import value_at
 from contextengine.config.servers.proxies import flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
 from contextengine.setup.clients import Client, client_named

@@ -12,9 +12,9 @@ from contextengine import store
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.store.database import Database, metadata
-from contextengine.store.erasure.tombstones import tombstones
 from contextengine.store.records.fulltext import add_postings
 from contextengine.store.records.tables import record_terms
+from contextengine.store.tombstones import tombstones
 
 _ROWS_AT_ONCE = 1000
 

@@ -53,7 +53,7 @@ class Database:
 
     async def open(self) -> None:
         await self._backend.open()
-        await migrate(self)
+        await migrate(self.name, self.read, self.write)
 
     async def close(self) -> None:
         await self._backend.close()

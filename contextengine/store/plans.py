@@ -19,7 +19,7 @@ from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json, encode
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database, metadata
-from contextengine.store.erasure.tombstones import under_way
+from contextengine.store.tombstones import under_way
 from contextengine.store.traces.queries import in_scope
 
 plans = Table(

@@ -11,7 +11,7 @@ from contextengine.core.events import CatalogChanged, Events
 from contextengine.core.tools import Tool, result_text
 from contextengine.models.llm import LanguageModels
 from contextengine.routing.index.categories import MAX_CATEGORIES, Hierarchy, categories
-from contextengine.routing.index.hierarchy import Hierarchies
+from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.llm.memo import Memo
 from contextengine.routing.llm.prompts import roster
 from contextengine.store.database import Database

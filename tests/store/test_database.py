@@ -15,8 +15,8 @@ from contextengine.core.scope import Scope
 from contextengine.store.catalog.listings import ListingCache, listings
 from contextengine.store.copying import all_tables
 from contextengine.store.database import Database
-from contextengine.store.erasure.tombstones import tombstones
 from contextengine.store.halfvec import HalfVector
+from contextengine.store.tombstones import tombstones
 from contextengine.store.upsert import upsert
 from tests.support.postgres import new_database
 

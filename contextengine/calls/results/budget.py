@@ -11,8 +11,7 @@ from dataclasses import replace
 from contextengine.calls.results.document import Document, joined_text, parts_of, text_of
 from contextengine.calls.results.preview import preview
 from contextengine.calls.results.values import is_within
-from contextengine.config.results import DEFAULT_RESULT_BUDGET
-from contextengine.config.settings import Settings
+from contextengine.config.settings import DEFAULT_RESULT_BUDGET, Settings
 from contextengine.core.blocks import Block, Decision, Form, Pack
 from contextengine.core.context import CallContext
 from contextengine.core.errors import StoreError
@@ -22,8 +21,8 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
-from contextengine.store.erasure.tombstones import under_way
 from contextengine.store.results import ResultStore
+from contextengine.store.tombstones import under_way
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.calls.results.budget import READER, Results
-from contextengine.config.results import DEFAULT_RESULT_BUDGET
+from contextengine.config.settings import DEFAULT_RESULT_BUDGET
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json

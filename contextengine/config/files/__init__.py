@@ -1,1 +1,1 @@
-"""The config file as a file: parsing it, finding the servers in it, its variables, and its errors."""
+"""Reading a config file: parsing it, filling in its variables, and wording its errors."""

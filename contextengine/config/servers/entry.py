@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from contextengine.config.planning import Resilience
 from contextengine.config.servers.oauth import OAuthSettings
+from contextengine.config.servers.resilience import Resilience
 from contextengine.core.payloads import digest, well_formed
 from contextengine.core.redaction import names_a_secret
 

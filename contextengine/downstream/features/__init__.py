@@ -1,1 +1,1 @@
-"""What a server offers over MCP: lists of tools, prompts, resources and tasks."""
+"""The servers' prompts, resources and tasks, as one client sees them across the fleet."""

@@ -12,10 +12,10 @@ from contextengine.core.errors import RpcError, ServerUnavailable
 from contextengine.core.payloads import Json
 from contextengine.core.protocol import INVALID_PARAMS, RESOURCE_NOT_FOUND
 from contextengine.core.scope import Scope
-from contextengine.downstream.features.listing import LISTS, Kind
-from contextengine.downstream.features.uris import claimants, relinked
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.server import Downstream
+from contextengine.downstream.session.listing import LISTS, Kind
+from contextengine.downstream.session.uris import claimants, relinked
 
 # What a server may resolve to a place that the text does not name: dot segments, doubled slashes, blanks at the ends.
 _INDIRECT = re.compile(r"[/\\]\.\.?(?:[/\\?#]|$)|[^:/]//|\\|^\s|\s$|[\x00-\x1f]")

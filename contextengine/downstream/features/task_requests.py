@@ -7,11 +7,11 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.protocol import INVALID_PARAMS
-from contextengine.downstream.features.listing import read_pages
-from contextengine.downstream.features.tasks import task_named
 from contextengine.downstream.fleet import Fleet
-from contextengine.downstream.session.wire import WireError
+from contextengine.downstream.session.listing import read_pages
+from contextengine.downstream.session.tasks import task_named
 from contextengine.downstream.supervisor import Supervisor
+from contextengine.downstream.wire import WireError
 
 _LIST_SECONDS = 10.0
 
@@ -29,10 +29,10 @@ async def list_tasks(fleet: Fleet, context: CallContext) -> list[Json]:
     listed: list[Json] = []
 
     async def add(supervisor: Supervisor) -> None:
-        if (owned := supervisor.tasks.owned_by(context.connection)) and (link := supervisor.running):
+        if (owned := supervisor.tasks.owned_by(context.connection)) and (session := supervisor.running):
             with suppress(RpcError, WireError, TimeoutError):  # the others' tasks are still worth having
                 async with asyncio.timeout(_LIST_SECONDS):
-                    tasks, _ = await read_pages(link, "tasks/list", "tasks")
+                    tasks, _ = await read_pages(session, "tasks/list", "tasks")
                 ours = (task for task in map(as_object, tasks) if task_named(task) in owned)
                 listed.extend(map(supervisor.tasks.outward, ours))
 

@@ -7,8 +7,8 @@ import httpx2
 
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.downstream.http.surrogates import mask
-from contextengine.downstream.session.wire import WireError
-from contextengine.downstream.stdio.lines import TOO_LARGE
+from contextengine.downstream.lines import TOO_LARGE
+from contextengine.downstream.wire import WireError
 
 
 async def read_body(response: httpx2.Response) -> bytes:

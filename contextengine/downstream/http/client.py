@@ -19,10 +19,10 @@ from contextengine.core.payloads import Json, as_object, encode
 from contextengine.core.redaction import redact
 from contextengine.downstream.http.bodies import EventLines, read_body
 from contextengine.downstream.http.in_flight import Flight
-from contextengine.downstream.http.refusals import Declined
 from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
 from contextengine.downstream.oauth.gate import LoginGate
-from contextengine.downstream.session.wire import Endpoint, NotDelivered, WireError
+from contextengine.downstream.refusals import Declined
+from contextengine.downstream.wire import Endpoint, NotDelivered, WireError
 
 _EVENTS = "text/event-stream"
 _JSON = "application/json"

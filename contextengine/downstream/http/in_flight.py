@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from contextengine.core.jsonrpc import Peer, RequestId
-from contextengine.downstream.session.wire import NotDelivered
+from contextengine.downstream.wire import NotDelivered
 
 _GLANCE_SECONDS = 0.02
 _GLANCES = 50

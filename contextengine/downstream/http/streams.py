@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from contextengine.core.background import Background
 from contextengine.core.payloads import Json, too_deep
 from contextengine.downstream.http.surrogates import unmasked
-from contextengine.downstream.session.wire import Endpoint, Send, WireError
-from contextengine.downstream.stdio.lines import TOO_DEEP, LineReader
+from contextengine.downstream.lines import TOO_DEEP, LineReader
+from contextengine.downstream.wire import Endpoint, Send, WireError
 
 _STREAM_ENDED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 

@@ -15,7 +15,7 @@ from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object
 from contextengine.core.protocol import VERSION_KEY
 from contextengine.downstream.http.client import Rejected, RemoteClient, network_fault
 from contextengine.downstream.http.streams import pumped
-from contextengine.downstream.session.wire import Endpoint, Send, WireError
+from contextengine.downstream.wire import Endpoint, Send, WireError
 
 
 @asynccontextmanager

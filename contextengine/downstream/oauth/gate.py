@@ -7,10 +7,10 @@ from pathlib import Path
 from mcp.client import oauth
 
 from contextengine.core.redaction import names_a_secret
-from contextengine.downstream.http.refusals import Declined, LoginNeeded
 from contextengine.downstream.oauth.advice import explain, login_command
 from contextengine.downstream.oauth.credentials import Credentials
-from contextengine.downstream.session.wire import Unauthorized, WireError
+from contextengine.downstream.refusals import Declined, LoginNeeded
+from contextengine.downstream.wire import Unauthorized, WireError
 
 _CONFIGURED_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fault may be the server's
 

@@ -13,7 +13,7 @@ from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import our_id
 from contextengine.core.payloads import Json
 from contextengine.core.protocol import INVALID_REQUEST
-from contextengine.downstream.features.tasks import Tasks, task_named
+from contextengine.downstream.session.tasks import Tasks, task_named
 
 _ABANDONED_CALL_SECONDS = 5.0  # a server may go on with a call for a while after it was cancelled
 

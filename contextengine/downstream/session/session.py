@@ -13,19 +13,20 @@ from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import Json, as_object
-from contextengine.downstream.features.tasks import Tasks
-from contextengine.downstream.session import exchange
 from contextengine.downstream.session.callers import Call, Callers
 from contextengine.downstream.session.roots import Roots
+from contextengine.downstream.session.tasks import Tasks, begun
 from contextengine.downstream.session.transports import open_wire
-from contextengine.downstream.session.wire import Send, WireError
 from contextengine.downstream.stdio.launch import StderrTail
+from contextengine.downstream.wire import NotDelivered, Send, WireError
 
 # What a process that many clients share is told. Roots are left out: they would move it for everyone.
 _SHARED_CAPABILITIES: Json = {"sampling": {}, "elicitation": {"form": {}, "url": {}}}
 _ACKNOWLEDGED_WITHIN = 2.0
 _RELISTEN_SECONDS = 1.0
 _TASK_STATUS = "notifications/tasks/status"
+
+_MAX_INPUT_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ class ServerSession:
             with self.callers.running(call):
                 await self._prepare(call)
                 call.wind()
-                send = exchange.with_stateless_server if self.stateless else exchange.with_handshake_server
+                send = _with_stateless_server if self.stateless else _with_handshake_server
                 result = await send(self, method, params, call)
         if method == "tools/call":
             for status in self._tasks.note(result, replace(context, channel=context.connection.channel), call.token):
@@ -220,7 +221,7 @@ class ServerSession:
         elif method == _TASK_STATUS:
             self._task_changed(params)
         elif method in protocol.LIST_CHANGES or method == "notifications/resources/updated":
-            self._host.notified(self, method, exchange.without_meta(params, protocol.SUBSCRIPTION_KEY))
+            self._host.notified(self, method, _without_meta(params, protocol.SUBSCRIPTION_KEY))
         elif (client := self.callers.audience(params)) and client.channel:
             if method == "notifications/message":
                 client.log(self._tasks.outward(params))
@@ -235,3 +236,75 @@ class ServerSession:
         elif task.context.channel:
             task.context.channel.notify(_TASK_STATUS, self._tasks.outward(status))
         self._tasks.observe(status)
+
+
+async def _with_handshake_server(session: ServerSession, method: str, params: Json, call: Call) -> Json:
+    context = call.context
+    extra = _without(context.extra, *protocol.INPUT_FIELDS)
+    request = {**extra, **params, "_meta": {**context.meta, "progressToken": call.token}}
+    if method != "tools/call" or "task" in extra or not session.needs_task(params["name"]):
+        return await session.peer.request(method, request)
+    # The caller knows nothing of tasks: it came through `ce_call`, say. So the task is awaited for it.
+    started = await session.peer.request(method, {**request, "task": {}})
+    if not isinstance(task_id := begun(started).get("taskId"), str):
+        return started
+    call.task = task_id
+    try:
+        result = await _follow_up(session, "tasks/result", {"taskId": task_id})
+    except asyncio.CancelledError:
+        session.tell("tasks/cancel", {"taskId": task_id})
+        raise
+    return _without_meta(result, protocol.RELATED_TASK_KEY)
+
+
+async def _with_stateless_server(session: ServerSession, method: str, params: Json, call: Call) -> Json:
+    context = call.context
+    meta = {**context.meta, **protocol.envelope(_capabilities(method, context)), "progressToken": call.token}
+    if context.log_level:
+        meta[protocol.LOG_LEVEL_KEY] = context.log_level
+    extra = _without(context.extra, "task")
+    result = await session.peer.request(method, {**extra, **params, "_meta": meta})
+    for _ in range(_MAX_INPUT_ROUNDS):
+        if not protocol.needs_input(result) or context.retries_for_input:
+            # The envelope belongs to one hop.
+            complete = result.get("resultType") == "complete"
+            return _without_meta(_without(result, "resultType") if complete else result, protocol.SERVER_KEY)
+        extra = _without(extra, *protocol.INPUT_FIELDS)
+        if "requestState" in result:
+            extra["requestState"] = result["requestState"]
+        if questions := as_object(result.get("inputRequests")):
+            extra["inputResponses"] = {
+                key: await call.ask(str(as_object(asked).get("method")), as_object(as_object(asked).get("params")))
+                for key, asked in questions.items()
+            }
+        else:
+            await asyncio.sleep(0.25)  # it only wants more time
+        result = await _follow_up(session, method, {**extra, **params, "_meta": meta})
+    raise WireError(f"still asked for input after {_MAX_INPUT_ROUNDS} rounds")
+
+
+def _without_meta(message: Json, key: str) -> Json:
+    meta = as_object(message.get("_meta"))
+    if key not in meta:
+        return message
+    return {**message, "_meta": _without(meta, key)} if len(meta) > 1 else _without(message, "_meta")
+
+
+async def _follow_up(session: ServerSession, method: str, params: Json) -> Json:
+    try:
+        return await session.peer.request(method, params)
+    except NotDelivered as error:  # the first message was, so the call must not be sent again
+        session.lost(WireError(str(error)))
+        raise WireError(str(error)) from None
+
+
+def _capabilities(method: str, context: CallContext) -> Json:
+    """A task is of no use to a caller that needs the result itself, such as a pipeline."""
+    extensions = as_object(context.capabilities.get("extensions"))
+    if context.retries_for_input or method != "tools/call" or protocol.TASKS_EXTENSION not in extensions:
+        return context.capabilities
+    return {**context.capabilities, "extensions": _without(extensions, protocol.TASKS_EXTENSION)}
+
+
+def _without(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}

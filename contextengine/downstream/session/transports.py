@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
 from contextengine.config.servers.entry import ServerEntry
-from contextengine.downstream.session.wire import Endpoint, Send
 from contextengine.downstream.stdio.launch import StderrTail
+from contextengine.downstream.wire import Endpoint, Send
 
 _LOCAL_TRANSPORT = "stdio.windows" if sys.platform == "win32" else "stdio.process"
 

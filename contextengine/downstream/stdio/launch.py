@@ -7,7 +7,7 @@ from contextengine.config.clients import UNKNOWN, registered_profile
 from contextengine.config.environment import BLAS_THREADS, PREFIX
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.redaction import redact
-from contextengine.downstream.session.wire import NotDelivered
+from contextengine.downstream.wire import NotDelivered
 
 log = logging.getLogger(__name__)
 

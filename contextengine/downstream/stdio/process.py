@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
-from contextengine.downstream.session.wire import Endpoint, NotDelivered, Send, WireError
+from contextengine.downstream.lines import LineReader
 from contextengine.downstream.stdio import launch
-from contextengine.downstream.stdio.lines import LineReader
 from contextengine.downstream.stdio.reaper import groups_below, signal_groups
 from contextengine.downstream.stdio.reaper_client import reaped
+from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
 
 
 @asynccontextmanager

@@ -19,9 +19,9 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.background import Background
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
-from contextengine.downstream.session.wire import Endpoint, NotDelivered, Send, WireError
+from contextengine.downstream.lines import LineReader
 from contextengine.downstream.stdio import launch
-from contextengine.downstream.stdio.lines import LineReader
+from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
 
 _PIPE_ENDED = (anyio.ClosedResourceError, anyio.BrokenResourceError, OSError)
 _ERROR_BAD_EXE_FORMAT = 193

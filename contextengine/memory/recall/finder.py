@@ -11,10 +11,10 @@ from contextengine.core.scope import Scope
 from contextengine.core.trace import record_pack, record_tokens, span
 from contextengine.memory.projects import names_of
 from contextengine.memory.recall.expansion import TIME_WORDS, expand
+from contextengine.memory.recall.graph import HOPS, follow, names_reached
 from contextengine.memory.recall.ranking import RecallQuery, rank, without_speakers
 from contextengine.memory.recall.rendering import Hit, block
 from contextengine.memory.versions import Versions
-from contextengine.memory.write.graph import HOPS, follow, names_reached
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizer
 from contextengine.packing.forms import clip
@@ -183,6 +183,14 @@ def present(
     record_tokens("memory", tokenizer.count(text))
     shown = (by_id[chosen.id] for chosen, _ in pack.chosen)
     return Recalled(text, [record for hit in shown for record in hit.records])
+
+
+def bearing_on(words: str, records: Sequence[Record]) -> list[Record]:
+    """Recall gives the nearest records however far they are. A fact's rivals stay with it."""
+    wanted = set(terms(words))
+    near = [record for record in records if wanted.intersection(terms(f"{record.key or ''} {record.text}"))]
+    keys = {(record.entity, record.key) for record in near if record.key}
+    return [record for record in records if record in near or (record.entity, record.key) in keys]
 
 
 def note_in_trace(records: Sequence[Record]) -> None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from contextengine.memory.recall.dates import periods
+from contextengine.memory.dates import periods
 from contextengine.memory.recall.expansion import TIME_WORDS, Expansion
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from contextengine.core.blocks import Block
 from contextengine.core.records import Record
-from contextengine.memory.write.graph import sentences
+from contextengine.memory.recall.graph import sentences
 from contextengine.packing.forms import clip, counted
 from contextengine.search.analyser import terms
 

@@ -10,7 +10,7 @@ from contextengine.core.records import Link, Record, Visibility
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import one_line
 from contextengine.memory.model import MemoryModel
-from contextengine.memory.write.graph import LONGEST_NAME, MOST_LINKS
+from contextengine.memory.recall.graph import LONGEST_NAME, MOST_LINKS
 from contextengine.packing.forms import clip
 from contextengine.store.records.queries import RecordStore
 

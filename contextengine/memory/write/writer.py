@@ -17,8 +17,8 @@ from contextengine.core.scope import Scope
 from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time, storable
 from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
+from contextengine.memory.recall.graph import draw_links
 from contextengine.memory.versions import Versions, party
-from contextengine.memory.write.graph import draw_links
 from contextengine.search.analyser import terms
 from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
 

@@ -10,6 +10,7 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.memory.memory import Memory
 from contextengine.memory.model import MemoryModel
+from contextengine.memory.recall.finder import bearing_on
 from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
@@ -17,7 +18,6 @@ from contextengine.planning.inner import InnerCalls, as_caller
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import PlanStep, Spec, check_calls, merged_constraints
-from contextengine.planning.spar.checks import bearing_on
 from contextengine.planning.steps import parsed, with_ids
 from contextengine.routing.router import Router
 

@@ -27,8 +27,8 @@ from contextengine.planning.plans.revising import take_on
 from contextengine.planning.plans.running import run_plan, settle
 from contextengine.planning.plans.spec import PlanStep, Spec, merged_constraints
 from contextengine.planning.steps import listed, no_such_step, parsed, refusing, with_ids
-from contextengine.store.erasure.tombstones import under_way
 from contextengine.store.plans import Claim, PlanStore, StoredPlan
+from contextengine.store.tombstones import under_way
 
 _ID = re.compile(r"p[0-9a-f]{12}")
 _LISTED = 50

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from contextengine.calls.builtin import Arguments, Builtin
-from contextengine.config.files.layouts import project_of
+from contextengine.config.layouts import project_of
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
 from contextengine.core.background import in_daemon_thread

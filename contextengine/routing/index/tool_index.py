@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from contextengine.core.payloads import as_object
 from contextengine.core.tools import Tool
 from contextengine.models.embedder import Vectors
-from contextengine.routing.rank.spelling import Spelling
+from contextengine.routing.index.spelling import Spelling
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 

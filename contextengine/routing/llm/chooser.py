@@ -14,9 +14,9 @@ from contextengine.core.tools import Tool
 from contextengine.core.trace import span
 from contextengine.models.llm import LanguageModels
 from contextengine.routing.index.categories import Hierarchy
-from contextengine.routing.index.hierarchy import Hierarchies
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
+from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.llm.questions import Asker, Choice, RouterQuestions
 from contextengine.routing.llm.shortlist import LocalRanker, shortlist
 from contextengine.routing.rank.ranking import Match, Ranking

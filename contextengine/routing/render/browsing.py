@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextengine.core.blocks import Block
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.packing.forms import clip, counted
-from contextengine.routing.index.hierarchy import Hierarchy
+from contextengine.routing.llm.hierarchy import Hierarchy
 from contextengine.routing.render.answer import Count
 from contextengine.routing.render.cards import signature
 

@@ -14,8 +14,8 @@ from contextengine.downstream.server import ServerStatus
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.packer import pack_text
-from contextengine.routing.index.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.index.tool_index import ToolIndex
+from contextengine.routing.llm.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.ranking import Match, Ranking
 from contextengine.routing.render import answer, browsing

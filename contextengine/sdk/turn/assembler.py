@@ -12,7 +12,7 @@ from contextengine.core.trace import record_pack, record_tokens, span, trace
 from contextengine.core.turns import PhaseFinished, TurnAssembled
 from contextengine.models.messages.prompt import Count
 from contextengine.packing.packer import held
-from contextengine.planning.spar.sparring import Spar
+from contextengine.planning.sparring import Spar
 from contextengine.sdk.turn import history, kinds
 from contextengine.sdk.turn.counting import Counter
 from contextengine.sdk.turn.executor import ToolExecutor

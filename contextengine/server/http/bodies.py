@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, as_object, encode
 from contextengine.core.protocol import INVALID_REQUEST
 from contextengine.downstream.http.surrogates import mask, unmask
-from contextengine.downstream.stdio.lines import ANSWER, TOO_LARGE, Unreadable, parse, request_id_in
+from contextengine.downstream.lines import ANSWER, TOO_LARGE, Unreadable, parse, request_id_in
 
 CLIENT_NAME = "contextengine.client"
 """The key, in the ASGI scope, of the name that an `initialize` gives."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.files.layouts import Place, value_at
+from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.edits.merging import merged

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.files.layouts import Place, value_at
 from contextengine.config.files.parsing import is_toml, parse, read_text
+from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite, write_private
 from contextengine.core.payloads import Json

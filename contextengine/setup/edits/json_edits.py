@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from contextengine.config.files.layouts import Place
 from contextengine.config.files.parsing import TOKEN
+from contextengine.config.layouts import Place
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any
 
 import tomlkit
 
-from contextengine.config.files.layouts import Place, value_at
+from contextengine.config.layouts import Place, value_at
 
 _HEADER = re.compile(r"^[ \t]*\[.*\][ \t]*(?:#.*)?\r?$", re.MULTILINE)
 # Strings and comments are matched whole, so that only the brackets outside them count.

@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from contextengine.config.files.layouts import value_at
+from contextengine.config.layouts import value_at
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup.clients import GEMINI, moved_by, system_folder
 from contextengine.setup.rules.model import (

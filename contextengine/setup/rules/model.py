@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from contextengine.config.files.layouts import Place
 from contextengine.config.files.parsing import refuse_repeats
+from contextengine.config.layouts import Place
 from contextengine.core.payloads import Json, as_object
 from contextengine.setup.sources import read_document, why_not_writable
 

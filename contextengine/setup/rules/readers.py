@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from contextengine.config.clients import LONG_NAME
-from contextengine.config.files.layouts import is_within, value_at
 from contextengine.config.files.parsing import read_text
+from contextengine.config.layouts import is_within, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients

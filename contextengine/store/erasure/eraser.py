@@ -11,7 +11,6 @@ from contextengine.core.records import USER
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.erasure.mentions import HOLDERS, delete_late, delete_mentions, delete_plans
-from contextengine.store.erasure.tombstones import bury, drop_old, seal, tombstones
 from contextengine.store.erasure.turns import (
     clear_task_states,
     erase_copies,
@@ -23,6 +22,7 @@ from contextengine.store.erasure.turns import (
 from contextengine.store.plans import plans
 from contextengine.store.records.queries import Records
 from contextengine.store.records.tables import batches, readable, record_links, record_sources, records
+from contextengine.store.tombstones import bury, drop_old, seal, tombstones
 from contextengine.store.traces.queries import in_scope
 
 _TELLING_LENGTH = 8

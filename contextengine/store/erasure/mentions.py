@@ -18,10 +18,10 @@ from contextengine.core.records import ID_PATTERN
 from contextengine.core.scope import Scope
 from contextengine.store.catalog.usage import tool_uses
 from contextengine.store.documents.uses import passage_uses
-from contextengine.store.erasure.tombstones import Tombstone, since, tombstones, work_began
 from contextengine.store.plans import plans
 from contextengine.store.records.tables import batches
 from contextengine.store.results import results
+from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
 from contextengine.store.traces.queries import in_scope, trace_mentions, traces
 
 # Anywhere but inside a word of a script that spaces its words: `customer_42` is not in `customer_421`.

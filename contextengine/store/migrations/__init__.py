@@ -1,31 +1,32 @@
 """Brings a database up to this version's schema. Revisions are numbered files in `versions/`."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, inspect, text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.errors import StoreError
 
-if TYPE_CHECKING:
-    from contextengine.store.database import Database
+Transaction = Callable[[], AbstractAsyncContextManager[AsyncConnection]]
 
 _FOLDER = Path(__file__).parent
 
 
-async def migrate(database: "Database") -> None:
+async def migrate(name: str, read: Transaction, write: Transaction) -> None:
     known = sorted(file.name[:4] for file in (_FOLDER / "versions").glob("[0-9]*.py"))
-    async with database.read() as connection:
+    async with read() as connection:
         current = await connection.run_sync(_revision)
     if current == known[-1]:
         return
     if current is not None and current not in known:
-        raise StoreError(f"{database.name} was written by a newer contextengine. Upgrade, or use another database.")
+        raise StoreError(f"{name} was written by a newer contextengine. Upgrade, or use another database.")
     # Slow to import: so only now, and not while other processes wait for the lock.
     await asyncio.to_thread(import_module, "alembic.command")
-    async with database.write() as connection:
+    async with write() as connection:
         if await connection.run_sync(_revision) != known[-1]:  # another process may have been first
             await connection.run_sync(_upgrade)
 

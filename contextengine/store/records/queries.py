@@ -15,7 +15,6 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.erasure.tombstones import any_erased_since, erased_since
 from contextengine.store.records.fulltext import add_postings
 from contextengine.store.records.graph import Graph
 from contextengine.store.records.index import RecordIndex
@@ -30,6 +29,7 @@ from contextengine.store.records.tables import (
     records,
     shelf,
 )
+from contextengine.store.tombstones import any_erased_since, erased_since
 
 _AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
 _TIMES = ("time", "written", "used", "expires")

@@ -14,8 +14,8 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.records import EVIDENCE
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.erasure.tombstones import any_erased_since
 from contextengine.store.records.tables import batches, record_sources, records
+from contextengine.store.tombstones import any_erased_since
 from contextengine.store.traces.queries import in_scope
 from contextengine.store.turns.tables import BLOCK, SUMMARY, SUMMARY_BLOCK, turn_texts, turns
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from posixpath import dirname, join, normpath
 
-from contextengine.config.files.layouts import server_entries
 from contextengine.config.files.parsing import parse
+from contextengine.config.layouts import server_entries
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.tokens import Tokenizer

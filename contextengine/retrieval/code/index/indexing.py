@@ -12,8 +12,8 @@ from contextengine.core.version import VERSION
 from contextengine.retrieval.code.index.forking import spread
 from contextengine.retrieval.code.index.imports import Modules, imported_names
 from contextengine.retrieval.code.index.repository import ROLE, Index, Indexed
+from contextengine.retrieval.code.index.roles import role_of
 from contextengine.retrieval.code.index.vocabulary import DEFINES, NAME, PATH, TEXT, Vocabulary, key
-from contextengine.retrieval.code.rank.roles import role_of
 from contextengine.retrieval.files.chunking import chunk, lines_of
 from contextengine.retrieval.files.walking import FileEntry, read, walk
 from contextengine.store.code_index import IndexFile

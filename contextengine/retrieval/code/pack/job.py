@@ -10,7 +10,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.profiles import DEFAULT_VOCABULARY, profile_of
 from contextengine.models.tokens import Tokenizer
-from contextengine.retrieval.code.index.codebase import Codebase, Repository
+from contextengine.retrieval.code.pack.codebase import Codebase, Repository
 from contextengine.retrieval.code.pack.options import Options
 from contextengine.retrieval.code.pack.runs import HEADER
 from contextengine.retrieval.code.pack.selection import Selection, Selector

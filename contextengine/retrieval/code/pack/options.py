@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, StrictInt, ValidationError, model_validator
 
-from contextengine.config.files.layouts import is_within
 from contextengine.config.files.parsing import parse, read_text
 from contextengine.config.files.problems import describe
+from contextengine.config.layouts import is_within
 from contextengine.config.section import Section
 from contextengine.core.errors import ConfigError
 from contextengine.packing.policy import Risk
-from contextengine.retrieval.code.index.codebase import Repository
+from contextengine.retrieval.code.pack.codebase import Repository
 
 Location = str | os.PathLike[str]
 

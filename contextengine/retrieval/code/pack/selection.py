@@ -13,8 +13,8 @@ from contextengine.models.profiles import Compression
 from contextengine.packing.forms import counted
 from contextengine.packing.packer import pack_text
 from contextengine.packing.policy import Risk
-from contextengine.retrieval.code.index.codebase import Codebase
 from contextengine.retrieval.code.index.repository import SIZE
+from contextengine.retrieval.code.pack.codebase import Codebase
 from contextengine.retrieval.code.pack.render import Part
 from contextengine.retrieval.code.rank.ranking import CodeRanking
 from contextengine.retrieval.files.chunking import Chunk

@@ -7,9 +7,9 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.prices import price
 from contextengine.retrieval.code.index.repository import CHUNKS
+from contextengine.retrieval.code.index.roles import Role
 from contextengine.retrieval.code.pack.job import Job
 from contextengine.retrieval.code.pack.render import Part
-from contextengine.retrieval.code.rank.roles import Role
 
 
 class _AgentStep(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
+from contextengine.retrieval.code.index.roles import Role
 from contextengine.retrieval.code.index.vocabulary import DEFINES, Vocabulary, key
-from contextengine.retrieval.code.rank.roles import Role
 
 _TITLE = 2.0
 _PLAIN_WORD = 0.25

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from contextengine.retrieval.code.index.repository import CHUNKS, LENGTH, ROLE, Index
+from contextengine.retrieval.code.index.roles import Role, is_named_as_test, is_stub, subject_of
 from contextengine.retrieval.code.index.vocabulary import NAME, PATH, TEXT
 from contextengine.retrieval.code.rank.clues import Clues
 from contextengine.retrieval.code.rank.mentions import mentioned
-from contextengine.retrieval.code.rank.roles import Role, is_named_as_test, is_stub, subject_of
 from contextengine.search.fusion import Scores, best, fuse
 from contextengine.search.postings import Integers, Postings
 

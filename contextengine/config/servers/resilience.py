@@ -1,19 +1,10 @@
-"""Settings for pipelines, scripts, plans and resilient calls."""
+"""The keys of a server's entry that guard its calls: `cache`, `retry` and `fallback`."""
 
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from contextengine.config.section import Section
-
-
-class PlanningSettings(Section):
-    max_inner_calls: int = Field(500, ge=1, le=1_000_000)
-    max_parallel_calls: int = Field(8, ge=1, le=1000)
-    script_timeout: float = Field(30, gt=0, le=86_400)
-    plan_model: str | None = None
-    plan_revisions: int = Field(2, ge=0, le=20)
-    plan_ttl: float = Field(30 * 86_400, ge=1)
 
 
 class Retry(Section):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from contextengine.downstream.session.wire import Unauthorized, WireError
+from contextengine.downstream.wire import Unauthorized, WireError
 
 _WATCH_SECONDS = 0.2
 

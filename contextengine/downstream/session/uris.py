@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from contextengine.core.payloads import Json, digest
-from contextengine.downstream.features.listing import Listing
+from contextengine.downstream.session.listing import Listing
 
 _EXPRESSION = re.compile(r"\{[^}]*\}")
 

@@ -8,7 +8,7 @@ from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, MAX_NESTING, as_object, too_deep
 from contextengine.core.protocol import INVALID_REQUEST, PARSE_ERROR
-from contextengine.downstream.session.wire import WireError
+from contextengine.downstream.wire import WireError
 
 TOO_LARGE = f"a message over the limit of {MAX_MESSAGE_BYTES // 2**20} MiB"
 TOO_DEEP = f"a message nested deeper than the limit of {MAX_NESTING} levels"

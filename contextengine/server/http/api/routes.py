@@ -13,12 +13,12 @@ from contextengine.core.errors import ContextEngineError, LimitReached, ModelErr
 from contextengine.core.payloads import encode
 from contextengine.core.redaction import redact
 from contextengine.core.turns import InputError
-from contextengine.downstream.stdio.lines import Unreadable, parse
+from contextengine.downstream.lines import Unreadable, parse
 from contextengine.sdk.engine import ContextEngine
-from contextengine.server.api.description import openapi
-from contextengine.server.api.operations import OPERATIONS, Body, Operation
 from contextengine.server.auth.gate import caller_of
 from contextengine.server.front import Front
+from contextengine.server.http.api.description import openapi
+from contextengine.server.http.api.operations import OPERATIONS, Body, Operation
 from contextengine.server.http.bodies import read_body, status_of
 
 _SCOPE_KEYS = {"role", "workspace", "scope"}

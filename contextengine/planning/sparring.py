@@ -21,17 +21,17 @@ from contextengine.core.redaction import redact
 from contextengine.core.tools import result_text, text_result
 from contextengine.memory.fields import MAX_TEXT, OptionalName
 from contextengine.memory.memory import Memory
-from contextengine.memory.recall.finder import note_in_trace
+from contextengine.memory.recall.finder import bearing_on, note_in_trace
 from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
+from contextengine.planning import checks
+from contextengine.planning.checks import RESULT_ID, Finding, call
 from contextengine.planning.inner import as_caller
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.drafting import PlanModel
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.references import as_text
-from contextengine.planning.spar import checks
-from contextengine.planning.spar.checks import RESULT_ID, Finding, call
 from contextengine.planning.steps import also, listed
 from contextengine.store.records.queries import RecordStore
 
@@ -150,7 +150,7 @@ class Sparring:
         async with self._records.reading(context.scope) as stored:
             # Recall leaves out what has expired or been superseded, which is just what a draft may rest on.
             facts = [fact for entity in entities for fact in await stored.find(entity=entity, kind="fact")]
-        records = checks.bearing_on(words, recalled.records)
+        records = bearing_on(words, recalled.records)
         note_in_trace(records)
         return records, await asyncio.to_thread(checks.in_memory, words, given.draft, records, facts)
 

@@ -6,7 +6,7 @@ from typing import Literal
 from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json, as_object, well_formed
 from contextengine.core.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SERVER_KEY
-from contextengine.downstream.features.definitions import Malformed, checked, checked_tool
+from contextengine.downstream.session.definitions import Malformed, checked, checked_tool
 from contextengine.downstream.session.session import ServerSession
 
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
@@ -39,27 +39,27 @@ class Listing:
     def complete(self) -> bool:
         return self.items.keys() == LISTS.keys()
 
-    def updated(self, link: ServerSession, kind: Kind, items: list[Json], problems: list[str]) -> "Listing":
-        info = as_object(link.greeting.get("serverInfo") or as_object(link.greeting.get("_meta")).get(SERVER_KEY))
+    def updated(self, session: ServerSession, kind: Kind, items: list[Json], problems: list[str]) -> "Listing":
+        info = as_object(session.greeting.get("serverInfo") or as_object(session.greeting.get("_meta")).get(SERVER_KEY))
         return Listing(
             {**self.items, kind: items},
             {**self.problems, kind: problems},
-            link.capabilities,
+            session.capabilities,
             well_formed(str(info.get("description") or "")),
-            well_formed(str(link.greeting.get("instructions") or "")),
-            link.stateless,
+            well_formed(str(session.greeting.get("instructions") or "")),
+            session.stateless,
         )
 
 
-async def read_list(link: ServerSession, kind: Kind) -> tuple[list[Json], list[str]]:
+async def read_list(session: ServerSession, kind: Kind) -> tuple[list[Json], list[str]]:
     """The usable items of every page, and what was wrong with the others."""
     capability, method, identity = LISTS[kind]
-    declared = capability in link.capabilities
+    declared = capability in session.capabilities
     # Some servers forget to declare anything, and most clients ask them for tools all the same.
-    if not declared and (kind != "tools" or link.capabilities.keys() & {"prompts", "resources"}):
+    if not declared and (kind != "tools" or session.capabilities.keys() & {"prompts", "resources"}):
         return [], []
     try:
-        raw, problems = await read_pages(link, method, kind)
+        raw, problems = await read_pages(session, method, kind)
     except RpcError as error:
         if error.code == METHOD_NOT_FOUND and not (declared and kind == "tools"):
             return [], []
@@ -76,12 +76,12 @@ async def read_list(link: ServerSession, kind: Kind) -> tuple[list[Json], list[s
     return list(items.values()), problems[:_MAX_PROBLEMS]
 
 
-async def read_pages(link: ServerSession, method: str, kind: str) -> tuple[list[object], list[str]]:
+async def read_pages(session: ServerSession, method: str, kind: str) -> tuple[list[object], list[str]]:
     items: list[object] = []
     cursors: set[str] = set()
     params: Json = {}
     while True:
-        page = await link.own_request(method, params)
+        page = await session.own_request(method, params)
         if not isinstance(page.get(kind), list):
             raise RpcError(INTERNAL_ERROR, f"its answer to {method} holds no list")
         items += page[kind]

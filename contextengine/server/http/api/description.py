@@ -7,7 +7,7 @@ from pydantic.json_schema import models_json_schema
 
 from contextengine.core.payloads import Json
 from contextengine.core.version import VERSION
-from contextengine.server.api.operations import OPERATIONS
+from contextengine.server.http.api.operations import OPERATIONS
 
 _SCHEMAS = "#/components/schemas/"
 _FAILURES = {

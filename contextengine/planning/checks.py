@@ -47,14 +47,6 @@ def alike(one: str, other: str) -> bool:
     return bool(shared := words & others) and len(shared) >= _ENOUGH * min(len(words), len(others))
 
 
-def bearing_on(words: str, records: Sequence[Record]) -> list[Record]:
-    """Recall gives the nearest records however far they are. A fact's rivals stay with it."""
-    wanted = set(terms(words))
-    near = [record for record in records if wanted.intersection(terms(f"{record.key or ''} {record.text}"))]
-    keys = {(record.entity, record.key) for record in near if record.key}
-    return [record for record in records if record in near or (record.entity, record.key) in keys]
-
-
 def in_memory(words: str, draft: str, recalled: Sequence[Record], facts: Sequence[Record]) -> list[Finding]:
     """`facts` has every version of the facts, in the order written."""
     histories: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)

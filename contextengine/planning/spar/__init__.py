@@ -1,1 +1,0 @@
-"""`ce_spar`: checks whether there is enough to answer now."""
