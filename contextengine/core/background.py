@@ -4,13 +4,18 @@ import asyncio
 import contextvars
 import logging
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from contextengine.core.errors import StoreError, StoreUnreachable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_PAUSE_AFTER_FAILURE = 5.0
+_PAUSE_AFTER_STORE_ERROR = 60.0  # such as a full disk, which lasts
 
 
 class Background:
@@ -40,6 +45,25 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("Background work failed", exc_info=error)
+
+
+async def repeat(work: Callable[[], Awaitable[object]], pause: float | Callable[[], float], first: float = 0) -> None:
+    """Does the work again and again, with a pause between. A failure is logged, and never ends the loop."""
+    await asyncio.sleep(first)
+    while True:
+        least = _PAUSE_AFTER_FAILURE
+        try:
+            await work()
+        except StoreUnreachable:  # the store has logged it
+            pass
+        except StoreError as error:
+            log.warning("%s", error)
+            least = _PAUSE_AFTER_STORE_ERROR
+        except Exception:
+            log.exception("Background work failed, and will be tried again")
+        else:
+            least = 0
+        await asyncio.sleep(max(pause() if callable(pause) else pause, least))
 
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:

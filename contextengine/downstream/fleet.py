@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from contextengine.config.model import Config
-from contextengine.core.background import Background
+from contextengine.core.background import Background, repeat
 from contextengine.core.context import Connection
 from contextengine.core.errors import ServerUnavailable, StoreUnreachable
 from contextengine.core.events import Events, LineupChanged, ListingChanged
@@ -78,7 +78,7 @@ class Fleet:
         self._sole_client = sole_client
         self._servers, self._rosters = {}, {}  # those of an earlier run are closed for good
         await self.configure(config)
-        self._background.spawn(self._keep_fresh())
+        self._background.spawn(repeat(self._refresh_stale, self._staleness_pause))
 
     async def configure(self, config: Config) -> None:
         """Makes the fleet match the config. A server keeps running unless it has to be reached in another way."""
@@ -198,13 +198,14 @@ class Fleet:
         if server.entry.isolation == "connection" and not self._sole_client:
             server.supervisor().stop()
 
-    async def _keep_fresh(self) -> None:
-        while True:
-            ttl = self.config.settings.catalog_ttl
-            listed = [server for server in self._servers.values() if server.listed]
-            stale = [s for s in listed if time.time() - s.fetched > ttl or not s.listing.complete]
-            await asyncio.gather(*(self._refresh(server) for server in stale))
-            await asyncio.sleep(max(min(ttl, _STALENESS_CHECK_SECONDS), 1.0))
+    async def _refresh_stale(self) -> None:
+        ttl = self.config.settings.catalog_ttl
+        listed = [server for server in self._servers.values() if server.listed]
+        stale = [s for s in listed if time.time() - s.fetched > ttl or not s.listing.complete]
+        await asyncio.gather(*(self._refresh(server) for server in stale))
+
+    def _staleness_pause(self) -> float:
+        return max(min(self.config.settings.catalog_ttl, _STALENESS_CHECK_SECONDS), 1.0)
 
     async def _refresh(self, server: Downstream) -> None:
         supervisor = server.supervisor()

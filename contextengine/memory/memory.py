@@ -360,7 +360,9 @@ class Memory:
             raise ConfigError(NOT_RUNNING)
         if scope and (role or workspace):
             raise CallRefused("Give either `scope`, or `role` and `workspace`.")
-        scope = scope or Scope(workspace or settings.workspace, settings.role if role is None else role)
+        scope = scope or Scope(
+            settings.workspace if workspace is None else workspace, settings.role if role is None else role
+        )
         for name in (scope.workspace, *(() if scope.role is None else [scope.role])):
             if not isinstance(name, str) or not name.strip() or storable(name) != name.strip():
                 raise CallRefused("A role or a workspace is a name. Leave it out to mean the configured one.")

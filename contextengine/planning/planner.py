@@ -1,7 +1,6 @@
 """Pipelines, scripts and plans, as tools and for the SDK."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,9 +10,9 @@ from contextengine.calls.results.budget import Results
 from contextengine.calls.wrappers.composite import Composite
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.config.model import Config
-from contextengine.core.background import Background
+from contextengine.core.background import Background, repeat
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused, StoreError
+from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
 from contextengine.core.optional import MONTY
 from contextengine.core.payloads import Json, well_formed_json
@@ -34,8 +33,6 @@ from contextengine.routing.router import Router
 from contextengine.store.database import Database
 from contextengine.store.plans import PlanStore
 from contextengine.store.records.queries import RecordStore
-
-log = logging.getLogger(__name__)
 
 _EXPIRY_SECONDS = 3600
 
@@ -147,12 +144,8 @@ class Planner:
         return InnerCalls(self._settings, self._catalog, self._quotas, context, parallel)
 
     async def _keep_expiring(self) -> None:
-        while True:
-            try:
-                await self._store.expire(self._settings.plan_ttl)
-            except StoreError as error:
-                log.warning("Old plans could not be removed: %s", error)
-            await asyncio.sleep(min(self._settings.plan_ttl, _EXPIRY_SECONDS))
+        settings = self._settings
+        await repeat(lambda: self._store.expire(settings.plan_ttl), lambda: min(settings.plan_ttl, _EXPIRY_SECONDS))
 
 
 def _answering(run: Run) -> Run:

@@ -7,7 +7,7 @@ from functools import partial
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.inventory import View
 from contextengine.config.settings import Settings
-from contextengine.core.background import Background
+from contextengine.core.background import Background, repeat
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
@@ -201,11 +201,13 @@ class Router:
     async def _index_ahead(self) -> None:
         changed = asyncio.Event()
         self._events.subscribe(CatalogChanged, lambda _: changed.set())
-        while True:
+
+        async def index_then_wait() -> None:
             await self._fleet.wait_until_known()
             changed.clear()
             index = await self.indexer.current()
             self._background.spawn(self._settle())
             self._background.spawn(self._state().hierarchies.prepare(index))
             await changed.wait()
-            await asyncio.sleep(0.1)  # changes come in bursts
+
+        await repeat(index_then_wait, 0.1)  # changes come in bursts

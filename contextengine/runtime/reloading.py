@@ -8,6 +8,7 @@ from pathlib import Path
 
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config, Lineup
+from contextengine.core.background import repeat
 from contextengine.core.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -34,14 +35,15 @@ FIXED_SETTINGS = (
 
 async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None]]) -> None:
     """Runs until it is cancelled."""
-    if config.file is None:
+    if (file := config.file) is None:
         return
     # An existing file is read once more, since it may have been edited while the engine loaded.
     seen: object = None
-    while True:
-        await asyncio.sleep(_POLL_SECONDS)
-        if (stamp := _stamp(config.file)) == seen:
-            continue
+
+    async def look() -> None:
+        nonlocal seen, config
+        if (stamp := _stamp(file)) == seen:
+            return
         seen = stamp
         edited = await asyncio.to_thread(_reloaded, config)
         if edited != config or _written(edited) != _written(config):
@@ -51,6 +53,8 @@ async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None
             config = edited
             if not edited.unapplied:
                 log.info("The edited config is in effect")
+
+    await repeat(look, _POLL_SECONDS, first=_POLL_SECONDS)
 
 
 def _written(config: Config) -> set[str]:

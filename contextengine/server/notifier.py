@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
+from contextengine.core.background import repeat
 from contextengine.core.context import CallContext, Channel, Connection
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.events import CatalogChanged, ServerNotified, SettingsChanged, SubsetChanged
@@ -89,14 +90,17 @@ class Notifier:
         # What a cold start brings is news only to a client that has listed already, and its list waited for that.
         await self._runtime.fleet.wait_until_known()
         saved: object = None
-        while True:
+
+        async def notify_then_wait() -> None:
+            nonlocal saved
             self._changed.clear()
             await self.compare(self._listeners)
             if (inventory := self._runtime.catalog.inventory) is not saved:
                 saved = inventory
                 await self._exposure.save_snapshot(sole_client)
             await self._changed.wait()
-            await asyncio.sleep(_BURST_SECONDS)
+
+        await repeat(notify_then_wait, _BURST_SECONDS)
 
     async def compare(self, listeners: Iterable[Listener]) -> None:
         resources = self._runtime.resources

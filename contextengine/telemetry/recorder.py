@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from contextengine.config.model import Config
-from contextengine.core.background import Background
+from contextengine.core.background import Background, repeat
 from contextengine.core.errors import StoreError
 from contextengine.core.events import Events, ModelCalled, SettingsChanged
 from contextengine.core.trace import Trace, exported
@@ -57,7 +57,7 @@ class Recorder:
         self._note_export()
 
     def start(self) -> None:
-        self._background.spawn(self._write_batches())
+        self._background.spawn(repeat(self._write_next_batch, 0))
 
     async def flush(self) -> None:
         """Returns once the store has everything so far. Other sinks get a few seconds."""
@@ -89,12 +89,11 @@ class Recorder:
     def _note_export(self) -> None:
         (exported.add if self._settings.otlp_endpoint else exported.discard)(self._events)
 
-    async def _write_batches(self) -> None:
-        while True:
-            await self._arrived.wait()
-            await asyncio.sleep(_BATCH_SECONDS)
-            self._arrived.clear()
-            await self._write()
+    async def _write_next_batch(self) -> None:
+        await self._arrived.wait()
+        await asyncio.sleep(_BATCH_SECONDS)
+        self._arrived.clear()
+        await self._write()
 
     async def _write(self) -> None:
         async with self._writing:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -164,7 +165,9 @@ async def test_index_shows_progress_and_resumes_after_an_interruption(home, site
     loop = asyncio.get_running_loop()
     loop.add_reader(screen, lambda: drawn.extend(os.read(screen, 65536)))
     environment = {**home.environment, "TERM": "xterm"}
-    with subprocess.Popen(home.command("index"), env=environment, stderr=terminal) as process:
+    # A shell starts a background job with Ctrl-C ignored, and its children would inherit that.
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(home.command("index"), env=environment, stderr=terminal, preexec_fn=heeding) as process:
         try:
             await eventually(lambda: site.requests and b"Reading web" in drawn)
             process.send_signal(signal.SIGINT)

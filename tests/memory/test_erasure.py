@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 
+from contextengine import ContextEngineError
 from contextengine.core.context import CallContext
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
@@ -160,3 +161,10 @@ async def test_a_reader_leaves_the_erasure_pending_and_it_completes_later(engine
         assert b"Jabberwock" in stored_bytes(home)
     await start()
     await eventually(lambda: b"jabberwock" not in stored_bytes(home).lower())
+
+
+async def test_an_empty_workspace_is_refused_and_not_taken_for_the_default_one(memory):
+    await memory.remember("Lives in Oslo.", entity="ada")
+    with pytest.raises(ContextEngineError, match="workspace"):
+        await memory.erase(entity="ada", workspace="")
+    assert texts(await memory.recall(entity="ada")) == ["Lives in Oslo."]

@@ -12,6 +12,7 @@ from contextengine.calls.results.document import Document, joined_text, parts_of
 from contextengine.calls.results.preview import preview
 from contextengine.calls.results.values import is_within
 from contextengine.config.settings import DEFAULT_RESULT_BUDGET, Settings
+from contextengine.core.background import repeat
 from contextengine.core.blocks import Block, Decision, Form, Pack
 from contextengine.core.context import CallContext
 from contextengine.core.errors import StoreError
@@ -71,12 +72,11 @@ class Results:
         return Document(*stored) if stored else None
 
     async def keep_expiring(self) -> None:
-        while True:
-            try:
-                await self._store.expire(self.settings.result_ttl, self.settings.result_max_bytes)
-            except StoreError as error:
-                log.warning("Old results could not be removed: %s", error)
-            await asyncio.sleep(max(min(self.settings.result_ttl, _EXPIRY_SECONDS), 1.0))
+        settings = self.settings
+        await repeat(
+            lambda: self._store.expire(settings.result_ttl, settings.result_max_bytes),
+            lambda: max(min(settings.result_ttl, _EXPIRY_SECONDS), 1.0),
+        )
 
     async def within_budget(self, result: Json, scope: Scope) -> Json:
         """The result itself if it fits, and otherwise its preview."""

@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from contextengine.core.background import Background
-from contextengine.core.errors import StoreError, StoreUnreachable
+from contextengine.core.background import Background, repeat
+from contextengine.core.errors import StoreError
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
 from contextengine.models.embedder import Embedder
@@ -47,8 +47,8 @@ class MemoryUpkeep:
                 await compact()
 
         self._loops.spawn(self._keep_embedding())
-        self._loops.spawn(_repeat(self._erasure.finish_pending, 0, _LOOK_SECONDS))
-        self._loops.spawn(_repeat(tidy, _FIRST_TIDY_SECONDS, _TIDY_SECONDS))
+        self._loops.spawn(repeat(self._erasure.finish_pending, _LOOK_SECONDS))
+        self._loops.spawn(repeat(tidy, _TIDY_SECONDS, first=_FIRST_TIDY_SECONDS))
 
     async def close(self) -> None:
         await self._loops.close()
@@ -85,7 +85,7 @@ class MemoryUpkeep:
                 await asyncio.wait_for(self._written.wait(), _LOOK_SECONDS)
 
         if await self._embedder.wait():
-            await _repeat(embed_then_wait, 0, 0.05)
+            await repeat(embed_then_wait, 0.05)
 
     async def _embed_missing(self) -> None:
         model = self._embedder.name
@@ -96,19 +96,6 @@ class MemoryUpkeep:
             while rows := await self._vectors.missing(_BATCH):
                 vectors = await self._embedder.embed_documents([_passage(row) for row in rows])
                 await self._vectors.put(model, {row.seq: packed(v) for row, v in zip(rows, vectors, strict=True)})
-
-
-async def _repeat(work: Callable[[], Awaitable[object]], first: float, pause: float) -> None:
-    await asyncio.sleep(first)
-    while True:
-        try:
-            await work()
-        except StoreUnreachable:  # which the store has logged
-            await asyncio.sleep(_LOOK_SECONDS)
-        except StoreError as error:
-            log.warning("%s", error)
-            await asyncio.sleep(_FIRST_TIDY_SECONDS)
-        await asyncio.sleep(pause)
 
 
 def _passage(row: Unembedded) -> str:

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from contextengine.config.settings import Settings
+from contextengine.core.background import repeat
 from contextengine.server.auth.authority import Authority, bearer_token
 from contextengine.server.auth.callers import Principal, Refused
 from contextengine.server.auth.metadata import refusal
@@ -92,9 +93,7 @@ class AuthGate:
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
-        while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            await asyncio.gather(*map(self._check, list(self._open)))
+        await repeat(lambda: asyncio.gather(*map(self._check, list(self._open))), _WATCH_SECONDS)
 
     async def _check(self, passage: _Passage) -> None:
         if passage.caller.expires + _AFTER_EXPIRY < time.time():
