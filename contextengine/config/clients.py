@@ -58,6 +58,8 @@ class Profile:
     """`auto` lists a catalog whole up to this many tools and bytes of definitions, and routes a larger one."""
     tool_limit: float = math.inf
     """It refuses a server that lists more."""
+    routing_pays: bool = True
+    """False if a listed tool costs it nothing. `init` then leaves direct the servers that would not fit the list."""
     routing: Literal["routed", "stable"] = "stable"
     name_length: int | None = None
     """How long a tool's name may be, where that is more than the default. Its model chooses tools by name."""
@@ -109,6 +111,7 @@ PROFILES = {
             searches_tools=True,
             most_bytes=math.inf,
             tool_limit=2048,
+            routing_pays=False,
             name_length=100,
             instruction_bytes=250,
             gets_whole_results=True,

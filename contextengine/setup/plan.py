@@ -1,7 +1,8 @@
 """Decides what becomes of each server, and which edits follow. It starts nothing and writes nothing."""
 
 import copy
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from contextengine.config.layouts import SETTINGS_KEY
@@ -136,13 +137,29 @@ def _move(
 ) -> None:
     client, rules = user.client, survey.rules[user.client.name]
     change = plan.client_files[user.file] = FileChange(user.file)
+    health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
+    if not client.profile.routing_pays and (request.proxy.exposure or settings.exposure) in ("auto", "all"):
+        behind = sum(health[name].tools or 0 for name in own.served(client, None) if name in health)
+        plan.outcomes = list(_within_the_tool_limit(plan.outcomes, client, behind))
     for outcome in plan.outcomes:
         found = outcome.found
         if found.source.client is client and outcome.imported_as and not outcome.stays:
             place = (*found.source.place, found.name)
             own.mark_moved(found, as_written(change.file, place))
             change.add(place, found.raw, None)
-    health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
     registrar = Registrar(user, request.proxy, own, rules, health, settings)
     registrar.register(plan.client_files, {found.name for found in survey.found if found.source.client is client})
     plan.served, plan.sets_exposure, plan.remarks = registrar.served, registrar.sets_exposure, registrar.remarks
+
+
+def _within_the_tool_limit(outcomes: list[ServerOutcome], client: Client, behind: int) -> Iterator[ServerOutcome]:
+    """`behind` counts the tools that the proxy has for this client already."""
+    reason = f"{client.title} takes {client.profile.tool_limit:,.0f} tools from one server, and the proxy is full"
+    for outcome in outcomes:
+        moves = outcome.found.source.client is client and not outcome.stays
+        tools = (outcome.health.tools or 0) if moves and outcome.health else 0
+        if tools and not client.profile.lists_whole(behind + tools, 0):
+            yield replace(outcome, stays=reason)
+        else:
+            behind += tools
+            yield outcome

@@ -58,8 +58,12 @@ def test_a_vast_catalog_is_routed_with_no_request_spent_on_loading_the_doors(rig
 def test_codex_is_never_given_more_tools_than_it_takes_from_one_server(rig):
     bays = [tool(f"bay_{number}") for number in range(1100)]
     rig.configure({name: rig.server(name, bays, default_tools_approval_mode="approve") for name in ("east", "west")})
-    rig.init()
-    assert ran(rig.work(Step("east", "bay_7"), Step("west", "bay_1099", need="west bay_1099"))) == [True, True]
+    steps = [Step("east", "bay_7"), Step("west", "bay_1099", need="west bay_1099")]
+    assert "the proxy is full" in rig.init()
+    assert ([*rig.desk.servers(rig.name)], ran(rig.work(*steps))) == (["west", "contextengine"], [True, True])
+
+    rig.init("--exposure", "stable")
+    assert ([*rig.desk.servers(rig.name)], ran(rig.work(*steps))) == (["contextengine"], [True, True])
 
 
 @only("claude-code")
