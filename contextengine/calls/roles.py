@@ -6,7 +6,7 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.config.teams import ToolRules
 from contextengine.core.names import SEPARATORS, qualify, spellings
 from contextengine.core.tools import BUILTIN_SERVER, Tool
-from contextengine.downstream.roster import Roster
+from contextengine.downstream.fleet import Roster
 
 # They only lead to other tools, so an allow list need not name them.
 _DOORS = ("ce_route", "ce_read", "ce_call", "ce_result")

@@ -20,8 +20,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool, Toolset
 from contextengine.core.trace import trace
-from contextengine.downstream.fleet import Fleet
-from contextengine.downstream.roster import Roster
+from contextengine.downstream.fleet import Fleet, Roster
 from contextengine.downstream.server import Downstream
 from contextengine.packing.forms import clip
 

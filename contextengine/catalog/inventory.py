@@ -7,7 +7,7 @@ from functools import cached_property
 from contextengine.core.names import nearest
 from contextengine.core.payloads import encode
 from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset
-from contextengine.downstream.roster import Roster
+from contextengine.downstream.fleet import Roster
 
 log = logging.getLogger(__name__)
 

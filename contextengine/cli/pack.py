@@ -68,8 +68,7 @@ def pr_audit(
 ) -> None:
     """Report how a change grows the context that agents load."""
     from contextengine.models.profiles import DEFAULT_VOCABULARY
-    from contextengine.retrieval.code.audit.growth import audit, judged
-    from contextengine.retrieval.code.audit.report import markdown
+    from contextengine.retrieval.code.audit import audit, judged, markdown
     from contextengine.retrieval.code.pack.counting import tokenizer
     from contextengine.retrieval.code.pack.options import as_path, folder
     from contextengine.retrieval.code.pack.runs import save_report

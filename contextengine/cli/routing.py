@@ -1,16 +1,81 @@
-"""`run` and `learned`."""
+"""`catalog`, `run` and `learned`: what the catalog holds, and how a request is routed in it."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 import typer
 
 from contextengine.cli.options import AsJson, ConfigFile, DataDir, ExtraServers, Project, Role, Workspace, configure
-from contextengine.cli.output import print_json, print_table, print_text
+from contextengine.cli.output import print_json, print_table, print_text, progress_bar
 from contextengine.config.model import Config
 from contextengine.core.payloads import Json, compact
+from contextengine.packing.forms import clip
+from contextengine.runtime.runtime import Runtime
+from contextengine.server.exposure import Exposure
 
 commands = typer.Typer()
+
+
+@asynccontextmanager
+async def warm_runtime(config: Config) -> AsyncIterator[Runtime]:
+    async with Runtime(config) as runtime:
+        with progress_bar("Connecting and indexing") as runtime.router.indexer.on_progress:
+            await runtime.warm_up()
+        await Exposure(runtime).save_snapshot()
+        yield runtime
+
+
+@commands.command()
+def catalog(
+    as_json: AsJson = False,
+    workspace: Workspace = None,
+    role: Role = None,
+    project: Project = None,
+    mcp: ExtraServers = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Connect to every server, finish the index, and print the permitted tools."""
+    configured = configure(config, data_dir, project=project, servers=mcp, workspace=workspace, role=role)
+    servers = asyncio.run(_servers(configured))
+    if as_json:
+        print_json({"servers": servers})
+        return
+    if not servers:
+        print_text(f'No servers are configured. Add them under "mcpServers" in {configured.file}, or pass --mcp.')
+    for server in servers:
+        print_text(f"{server['name']}: {server['status']}, {len(server['tools'])} tools")
+        for trouble in filter(None, [server["error"], *server["problems"]]):
+            print_text(f"  {trouble}")
+        if server["tools"]:
+            print_table((), [(f"  {tool['name']}", clip(tool["description"], 80)) for tool in server["tools"]])
+
+
+async def _servers(config: Config) -> list[Json]:
+    from contextengine.cli.routing import warm_runtime
+
+    async with warm_runtime(config) as runtime:
+        tools: dict[str, list[Json]] = {}
+        for tool in runtime.catalog.inventory.tools:
+            described = {"name": tool.name, "tool": tool.original, "description": tool.description}
+            tools.setdefault(tool.server, []).append(described)
+        ids = {server.name: server.id for server in runtime.fleet}
+        changes = await runtime.stack.registry.changes()
+        return [
+            {
+                "name": status.name,
+                "status": status.state,
+                "error": status.error,
+                "problems": [
+                    *status.problems,
+                    *(f"{c.summary}; see `contextengine approve`" for c in changes if c.server == ids.get(status.name)),
+                ],
+                "tools": tools.get(status.name, []),
+            }
+            for status in runtime.catalog.of().servers.statuses()
+        ]
 
 
 @commands.command()
@@ -70,7 +135,7 @@ async def _learned(config: Config, reset: bool, as_json: bool) -> None:
 
 
 async def _report(config: Config, message: str) -> Json:
-    from contextengine.cli.warm import warm_runtime
+    from contextengine.cli.routing import warm_runtime
     from contextengine.routing.tools import route_result
     from contextengine.server.exposure import Exposure
 

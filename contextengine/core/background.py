@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+import ctypes
 import logging
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
@@ -79,3 +81,9 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what threads have freed, tens of megabytes after indexing, until it is asked for it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,12 +1,13 @@
 """The spans of one route, call or turn, and what was decided in it."""
 
 import random
+import re
 import time
 from asyncio import CancelledError
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from contextengine.core.blocks import Decision, Pack
@@ -16,8 +17,12 @@ from contextengine.core.events import Event, Events
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.core.trace_context import TraceContext, continued, read_trace_context
 
+# Versions after 00 may add fields. Version ff and ids of zeros are invalid.
+_TRACEPARENT = re.compile(
+    r"(?:00|(?!ff)([0-9a-f]{2}))-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?(1)(?:-.*)?)"
+)
+_MAX_STATE = 512
 # The errors that say nothing against a server: it answered, or was not waited for.
 TOOL_ERROR = "the tool reported an error"
 RPC_ERROR = "JSON-RPC error "
@@ -27,6 +32,31 @@ _ids = random.Random()  # apart from the host program's generator, which it may 
 
 exported: WeakSet[Events] = WeakSet()
 """The event streams whose traces go to a collector."""
+
+
+class TraceContext(NamedTuple):
+    trace_id: str
+    span_id: str
+    sampled: bool
+    state: str
+
+
+def read_trace_context(meta: Json) -> TraceContext | None:
+    """The caller's context, unless it is missing or malformed."""
+    parent, state = meta.get("traceparent"), meta.get("tracestate")
+    found = _TRACEPARENT.fullmatch(parent.strip()) if isinstance(parent, str) else None
+    if found is None:
+        return None
+    kept = state if isinstance(state, str) and len(state) <= _MAX_STATE else ""
+    return TraceContext(found[2], found[3], bool(int(found[4], 16) & 1), kept)
+
+
+def continued(meta: Json, caller: TraceContext | None, own_trace_id: str, span_id: str) -> Json:
+    """The `_meta` to send on, with our span as the parent. `baggage` passes through untouched."""
+    if caller:
+        return {**meta, "traceparent": f"00-{caller.trace_id}-{span_id}-{caller.sampled:02x}"}
+    unrelated = {key: value for key, value in meta.items() if key != "tracestate"}  # it belongs to another trace
+    return {**unrelated, "traceparent": f"00-{own_trace_id}-{span_id}-01"}
 
 
 def _new_id(size: int = 8) -> str:

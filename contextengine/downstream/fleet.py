@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -12,13 +12,13 @@ from contextengine.core.background import Background, repeat
 from contextengine.core.context import Connection
 from contextengine.core.errors import ServerUnavailable, StoreUnreachable
 from contextengine.core.events import Events, LineupChanged, ListingChanged
+from contextengine.core.names import may_belong
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.downstream.roster import Roster
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.downstream.session.listing import Listing
 from contextengine.downstream.session.session import ServerSession
-from contextengine.store.catalog.listings import ListingCache
+from contextengine.store.catalog.caches import ListingCache
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,37 @@ _STARTS_AT_ONCE = 16  # more would only push each other past `start_timeout`
 _REFRESHES_AT_ONCE = 2
 _SLOT_SECONDS = 10.0
 _STALENESS_CHECK_SECONDS = 600.0
+
+
+class Roster:
+    def __init__(self, servers: Iterable[Downstream], skipped: Mapping[str, str]) -> None:
+        self._servers = {server.name: server for server in servers}
+        self.skipped = skipped
+
+    def __iter__(self) -> Iterator[Downstream]:
+        return iter(self._servers.values())
+
+    def get(self, name: str) -> Downstream | None:
+        return self._servers.get(name)
+
+    def possible_owners(self, name: str) -> list[Downstream]:
+        """The servers that might have a tool or prompt of this name, once they run."""
+        owners = [server for server in self if may_belong(name, server.entry.tool_prefix)]
+        return [server for server in owners if server.entry.tool_prefix] or owners
+
+    def skipped_owner(self, name: str) -> str | None:
+        """Why the server that would have this name was left out of the config, if one was."""
+        return next((reason for server, reason in self.skipped.items() if may_belong(name, server)), None)
+
+    def start_ahead(self, name: str, connection: Connection) -> None:
+        """Starts a server that is about to be called, unless that has just failed."""
+        if (server := self.get(name)) and (supervisor := server.supervisor(connection)).state == "stopped":
+            supervisor.used = True
+            supervisor.start()
+
+    def statuses(self, connection: Connection | None = None) -> list[ServerStatus]:
+        skipped = [ServerStatus(name, "failed", None, reason) for name, reason in self.skipped.items()]
+        return [server.status(connection) for server in self] + skipped
 
 
 class Fleet:

@@ -20,11 +20,10 @@ from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import span
-from contextengine.downstream.refusals import Declined, LoginNeeded
 from contextengine.downstream.session import transports
 from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.tasks import Tasks
-from contextengine.downstream.wire import NotDelivered, Unauthorized, WireError
+from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, Unauthorized, WireError
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
 """What a transport needs from the session that it carries, and how it reports trouble."""
 
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +10,7 @@ from contextengine.core.jsonrpc import Peer
 from contextengine.core.payloads import Json
 
 Send = Callable[[Json], None]
+_WATCH_SECONDS = 0.2
 
 
 class WireError(Exception):
@@ -33,3 +35,18 @@ class Endpoint(Protocol):
     def tool_schema(self, name: str) -> Json: ...
 
     def lost(self, error: WireError) -> None: ...
+
+
+class Declined(WireError):
+    """This one request did not run. The link is sound, and sending it again at once would not help."""
+
+
+class LoginNeeded(Unauthorized):
+    def __init__(self, message: str, logged_in_since: Callable[[], bool]) -> None:
+        super().__init__(message)
+        self._logged_in_since = logged_in_since
+
+    async def lifted(self) -> None:
+        """Returns once the user has logged in, in whichever process."""
+        while not self._logged_in_since():
+            await asyncio.sleep(_WATCH_SECONDS)

@@ -6,7 +6,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.errors import ModelError, SpendCapReached
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.models.answers import json_object
+from contextengine.models.client import json_object
 from contextengine.models.llm import LanguageModels
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.planning import outputs, reports
+from contextengine.planning import reports
 from contextengine.planning.executor import Outcome, StepExecutor, check_tools
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.references import as_template
@@ -28,7 +28,7 @@ STEPS_SCHEMA = WithJsonSchema({"type": "array", "items": {"type": "object", "add
 
 class PipelineArguments(Arguments):
     steps: Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS), BeforeValidator(with_ids), STEPS_SCHEMA]
-    wanted: outputs.Outputs | None = Field(
+    wanted: reports.Outputs | None = Field(
         None,
         validation_alias=also("outputs", "output", "return"),
         description="Ids or id.path. Default: the last steps",
@@ -52,11 +52,11 @@ class PipelineRun:
 
 async def run_pipeline(given: PipelineArguments, calls: InnerCalls) -> PipelineRun:
     with refusing("No step ran."):
-        asked = outputs.wanted(given.wanted, await asyncio.to_thread(needs_of, given.steps))
+        asked = reports.wanted(given.wanted, await asyncio.to_thread(needs_of, given.steps))
         await check_tools(given.steps, calls)
     outcomes = {step.id: Outcome() for step in given.steps}
     await StepExecutor(given.steps, calls, outcomes).run()
-    found, problems = await asyncio.to_thread(outputs.collected, asked, given.steps, outcomes)
+    found, problems = await asyncio.to_thread(reports.collected, asked, given.steps, outcomes)
     return PipelineRun(given.steps, outcomes, found, asked, [*calls.notes(), *problems])
 
 
@@ -81,7 +81,7 @@ async def pipeline_result(run: PipelineRun, calls: InnerCalls, results: Results)
     lines, about = await step_reports(run, scope, results)
     done = sum(outcome.status == "ok" for outcome in run.outcomes.values())
     heading = [] if run.ok else [f"{done} of {len(run.steps)} steps succeeded. Do not repeat the writes that ran."]
-    body = await asyncio.to_thread(outputs.rendered, run.asked, run.outputs)
+    body = await asyncio.to_thread(reports.rendered, run.asked, run.outputs)
     head = "\n".join([*heading, *lines, *run.notes])
     result = await reports.answer(results, scope, head, body, shorten=calls.depth == 1, steps=about)
     return result if run.ok else {**result, "isError": True}

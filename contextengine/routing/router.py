@@ -7,12 +7,11 @@ from functools import partial
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.inventory import View
 from contextengine.config.settings import Settings
-from contextengine.core.background import Background, repeat
+from contextengine.core.background import Background, release_freed_memory, repeat
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import CatalogChanged, Events, SubsetChanged
-from contextengine.core.heap import release_freed_memory
 from contextengine.core.names import nearest
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
@@ -25,14 +24,18 @@ from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
 from contextengine.routing.index.indexer import Indexer
 from contextengine.routing.index.tool_index import ToolIndex
+from contextengine.routing.llm.chooser import Chooser
+from contextengine.routing.llm.hierarchy import Hierarchies
+from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.intent import with_intent
-from contextengine.routing.rank.ranking import Match, Ranking
+from contextengine.routing.rank.ranking import NEAR_MISSES, Match, Ranking, rank
 from contextengine.routing.render import answer
-from contextengine.routing.render.composer import Route
+from contextengine.routing.render.composer import Composer, Route
+from contextengine.routing.render.costs import ListingCost
 from contextengine.routing.render.subset import next_subset
-from contextengine.routing.state import RouterState
 from contextengine.routing.usage.learning import Learner
 from contextengine.store.catalog.usage import UsageStore
+from contextengine.store.catalog.vectors import VectorCache
 from contextengine.store.database import Database
 
 __all__ = ["DEFAULT_LIMIT", "Route", "Router"]
@@ -41,6 +44,70 @@ DEFAULT_LIMIT = 8
 _SHORTEST_CARD = 6
 _TRACED_CHARACTERS = 2000
 _REDACTED_CHARACTERS = 10_000  # well past the cut, so that no secret is cut before it is recognised
+
+
+class ToolFinder:
+    def __init__(self, view: View, embedder: Embedder, chooser: Chooser, learner: Learner) -> None:
+        self._view = view
+        self._embedder = embedder
+        self._chooser = chooser
+        self._learner = learner
+
+    async def find(
+        self, query: str, limit: int, server: str | None, index: ToolIndex, context: CallContext
+    ) -> tuple[Ranking, list[Match]]:
+        """The tools to show, and the next best."""
+        past_use = asyncio.ensure_future(
+            self._learner.past_use(context.scope.workspace)
+        )  # read while the query is embedded
+        candidates: list[Match] = []
+
+        async def local(text: str, most: int, within: str | None) -> Ranking:
+            found = await rank(index, self._embedder, past_use, text, most, within)
+            if (text, within) == (query, server):
+                candidates[:] = found.matches
+            return Ranking(found.matches[:most], found.method, found.confidence)
+
+        try:
+            with span("rank", offered=len(index.tools)):
+                ranking = await self._chooser.rank(query, limit, server, index, local, context)
+        finally:
+            past_use.cancel()
+        named = [t for t in self._view.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
+        confidence: Confidence = "good" if named else ranking.confidence if ranking.matches else "none"
+        # The caller chose the server, so it gets to see its tools.
+        if confidence == "none" and server and ranking.matches:
+            confidence = "weak"
+        top = max((match.score for match in ranking.matches), default=0.0) + 1
+        others = [match for match in ranking.matches if match.tool not in named and confidence != "none"]
+        matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
+        chosen = {match.tool.name for match in matches}
+        near_misses = [match for match in candidates if match.tool.name not in chosen][:NEAR_MISSES]
+        return Ranking(matches, ranking.method, confidence, ranking.notice), near_misses
+
+
+class RouterState:
+    """The index, ranker and renderer for one view of the catalog."""
+
+    def __init__(
+        self,
+        view: View,
+        like: "RouterState | None",
+        *,
+        settings: Settings,
+        database: Database,
+        tokenizers: Tokenizers,
+        embedder: Embedder,
+        models: LanguageModels,
+        learner: Learner,
+    ) -> None:
+        """The tools that it has in common with `like` have their vectors from the start."""
+        self.view = view
+        self.indexer: Indexer = Indexer(view, embedder, VectorCache(database), like.indexer if like else None)
+        self.hierarchies = Hierarchies(settings, models, database)
+        self.finder = ToolFinder(view, embedder, Chooser(settings, models, self.hierarchies), learner)
+        self.composer = Composer(settings, view, tokenizers, embedder, self.hierarchies)
+        self.listing_cost = ListingCost()
 
 
 class Router:

@@ -16,13 +16,13 @@ from contextengine.core.names import qualify
 from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
+from contextengine.store.catalog.caches import ListingCache
 from contextengine.store.catalog.definitions import DefinitionStore
-from contextengine.store.catalog.listings import ListingCache
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
 from contextengine.store.traces.queries import TraceFilter, TraceStore
 from contextengine.telemetry.explain import why
-from contextengine.telemetry.known import KnownServer, KnownTool
+from contextengine.telemetry.health import KnownServer, KnownTool
 from contextengine.telemetry.report import summarize
 from contextengine.telemetry.trace_file import TraceFile
 

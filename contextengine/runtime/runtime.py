@@ -38,7 +38,7 @@ from contextengine.retrieval.documents.library import Library
 from contextengine.routing.router import Router
 from contextengine.routing.tools import routing_tools
 from contextengine.runtime.status import status_tool
-from contextengine.store.catalog.listings import ListingCache
+from contextengine.store.catalog.caches import ListingCache
 from contextengine.store.database import Database
 from contextengine.store.records.queries import RecordStore
 from contextengine.store.turns.archive import TurnStore

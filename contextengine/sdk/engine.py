@@ -25,7 +25,7 @@ from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import WrittenBack
 from contextengine.models.anthropic_tokens import AnthropicTokenizer
 from contextengine.models.llm import LLMClient
-from contextengine.models.messages.editing import redacted_value
+from contextengine.models.messages.parts import redacted_value
 from contextengine.models.messages.reading import plain, read_messages, read_said, read_usage
 from contextengine.planning.pipelines import PipelineRun
 from contextengine.planning.plans.plans import Plans
@@ -42,7 +42,7 @@ from contextengine.sdk.turn.replay import Archive, Replay
 from contextengine.sdk.turn.request import Caller, Refs, TurnOptions, TurnRequest, new_turn_id, refs_of, texts_of
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
 from contextengine.sdk.turn.scopes import Scopes, checked_name
-from contextengine.sdk.turn.tool_choice import ToolChoice
+from contextengine.sdk.turn.tools import ToolChoice
 from contextengine.sdk.turn.write_back import evidence_text, readers_and_expiry, spoken, write_back
 from contextengine.store.records.queries import RecordStore
 from contextengine.store.turns.archive import TurnStore

@@ -1,11 +1,13 @@
-"""What connecting to each server shows: its state, its cost, and the remedy for its trouble."""
+"""What connecting to each server shows (its state, its cost, and a remedy), and `doctor`'s report of it."""
 
+import asyncio
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from contextengine.config.settings import Settings
-from contextengine.core.payloads import as_object, compact
+from contextengine.core.optional import what_is_off
+from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.server import Downstream, ServerStatus
@@ -104,3 +106,37 @@ def _remedy(status: ServerStatus, server: Downstream) -> str:
     if "could not be started" in error:
         return 'Correct its "command" or "cwd". Desktop clients have a short PATH, so a full path is safest.'
     return 'Run its command in a terminal to see why it stops, and check its "args" and "env".'
+
+
+async def checkup(runtime: Runtime) -> Json:
+    config = runtime.config
+    servers = await examine(runtime)
+    tokens = sum(server.tokens or 0 for server in servers)
+    tokenizer = runtime.tokenizers.current.name
+    remarks = [*config.remarks]
+    if tokens:
+        remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")
+        if not routing_pays(tokens, config.settings) and config.settings.exposure != "all":
+            where = " for Claude Desktop and Windsurf" if config.settings.exposure == "auto" else ""
+            remarks.append(f'That is too few for routing to pay. Consider "exposure": "all"{where}.')
+    remarks += await asyncio.to_thread(what_is_off, embeds=bool(config.settings.embedding_model))
+    idle = [Health(name, why) for name, why in config.inactive.items()]
+    return {
+        "config": str(config.file),
+        "servers": [_row(server) for server in (*servers, *idle)],
+        "tokens": tokens,
+        "tokenizer": tokenizer,
+        "remarks": remarks,
+    }
+
+
+def _row(server: Health) -> Json:
+    return {
+        "name": server.name,
+        "status": server.state,
+        "start_seconds": server.start_seconds,
+        "tools": server.tools,
+        "tokens": server.tokens,
+        "problems": [*server.problems, *server.idle_rules],
+        "remedy": server.remedy,
+    }

@@ -17,7 +17,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE
-from contextengine.setup.edits.merging import merged
+from contextengine.setup.edits.changes import merged
 from contextengine.setup.rules.allowances import Allowances
 from contextengine.setup.sources import ServerList
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Double, Table, Text, case
 
-from contextengine.store.database import Database, metadata
-from contextengine.store.upsert import upsert
+from contextengine.store.database import Database, metadata, upsert
 
 call_counts = Table(
     "call_counts",

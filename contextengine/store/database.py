@@ -1,7 +1,7 @@
 """Opens the database, wherever it is, and hands out transactions that mean the same on SQLite and PostgreSQL."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, Insert, MetaData, Table, event
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.config.database import IN_MEMORY, POSTGRESQL, normal_location
@@ -24,6 +25,23 @@ metadata = MetaData()
 FILE_NAME = "contextengine.db"
 
 Check = Callable[[AsyncConnection, Sequence[Json]], Awaitable[None]]
+
+
+def upsert(
+    connection: AsyncConnection, table: Table, changes: Callable[[Any], Mapping[str, Any]] | None = None
+) -> Insert:
+    """The new row replaces the old. Or `changes` takes the new row's columns and gives what to set in the old one:
+
+    `upsert(connection, uses, lambda new: {"times": uses.c.times + new.times})`
+    """
+    statement: Any = sqlite.insert(table)
+    if connection.dialect.name == "postgresql":
+        from sqlalchemy.dialects import postgresql  # slow to import
+
+        statement = postgresql.insert(table)
+    new = statement.excluded
+    values = changes(new) if changes else {column.name: new[column.name] for column in table.c}
+    return statement.on_conflict_do_update(index_elements=table.primary_key.columns, set_=values)  # type: ignore[no-any-return]
 
 
 class Database:

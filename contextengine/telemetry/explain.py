@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from contextengine.core.names import may_belong, nearest, spellings
 from contextengine.core.payloads import Json, compact
-from contextengine.telemetry.health import unavailable_servers
-from contextengine.telemetry.known import KnownServer, KnownTool
+from contextengine.telemetry.health import KnownServer, KnownTool, unavailable_servers
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,35 @@
-"""Each server's state as the traces last saw it. No server is asked."""
+"""Each server's state, as the config, the cached listings and the traces last saw it. No server is asked."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import CANCELLED, RPC_ERROR
 from contextengine.store.traces.totals import Group
-from contextengine.telemetry.known import KnownServer
 
 _TROUBLE = ("failed", "needs login", "unavailable", "misconfigured")
+
+
+@dataclass(frozen=True, slots=True)
+class KnownTool:
+    name: str
+    original: str
+    description: str
+    permitted: bool
+    pinned: bool
+    withheld: bool
+    """Its definition has changed, and waits for the user's approval."""
+
+
+@dataclass(frozen=True, slots=True)
+class KnownServer:
+    name: str
+    prefix: str
+    tools: tuple[KnownTool, ...] | None
+    """None if it has never listed them."""
+    problem: str | None = None
+    """Why its entry in the config cannot be used."""
 
 
 def telling_times(groups: Sequence[Group]) -> set[float]:

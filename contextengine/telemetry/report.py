@@ -12,8 +12,7 @@ from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
 from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, TraceFilter, TraceStore
 from contextengine.store.traces.totals import Group, TraceTotals
-from contextengine.telemetry.health import server_health, telling_times
-from contextengine.telemetry.known import KnownServer
+from contextengine.telemetry.health import KnownServer, server_health, telling_times
 from contextengine.telemetry.savings import savings
 
 KINDS = (*TOKEN_KINDS, "other")

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from contextengine.core.tools import text_result
-from contextengine.retrieval.documents.answers import passages_in
+from contextengine.retrieval.documents.live import passages_in
 from tests.documents.reader import Answer, write
 from tests.support.home import tool
 

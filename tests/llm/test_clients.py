@@ -3,7 +3,7 @@ import openai
 import pytest
 
 from contextengine import AnthropicClient, LLMResponse, ModelError, OpenAIClient, Usage
-from contextengine.models.answers import json_object
+from contextengine.models.client import json_object
 from tests.support.provider import KEY, Reply
 
 ASK = {"model": "some-model", "system": "Be brief.", "user": "Hello?", "max_tokens": 50}

@@ -12,8 +12,8 @@ from contextengine.core.tools import Tool, result_text
 from contextengine.models.llm import LanguageModels
 from contextengine.routing.index.categories import MAX_CATEGORIES, Hierarchy, categories
 from contextengine.routing.llm.hierarchy import Hierarchies
-from contextengine.routing.llm.memo import Memo
 from contextengine.routing.llm.prompts import roster
+from contextengine.routing.llm.questions import Memo
 from contextengine.store.database import Database
 from tests.llm.office import CLAUDE, GPT, ranking, rows, running
 from tests.support.home import tool

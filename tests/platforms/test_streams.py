@@ -5,7 +5,7 @@ import sys
 
 BUSY_WHILE_READING = """
 import asyncio, subprocess, sys
-from contextengine.server.pipes import standard_streams
+from contextengine.server.stdio import standard_streams
 
 async def main():
     fed, ended = asyncio.Event(), asyncio.Event()

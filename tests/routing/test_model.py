@@ -1,7 +1,7 @@
 import pytest
 
 from contextengine.config.loading import load_config
-from contextengine.models.model_files import model_files
+from contextengine.models.embedder import model_files
 from tests.support.home import tool
 from tests.support.waiting import eventually
 

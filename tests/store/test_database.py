@@ -12,12 +12,11 @@ from sqlalchemy import inspect, select
 
 from contextengine.core.errors import ConfigError, StoreError
 from contextengine.core.scope import Scope
-from contextengine.store.catalog.listings import ListingCache, listings
+from contextengine.store.catalog.caches import ListingCache, listings
 from contextengine.store.copying import all_tables
-from contextengine.store.database import Database
+from contextengine.store.database import Database, upsert
 from contextengine.store.halfvec import HalfVector
 from contextengine.store.tombstones import tombstones
-from contextengine.store.upsert import upsert
 from tests.support.postgres import new_database
 
 

@@ -11,7 +11,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import LimitReached
 from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
-from contextengine.server.auth import leases
+from contextengine.server.auth import tokens as stored_tokens
 from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.callers import Refused
 from contextengine.store.database import Database
@@ -108,7 +108,7 @@ async def test_the_spend_cap_holds_across_replicas_and_only_for_its_workspace(ho
 
 @pytest.mark.both_stores
 async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_gets_in(home, monkeypatch):
-    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.001)
+    monkeypatch.setattr(stored_tokens, "LEASE_SECONDS", 0.001)
     database = Database(home.data, home.settings.get("database"))
     await database.open()
     store = TokenStore(database)
@@ -126,8 +126,8 @@ async def test_a_verified_token_lasts_a_while_without_the_store_and_no_other_get
     assert await status("seen") == "acme"
     rename_table(home, "tokens", "away")
     assert [await status(token) for token in ("seen", "unseen", None)] == ["acme", 503, 401]
-    assert leases.GRACE_SECONDS == 60
-    monkeypatch.setattr(leases, "GRACE_SECONDS", 0.001)
+    assert stored_tokens.GRACE_SECONDS == 60
+    monkeypatch.setattr(stored_tokens, "GRACE_SECONDS", 0.001)
     assert await status("seen") == 503
     rename_table(home, "away", "tokens")
     assert [await status(token) for token in ("seen", "unseen")] == ["acme", "acme"]
@@ -147,7 +147,7 @@ async def test_calls_go_on_through_an_outage_of_postgresql(home, postgres):
             assert "whoami ran" in seen.says("crm__whoami")
             loop.call_soon_threadsafe(cable.cut)
             until(lambda: Client(second.url, "unknown").status() == 503)
-            time.sleep(leases.LEASE_SECONDS)
+            time.sleep(stored_tokens.LEASE_SECONDS)
             assert "whoami ran" in seen.says("crm__whoami")
             assert seen.call("ce_remember", text="Lost?")["isError"]
             assert (unseen.status(), unseen.post("tools/list").headers["retry-after"]) == (503, "5")

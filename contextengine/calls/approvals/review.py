@@ -2,8 +2,7 @@
 
 import asyncio
 
-from contextengine.calls.approvals.changes import DefinitionChange
-from contextengine.calls.approvals.registry import Registry
+from contextengine.calls.approvals.registry import DefinitionChange, Registry
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest, qualify, spellings
 from contextengine.downstream.fleet import Fleet

@@ -1,5 +1,6 @@
-"""JSONPath, under a deadline that also covers the regular expressions in its filters."""
+"""JSONPath, under a deadline that also covers the regular expressions in its filters. Call it off the event loop."""
 
+import re
 from collections.abc import Iterator
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from contextengine.calls.results.patterns import Deadline, Pattern
 from contextengine.calls.results.values import child_path
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import MAX_NESTING, compact
+
+_KEY = r"""\.[^.\[\]*?\s]+|\[\s*(?:-?\d+|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")\s*\]"""
+_TO_ONE_PLACE = re.compile(rf"\$(?:{_KEY})*+")
 
 
 class Node(NamedTuple):
@@ -79,3 +83,14 @@ def _environment(deadline: Deadline) -> jsonpath.JSONPathEnvironment:
     environment.function_extensions["match"] = _RegexFunction(deadline, whole=True)
     environment.function_extensions["search"] = _RegexFunction(deadline, whole=False)
     return environment
+
+
+def pick(path: str, root: Any) -> Any:
+    """A path of keys and indexes gives its value or raises LookupError. Any other gives a list of what it matches."""
+    if path == "$":
+        return root
+    from contextengine.calls.results.paths import find_nodes
+    from contextengine.calls.results.patterns import Deadline
+
+    found = [node.value for node in find_nodes(path, root, Deadline())]
+    return found[0] if _TO_ONE_PLACE.fullmatch(path) else found

@@ -9,11 +9,10 @@ from typing import Any
 
 from contextengine.calls.results.budget import whole_results
 from contextengine.calls.results.document import parts_of
-from contextengine.calls.results.picking import pick
+from contextengine.calls.results.paths import pick
 from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, may_have_run, repeatable, rule_for
 from contextengine.calls.wrappers.policy import matches
-from contextengine.config.servers.entry import ServerEntry
-from contextengine.config.servers.resilience import Fallback
+from contextengine.config.servers.entry import Fallback, ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import ContextEngineError, RpcError, ServerUnavailable
 from contextengine.core.names import SEPARATORS

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, repeatable, rule_for
-from contextengine.config.servers.resilience import Retry
+from contextengine.config.servers.entry import Retry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
 from contextengine.core.payloads import Json

@@ -1,18 +1,108 @@
 """One downstream server, as configured and with every variable resolved."""
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from contextengine.config.servers.oauth import OAuthSettings
-from contextengine.config.servers.resilience import Resilience
+from contextengine.config.section import Section
 from contextengine.core.payloads import digest, well_formed
 from contextengine.core.redaction import names_a_secret
 
 _SHORTEST_SECRET = 6  # masking a value such as "1" or "true" would ruin the message
+
+
+class OAuthSettings(Section):
+    # The camelCase spellings are those of Claude Code and Gemini CLI, which also keep keys of their own here.
+    model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
+
+    client_id: str | None = Field(None, validation_alias=AliasChoices("client_id", "clientId"))
+    client_secret: str | None = Field(None, validation_alias=AliasChoices("client_secret", "clientSecret"), repr=False)
+    grant: Literal["authorization_code", "client_credentials"] = Field(
+        "authorization_code", validation_alias=AliasChoices("grant", "grant_type", "grantType")
+    )
+    scopes: tuple[str, ...] | None = Field(None, validation_alias=AliasChoices("scopes", "scope"))
+    issuer: str | None = Field(None, pattern="^https?://")
+    callback_port: int | None = Field(
+        None, validation_alias=AliasChoices("callback_port", "callbackPort"), ge=1, le=65535
+    )
+    redirect_uri: str | None = Field(None, validation_alias=AliasChoices("redirect_uri", "redirectUri"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_switch_sets_nothing(cls, given: Any) -> Any:
+        return {} if isinstance(given, bool) else given
+
+    @field_validator("scopes", mode="before")
+    @classmethod
+    def _split_on_spaces(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            given = " ".join(map(str, given))
+        return given.split() if isinstance(given, str) else given
+
+    @field_validator("redirect_uri")
+    @classmethod
+    def _comes_back_to_this_machine(cls, given: str | None) -> str | None:
+        address = urlsplit(given or "")
+        local = address.scheme == "http" and address.hostname in ("localhost", "127.0.0.1", "::1")
+        if given and not (local and address.port and "{" not in given):
+            raise ValueError("give a loopback address with a port, such as http://localhost:8765/callback")
+        return given
+
+    @model_validator(mode="after")
+    def _names_the_whole_client(self) -> Self:
+        if self.grant == "client_credentials" and not (self.client_id and self.client_secret):
+            raise ValueError('the client_credentials grant needs "client_id" and "client_secret"')
+        if self.client_secret and not self.client_id:
+            raise ValueError('"client_secret" needs its "client_id"')
+        return self
+
+
+class Retry(Section):
+    retries: int = Field(2, ge=0, le=10)
+    backoff: float = Field(0.2, ge=0, le=60)
+    """Seconds before the first retry. Each further one waits twice as long."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_is_the_retries(cls, given: Any) -> Any:
+        return given if isinstance(given, dict | Retry) else {"retries": given}
+
+
+class Fallback(Section):
+    tool: str = Field(min_length=1)
+    arguments: dict[str, Any] | None = None
+    """Values, or paths such as `$.query` into the failed call's arguments. None passes those on as they are."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_text_is_the_tool(cls, given: Any) -> Any:
+        return {"tool": given} if isinstance(given, str) else given
+
+
+def _one_or_more(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+Fallbacks = Annotated[tuple[Fallback, ...], BeforeValidator(_one_or_more)]
+
+
+class Resilience(Section):
+    """The part of a server's entry that guards its calls. Each key is a glob on the tools' original names."""
+
+    cache: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+    retry: dict[str, Retry] = Field(default_factory=dict)
+    fallback: dict[str, Fallbacks] = Field(default_factory=dict)
+
+    @field_validator("cache", "retry", "fallback", mode="before")
+    @classmethod
+    def _is_keyed_by_tool(cls, given: Any, info: Any) -> Any:
+        if not isinstance(given, dict):
+            example = {"cache": "60", "retry": "2", "fallback": '"other__search"'}[info.field_name]
+            raise ValueError(f'name the tools that it is for, as in {{"search_*": {example}}}')
+        return given
 
 
 class ServerEntry(Resilience):

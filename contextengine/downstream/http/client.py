@@ -3,9 +3,11 @@
 It judges each exchange, and above all whether a request that failed can have run.
 """
 
+import asyncio
 import json
 import re
-from contextlib import nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Any
 
 import httpx2
@@ -15,15 +17,17 @@ from mcp.shared._httpx_utils import next_request_within_origin, redirect_locatio
 from mcp.shared._per_request_error import PerRequestError
 
 from contextengine.core import protocol
-from contextengine.core.payloads import Json, as_object, encode
+from contextengine.core.jsonrpc import Peer, RequestId
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, encode
 from contextengine.core.redaction import redact
-from contextengine.downstream.http.bodies import EventLines, read_body
-from contextengine.downstream.http.in_flight import Flight
+from contextengine.downstream.http.surrogates import mask
+from contextengine.downstream.lines import TOO_LARGE
 from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
 from contextengine.downstream.oauth.gate import LoginGate
-from contextengine.downstream.refusals import Declined
-from contextengine.downstream.wire import Endpoint, NotDelivered, WireError
+from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, WireError
 
+_GLANCE_SECONDS = 0.02
+_GLANCES = 50
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
 _REQUEST_ID = "contextengine/request"
@@ -37,6 +41,79 @@ _FORGOTTEN = re.compile(
 _HANDLERS_CODES = (protocol.METHOD_NOT_FOUND, protocol.INVALID_PARAMS, protocol.INTERNAL_ERROR)
 _GOODBYE = httpx2.Timeout(2).as_dict()
 _ACKNOWLEDGEMENT = httpx2.Timeout(10).as_dict()
+
+
+async def read_body(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > MAX_MESSAGE_BYTES:
+                raise WireError(f"answered with {TOO_LARGE}")
+    return mask(bytes(body))
+
+
+class EventLines(httpx2.AsyncByteStream):
+    """`lost` is for the legacy transport, whose one stream carries every answer: its failure ends the link."""
+
+    def __init__(self, response: httpx2.Response, lost: Callable[[WireError], None] | None) -> None:
+        self._response = response
+        self._lost = lost
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        unfinished = bytearray()
+        try:
+            async with aclosing(self._response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+                    if len(unfinished) + (end or len(chunk)) > MAX_MESSAGE_BYTES:
+                        raise httpx2.SSEError(TOO_LARGE)
+                    if end:
+                        yield mask(bytes(unfinished) + chunk[:end])
+                        unfinished.clear()
+                    unfinished += chunk[end:]
+        except httpx2.RequestError as error:
+            if self._lost is None:
+                raise
+            too_large = isinstance(error, httpx2.SSEError)
+            self._lost(WireError(f"answered with {TOO_LARGE}" if too_large else "closed the connection"))
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+
+
+class Flight:
+    """The calls in flight, so that parallel ones that a server turns away all learn that they did not run.
+
+    The first `NotDelivered` ends the session, and every call still waiting must then be taken to have run. So it is
+    held back for a moment, until the calls sent beside it have their own HTTP status.
+    """
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        self._undecided: set[RequestId] = set()
+        self._turned_away: dict[RequestId, NotDelivered] = {}
+
+    @asynccontextmanager
+    async def sending(self, request_id: RequestId) -> AsyncIterator[None]:
+        self._undecided.add(request_id)
+        try:
+            yield
+        except NotDelivered as error:
+            self._undecided.discard(request_id)
+            self._turned_away[request_id] = error
+            await self._tell_together()
+            raise
+        finally:
+            self._undecided.discard(request_id)
+
+    async def _tell_together(self) -> None:
+        for _ in range(_GLANCES):
+            await asyncio.sleep(_GLANCE_SECONDS)
+            if not self._undecided:
+                break
+        while self._turned_away:
+            self._peer.fail(*self._turned_away.popitem())
 
 
 class Rejected(PerRequestError):

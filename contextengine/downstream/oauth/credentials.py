@@ -15,8 +15,7 @@ from ssl import SSLContext
 import httpx2
 from mcp.client import oauth
 
-from contextengine.config.servers.entry import ServerEntry
-from contextengine.config.servers.oauth import OAuthSettings
+from contextengine.config.servers.entry import OAuthSettings, ServerEntry
 from contextengine.core.files import write_private
 from contextengine.core.payloads import digest, encode
 from contextengine.core.protocol import IDENTITY

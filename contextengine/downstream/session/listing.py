@@ -1,14 +1,31 @@
-"""What a server offers, and reading it page by page."""
+"""What a server offers, read page by page. Each item is checked, so that a malformed one loses only itself."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from contextengine.core.errors import RpcError
-from contextengine.core.payloads import Json, as_object, well_formed
+from contextengine.core.payloads import Json, as_object, well_formed, well_formed_json
 from contextengine.core.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SERVER_KEY
-from contextengine.downstream.session.definitions import Malformed, checked, checked_tool
 from contextengine.downstream.session.session import ServerSession
 
+_FIELD_TYPES: dict[str, type] = {
+    "title": str,
+    "description": str,
+    "mimeType": str,
+    "annotations": dict,
+    "execution": dict,
+    "_meta": dict,
+    "icons": list,
+    "arguments": list,
+    "outputSchema": dict,
+}
+_ANNOTATION_TYPES: dict[str, type] = {
+    "title": str,
+    "readOnlyHint": bool,
+    "destructiveHint": bool,
+    "idempotentHint": bool,
+    "openWorldHint": bool,
+}
 Kind = Literal["tools", "prompts", "resources", "resourceTemplates"]
 
 MAX_PAGES = 1000
@@ -22,6 +39,62 @@ LISTS: dict[Kind, tuple[str, str, str]] = {
     "resources": ("resources", "resources/list", "uri"),
     "resourceTemplates": ("resources", "resources/templates/list", "uriTemplate"),
 }
+
+
+class Malformed(ValueError):
+    """The item cannot be used. The message says why."""
+
+
+def checked(item: Any, identity: str) -> Json:
+    """The item, less its optional fields of the wrong type. A sound item comes back unchanged."""
+    if not isinstance(item, dict) or not isinstance(item.get(identity), str) or not item[identity]:
+        raise Malformed(f"it has no {identity}")
+    # Half an emoji, as JavaScript leaves when it cuts a description, makes Python clients and model APIs refuse it all.
+    sound = _well_typed(well_formed_json(item), _FIELD_TYPES)
+    if sound[identity] != item[identity]:
+        raise Malformed(f"its {identity} is not valid Unicode")
+    if not isinstance(sound.get("name"), str):
+        sound["name"] = item[identity]
+    for member, key in (("icons", "src"), ("arguments", "name")):
+        if member in sound:
+            sound[member] = [
+                part for part in sound[member] if isinstance(part, dict) and isinstance(part.get(key), str)
+            ]
+    return sound
+
+
+def checked_tool(item: Any) -> Json:
+    tool = checked(item, "name")
+    tool["inputSchema"] = _object_schema(tool.get("inputSchema") or {})
+    if "annotations" in tool:
+        tool["annotations"] = _well_typed(tool["annotations"], _ANNOTATION_TYPES)
+    if "outputSchema" in tool:
+        try:
+            tool["outputSchema"] = _object_schema(tool["outputSchema"], default_type=None)
+        except Malformed:
+            del tool["outputSchema"]
+    return tool
+
+
+def _well_typed(fields: Json, types: dict[str, type]) -> Json:
+    return {key: value for key, value in fields.items() if isinstance(value, types.get(key, object))}
+
+
+def _object_schema(schema: Any, default_type: str | None = "object") -> Json:
+    if not isinstance(schema, dict) or schema.get("type", default_type) != "object":
+        raise Malformed("its schema does not describe an object")
+    sound = {**_well_typed(schema, {"required": list, "$schema": str}), "type": "object"}
+    if "required" in sound:
+        sound["required"] = [name for name in sound["required"] if isinstance(name, str)]
+    if "properties" in sound:
+        properties = sound["properties"] or {}  # PHP and Lua write an empty object as []
+        if not isinstance(properties, dict) or not all(isinstance(part, (dict, bool)) for part in properties.values()):
+            raise Malformed("its schema's properties are not schemas")
+        # The TypeScript client refuses boolean schemas here; these mean the same.
+        sound["properties"] = {
+            name: {} if part is True else {"not": {}} if part is False else part for name, part in properties.items()
+        }
+    return sound
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,90 @@
 """A local server as a process, on the event loop's own pipes. POSIX only; see `windows.py`."""
 
 import asyncio
+import json
 import os
 import signal
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
 from contextengine.downstream.lines import LineReader
-from contextengine.downstream.stdio import launch
+from contextengine.downstream.stdio import launch, reaper
 from contextengine.downstream.stdio.reaper import groups_below, signal_groups
-from contextengine.downstream.stdio.reaper_client import reaped
 from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
+
+_SWEEP_SECONDS = 2.0
+
+
+class _ReaperProcess:
+    def __init__(self) -> None:
+        self.control, theirs = socket.socketpair()
+        self.users = 0
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", reaper.__file__],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of a signal to the proxy's whole group
+            )
+
+
+_lock = threading.Lock()  # engines may run on several threads' loops
+_current: _ReaperProcess | None = None
+
+
+@asynccontextmanager
+async def reaped(launch: Json, streams: Sequence[int]) -> AsyncIterator[tuple[int, "asyncio.Task[int | None]"]]:
+    """The process id, and a task that gives its exit code: None if the reaper itself was killed."""
+    async with _control() as control:
+        ours, theirs = socket.socketpair()
+        reader, writer = await asyncio.open_connection(sock=ours)
+        try:
+            with theirs:
+                socket.send_fds(control, [b"."], [*streams, theirs.fileno()])
+            writer.write(encode(launch) + b"\n")
+            started = await _news(reader)
+            if "pid" not in started:
+                raise OSError(*started.get("error", ["the process that starts servers has ended"]))
+
+            async def exit_code() -> int | None:
+                return (await _news(reader)).get("code")
+
+            yield started["pid"], asyncio.create_task(exit_code())
+        finally:
+            writer.close()
+
+
+async def _news(reader: asyncio.StreamReader) -> Json:
+    with suppress(ConnectionError, ValueError):
+        return dict(json.loads(await reader.readline()))
+    return {}
+
+
+@asynccontextmanager
+async def _control() -> AsyncIterator[socket.socket]:
+    global _current
+    with _lock:
+        if _current is None or not _current.users or _current.process.poll() is not None:
+            _current = _ReaperProcess()
+        ours = _current
+        ours.users += 1
+    try:
+        yield ours.control
+    finally:
+        with _lock:
+            ours.users -= 1
+            last = not ours.users
+        if last:
+            ours.control.close()
+            with suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(ours.process.wait, _SWEEP_SECONDS)
 
 
 @asynccontextmanager

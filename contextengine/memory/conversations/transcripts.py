@@ -13,8 +13,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.turns import ConflictFound, InputError, RecordStored
 from contextengine.memory.fields import MAX_TEXT, storable
 from contextengine.memory.write.writer import Writer
-from contextengine.models.messages.editing import redacted
-from contextengine.models.messages.parts import described, text_part
+from contextengine.models.messages.parts import described, redacted, text_part
 from contextengine.store.turns.conversations import Conversation, ConversationStore, Head
 
 _MOST_CHUNKS = 1_000_000

@@ -20,7 +20,7 @@ from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
 from contextengine.memory.versions import numbered
 from contextengine.memory.write.writer import indexed
-from contextengine.models.messages.editing import redacted_value
+from contextengine.models.messages.parts import redacted_value
 from contextengine.models.messages.reading import plain
 from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
 

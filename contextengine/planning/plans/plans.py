@@ -21,10 +21,8 @@ from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome
 from contextengine.planning.inner import InnerCalls, as_caller, traced
 from contextengine.planning.plans.drafting import Drafter, revised
-from contextengine.planning.plans.judging import as_memory
 from contextengine.planning.plans.plan import Plan
-from contextengine.planning.plans.revising import take_on
-from contextengine.planning.plans.running import run_plan, settle
+from contextengine.planning.plans.running import as_memory, run_plan, settle, take_on
 from contextengine.planning.plans.spec import PlanStep, Spec, merged_constraints
 from contextengine.planning.steps import listed, no_such_step, parsed, refusing, with_ids
 from contextengine.store.plans import Claim, PlanStore, StoredPlan

@@ -16,7 +16,7 @@ from contextengine.core.tools import text_result
 from contextengine.memory.fields import OptionalName
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
-from contextengine.planning import outputs, reports
+from contextengine.planning import reports
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.pipelines import STEPS_SCHEMA, PipelineRun, step_reports
 from contextengine.planning.plans.drafting import Drafter
@@ -51,7 +51,7 @@ class PlanArguments(Arguments):
     run: bool = False
     approve: Annotated[Ids, _TEXTS] = Field(default_factory=list, description="Waiting steps to run")
     done: Annotated[Ids, _TEXTS] = Field(default_factory=list, description="Steps to count as finished")
-    wanted: outputs.Outputs | None = Field(None, validation_alias=also("outputs", "output"))
+    wanted: reports.Outputs | None = Field(None, validation_alias=also("outputs", "output"))
     version: int | None = Field(None, ge=1, description="Show this one")
     to: OptionalName = Field(None, description="Hand it to this role")
     discard: bool = False
@@ -88,7 +88,7 @@ class PlanTool:
             return _version(plan, given.version)
         notes = plan.notes
         try:
-            outputs.wanted(given.wanted, plan.spec.needs)
+            reports.wanted(given.wanted, plan.spec.needs)
             if runs:
                 plan = await plans.run(plan.id, approve=given.approve, done=given.done)
                 notes = [*notes, *plan.notes]
@@ -103,8 +103,8 @@ class PlanTool:
     async def _answer(self, plan: Plan, wanted: Json | None, calls: InnerCalls, *, with_spec: bool = False) -> Json:
         """Without `with_spec`, only the steps that the caller has to decide on are spelt out."""
         spec, scope = plan.spec, calls.context.scope
-        asked = outputs.wanted(wanted, spec.needs)
-        found, problems = await asyncio.to_thread(outputs.collected, asked, spec.steps, plan.outcomes)
+        asked = reports.wanted(wanted, spec.needs)
+        found, problems = await asyncio.to_thread(reports.collected, asked, spec.steps, plan.outcomes)
         run = PipelineRun([*spec.steps], plan.outcomes, found, asked, problems)
         steps, about = await step_reports(run, scope, self._results)
         lines = [str(plan)]
@@ -123,7 +123,7 @@ class PlanTool:
             "waiting": plan.waiting,
             "criteria": [asdict(verdict) for verdict in plan.verdicts or ()],
         }
-        body = await asyncio.to_thread(outputs.rendered, asked, found)
+        body = await asyncio.to_thread(reports.rendered, asked, found)
         head = "\n".join(lines)
         return await reports.answer(self._results, scope, head, body, shorten=calls.depth == 1, plan=meta, steps=about)
 

@@ -13,7 +13,7 @@ from contextengine.models.embedder import Vectors
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
 from contextengine.store.database import Database
-from contextengine.store.documents.index import PassageEntry, PassageIndex
+from contextengine.store.documents.passages import PassageEntry, PassageIndex
 
 VECTOR_TYPE = np.float16
 

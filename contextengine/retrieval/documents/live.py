@@ -1,27 +1,95 @@
 """Corpora that are a downstream search tool. Their answers are kept in memory only, for the corpus's TTL."""
 
 import asyncio
+import json
+import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
 from typing import Any
 
 from contextengine.calls.results.budget import whole_results
+from contextengine.calls.results.document import parts_of, text_of
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.events import Events, SettingsChanged
-from contextengine.core.payloads import Json, digest
+from contextengine.core.payloads import Json, as_object, compact, digest, well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.tools import result_text
 from contextengine.packing.forms import clip
 from contextengine.retrieval.documents.corpus import Corpus, UnreadableSource
 from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
+from contextengine.retrieval.documents.prose import text_passages
 from contextengine.search.analyser import terms
 from contextengine.store.documents.passages import Passage
 
+_TEXT_KEYS = ("content", "text", "snippet", "excerpt", "chunk", "page_content", "body", "summary", "description")
+_SOURCE_KEYS = ("url", "uri", "link", "href", "source", "path", "document_name", "document_keyword", "file")
+_TITLE_KEYS = ("title", "name")
+_BETWEEN_HITS = re.compile(r"\n(?:-{5,}|={5,})[ \t]*\n|\n\n(?=Title: )")
+_SOURCE_LINE = re.compile(r"^(?:source|url|link): *(\S+) *$", re.IGNORECASE | re.MULTILINE)
+_MAX_CHARACTERS = 200_000
+_MAX_PASSAGES = 100
+_MAX_DEPTH = 5
+
+Found = tuple[str, str, str]
+"""Source, title and text."""
 Call = Callable[[str, Any, CallContext], Awaitable[Json]]
 
 _ANSWERS_KEPT = 100
 _RANK_DECAY = 0.1
+
+
+def passages_in(result: Json, tool: str) -> list[tuple[str, Passage]]:
+    """In the tool's own order. What names no source is cited by the tool's name."""
+    structured = result.get("structuredContent")
+    found = [hit for hit in _in_json(structured) if hit[0]] or [hit for p in parts_of(result) for hit in _in_part(p)]
+    if not found and structured:
+        found = list(_in_json(structured)) or [("", "", compact(structured))]
+    passages = (
+        (clip(_clean(source), 500) or tool, passage)
+        for source, title, text in found
+        for passage in text_passages(_clean(text), clip(_clean(title), 100), None)
+    )
+    return list(islice(passages, _MAX_PASSAGES))
+
+
+def _in_part(part: Any) -> Iterator[Found]:
+    text, fields = text_of(part), as_object(part)
+    if fields.get("type") == "resource_link":
+        yield _first(fields, ("uri",)), _first(fields, _TITLE_KEYS), _first(fields, ("description", *_TITLE_KEYS))
+    elif text and fields.get("type") == "resource":
+        yield _first(as_object(fields["resource"]), ("uri",)), "", text
+    elif text:
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = None
+        hits = list(_in_json(value))
+        yield from hits
+        for section in () if hits or value in ([], {}) else _BETWEEN_HITS.split(text[:_MAX_CHARACTERS]):
+            yield (named[1] if (named := _SOURCE_LINE.search(section)) else ""), "", section
+
+
+def _in_json(value: Any, depth: int = 0) -> Iterator[Found]:
+    if depth > _MAX_DEPTH or not isinstance(value, dict | list):
+        return
+    if isinstance(value, dict):
+        about = {**as_object(value.get("metadata")), **value}
+        source, title, text = _first(about, _SOURCE_KEYS), _first(about, _TITLE_KEYS), _first(value, _TEXT_KEYS)
+        if (source and (text or title)) or (text and depth):
+            yield source, title, text or title
+            return
+    for part in islice(value.values() if isinstance(value, dict) else value, _MAX_PASSAGES):
+        yield from _in_json(part, depth + 1)
+
+
+def _first(fields: Json, keys: tuple[str, ...]) -> str:
+    return next((value for key in keys if isinstance(value := fields.get(key), str) and value.strip()), "")
+
+
+def _clean(text: str) -> str:
+    return redact(well_formed(text[:_MAX_CHARACTERS])).replace("\0", " ")
 
 
 class SearchTools:
@@ -64,7 +132,7 @@ def credence(share: float) -> float:
 
 
 def _read(result: Json, tool: str) -> list[tuple[str, Passage]]:
-    from contextengine.retrieval.documents.answers import passages_in
+    from contextengine.retrieval.documents.live import passages_in
 
     return passages_in(result, tool)
 

@@ -1,8 +1,10 @@
-"""The searchable form of the catalog at one moment."""
+"""The searchable form of the catalog at one moment: by words, by vectors, and by names with typing slips."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import TypeVar
 
 import numpy as np
@@ -11,10 +13,16 @@ from numpy.typing import NDArray
 from contextengine.core.payloads import as_object
 from contextengine.core.tools import Tool
 from contextengine.models.embedder import Vectors
-from contextengine.routing.index.spelling import Spelling
-from contextengine.search.analyser import terms
+from contextengine.search.analyser import spaced, terms
 from contextengine.search.bm25 import Bm25
 
+_TOKEN = re.compile(r"\w[\w.-]{0,127}")
+_COMPOUND = re.compile(r"[^\W_][_.-]+[^\W_]|[a-z][A-Z]")
+_WORD = re.compile(r"[A-Za-z]{3,64}")
+# A short word is one slip away from many others.
+_SHORTEST_NAME = 5
+_SHORTEST_IN_PROSE = 7
+_MAX_MENDED = 8
 T = TypeVar("T")
 Key = tuple[str, str]
 """A server's name, and its own name for a tool."""
@@ -22,6 +30,66 @@ Key = tuple[str, str]
 _SERVER_CHARACTERS = 200
 _TEXT_CHARACTERS = 4000
 _LENGTH_PENALTY = 0.6  # below BM25's usual, because a long description is mostly a well documented tool
+
+
+class Spelling:
+    def __init__(self, tools: Iterable[Tool], lexical: Bm25) -> None:
+        self._lexical = lexical
+        self._names: dict[str, list[int]] = {}
+        self._words: set[str] = set()
+        for position, tool in enumerate(tools):
+            for name in {_folded(tool.name), _folded(tool.original), _folded(tool.server + tool.original)} - {""}:
+                self._names.setdefault(name, []).append(position)
+            self._words.update(_WORD.findall(spaced(f"{tool.server} {tool.original}").lower()))
+
+    def named(self, request: str) -> list[list[int]]:
+        """For each name in the request, the positions of the tools that have it."""
+        tokens = _TOKEN.findall(request)
+        if len(tokens) != 1:  # in a sentence, a plain word is only a word
+            names = dict.fromkeys(_folded(token) for token in tokens if "_" in token.strip("_"))
+            return [self._names[name] for name in names if name in self._names]
+        token = tokens[0]
+        # A client may have put its own prefix in front.
+        whole, bare = _folded(token), _folded(token.replace(".", "__").rpartition("__")[2])
+        guesses = [whole, bare]
+        if len(bare) >= _SHORTEST_NAME and (_COMPOUND.search(token) or not self._known(token)):
+            guesses = [whole, *_slips(whole), bare, *_slips(bare)]
+        return [self._names[guess] for guess in guesses if guess in self._names][:1]
+
+    def looked_up(self, request: str) -> list[int]:
+        """The tools whose name, or nearly, is all that the request says."""
+        found = self.named(request) if len(request.split()) == 1 else []
+        return found[0] if len(found) == 1 else []
+
+    def mended(self, request: str) -> str:
+        """The request, with each unknown word that is one slip from a word in a tool's name put right."""
+        is_name = len(request.split()) == 1 and _COMPOUND.search(request)
+        text, shortest = (spaced(request), 3) if is_name else (request, _SHORTEST_IN_PROSE)
+        words = (word for word in dict.fromkeys(_WORD.findall(text)) if len(word) >= shortest)
+        unknown = [word for word in words if not self._known(word)][:_MAX_MENDED]
+        mends = {word: self._mend(word.lower(), wrong_letter=bool(is_name)) for word in unknown}
+        return _WORD.sub(lambda word: mends.get(word[0]) or word[0], text)
+
+    def _mend(self, word: str, *, wrong_letter: bool) -> str | None:
+        slips = _slips(word, wrong_letter=wrong_letter)
+        return next((slip for slip in slips if slip in self._words and slip[0] == word[0]), None)
+
+    def _known(self, word: str) -> bool:
+        return all(term in self._lexical for term in terms(word))
+
+
+def _folded(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _slips(word: str, *, wrong_letter: bool = True) -> Iterator[str]:
+    """Two letters swapped, or one missing, extra or wrong. In prose, a wrong letter is mostly another word."""
+    cuts = [(word[:at], word[at:]) for at in range(len(word) + 1)]
+    yield from (head + tail[1] + tail[0] + tail[2:] for head, tail in cuts if len(tail) > 1)
+    yield from (head + letter + tail for head, tail in cuts for letter in ascii_lowercase)
+    yield from (head + tail[1:] for head, tail in cuts if tail)
+    if wrong_letter:
+        yield from (head + letter + tail[1:] for head, tail in cuts if tail for letter in ascii_lowercase)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext
@@ -17,14 +18,41 @@ from contextengine.routing.index.categories import Hierarchy
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
 from contextengine.routing.llm.hierarchy import Hierarchies
+from contextengine.routing.llm.prompts import MAX_TOOLS
 from contextengine.routing.llm.questions import Asker, Choice, RouterQuestions
-from contextengine.routing.llm.shortlist import LocalRanker, shortlist
 from contextengine.routing.rank.ranking import Match, Ranking
 
+LocalRanker = Callable[[str, int, str | None], Awaitable[Ranking]]
+"""Takes a query, a limit, and a server to keep to."""
+
+_FOUND_PER_QUERY = 10
 log = logging.getLogger(__name__)
 
 _BUILTIN_NAME = re.compile(r"ce[_.]\w+")  # the listed ones are in no index
 _LIKELY_TOOLS = 20
+
+
+async def shortlist(
+    query: str, servers: Mapping[str, Hierarchy], searches: Sequence[str], local: LocalRanker
+) -> list[Tool]:
+    """What each search finds, and the chosen servers' tools. They take turns, so that none crowds out the rest."""
+    found = [await _found(local, text, _FOUND_PER_QUERY, None) for text in searches]
+    served = {name: _in_turns(server.categories.values()) for name, server in servers.items()}
+    if len(_in_turns([*found, *served.values()])) > MAX_TOOLS:
+        # Of a server that may not fit, its best matches come first, and then some of every category.
+        for name, tools in served.items():
+            best = [await _found(local, text, 3 * _FOUND_PER_QUERY, name) for text in searches or [query]]
+            served[name] = _in_turns([[*_in_turns(best), *tools]])
+    return _in_turns([*found, *served.values()])[:MAX_TOOLS]
+
+
+async def _found(local: LocalRanker, query: str, limit: int, server: str | None) -> list[Tool]:
+    return [match.tool for match in (await local(query, limit, server)).matches]
+
+
+def _in_turns(lists: Iterable[Sequence[Tool]]) -> list[Tool]:
+    """The first of each list, then the second of each, and so on, without repeats."""
+    return list({tool.name: tool for tool in chain.from_iterable(zip_longest(*lists)) if tool}.values())
 
 
 class Chooser:

@@ -3,23 +3,37 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ModelError, StoreError
 from contextengine.core.events import CatalogChanged
-from contextengine.core.payloads import Json, digest
+from contextengine.core.payloads import Json, as_object, digest, well_formed
+from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.models.client import json_object
 from contextengine.models.llm import LanguageModels
-from contextengine.routing.index.categories import Hierarchy, derived
+from contextengine.packing.forms import clip
+from contextengine.routing.index.categories import (
+    MAX_CATEGORIES,
+    OTHER,
+    SUMMARY_CHARACTERS,
+    Hierarchy,
+    categories,
+    derived,
+)
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
-from contextengine.routing.llm.outline import outlined, write_outline
-from contextengine.store.catalog.hierarchies import HierarchyCache
+from contextengine.routing.llm.prompts import OUTLINE_SERVER
+from contextengine.store.catalog.caches import HierarchyCache
 from contextengine.store.database import Database
 
+_ANSWER_TOKENS = 4096
+_SECONDS = 60
+_LABEL_CHARACTERS = 40
 __all__ = ["Hierarchies", "Hierarchy"]
 
 log = logging.getLogger(__name__)
@@ -28,6 +42,48 @@ _AT_ONCE = 4
 _FAILURES_IN_A_ROW = 4
 _RETRY_SECONDS = 3600
 _VERSIONS_AN_HOUR = 5  # a server that keeps changing its tools must not run up a bill
+
+
+async def write_outline(models: LanguageModels, model: str, scope: Scope, server: str, tools: Sequence[Tool]) -> Json:
+    """`server` is the prompt's text. In the outline, each name is one of `tools` and stands once."""
+    answer = json_object(
+        await models.complete(
+            "hierarchy",
+            scope,
+            model=model,
+            system=OUTLINE_SERVER,
+            user=server,
+            max_tokens=_ANSWER_TOKENS,
+            json_mode=True,
+            timeout=_SECONDS,
+        )
+    )
+    summary = answer.get("summary")
+    if not isinstance(summary, str) or not summary.strip():
+        raise ModelError("The model's JSON has no summary.")
+    unsorted = {tool.original for tool in tools}
+    groups: dict[str, list[str]] = {}
+    for label, names in as_object(answer.get("categories")).items():
+        if label.strip() and isinstance(names, list) and len(groups) < MAX_CATEGORIES:
+            for name in names:
+                if isinstance(name, str) and name in unsorted:
+                    unsorted.remove(name)
+                    groups.setdefault(_line(label, _LABEL_CHARACTERS), []).append(name)
+    return {"summary": _line(summary, SUMMARY_CHARACTERS), "categories": list(groups.items())}
+
+
+def outlined(outline: Json, tools: Sequence[Tool]) -> Hierarchy:
+    """No tool is lost: those that the model left out are sorted without it."""
+    rest = {tool.original: tool for tool in tools}
+    groups = {label: tuple(rest.pop(name) for name in names) for label, names in outline["categories"]}
+    left = tuple(rest.values())
+    for label, members in ({OTHER: left} if groups and len(left) == 1 else categories(left)).items():
+        groups[label] = groups.get(label, ()) + members
+    return Hierarchy(outline["summary"], groups)
+
+
+def _line(text: str, characters: int) -> str:
+    return clip(redact(well_formed(text)), characters)
 
 
 @dataclass

@@ -1,8 +1,11 @@
 """Puts the two questions of a route to the model, and believes only names that it was offered."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ModelError
@@ -11,18 +14,47 @@ from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
 from contextengine.core.trace import span
-from contextengine.models.answers import json_object, strings
-from contextengine.models.client import ModelTimeout
+from contextengine.models.client import ModelTimeout, json_object, strings
 from contextengine.models.llm import LanguageModels
 from contextengine.packing.forms import clip
 from contextengine.routing.llm import prompts
-from contextengine.routing.llm.memo import Memo
 
+T = TypeVar("T")
 _REMEMBERED = 1024
 _ANSWER_TOKENS = 2048  # a model that reasons spends most of them before it answers
 _STEP_CHARACTERS = 200
 _TIMEOUTS_IN_A_ROW = 3
 _REST_SECONDS = 60
+
+
+class Memo(Generic[T]):
+    """Keeps the latest answers. Those who ask at the same time share one attempt, even one that fails."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._answers: OrderedDict[str, T] = OrderedDict()
+        self._attempts: dict[str, asyncio.Future[ModelError | None]] = {}
+
+    async def get(self, key: str, ask: Callable[[], Awaitable[T]]) -> T:
+        # The attempt runs in its asker's own task and trace. If that is cancelled, the next in line takes over.
+        while key in self._attempts:
+            if failure := await asyncio.shield(self._attempts[key]):
+                raise failure
+        if key in self._answers:
+            self._answers.move_to_end(key)
+            return self._answers[key]
+        self._attempts[key] = asyncio.get_running_loop().create_future()
+        failure = None
+        try:
+            answer = self._answers[key] = await ask()
+        except ModelError as error:
+            failure = error
+            raise
+        finally:
+            self._attempts.pop(key).set_result(failure)
+        if len(self._answers) > self._size:
+            self._answers.popitem(last=False)
+        return answer
 
 
 @dataclass(frozen=True)

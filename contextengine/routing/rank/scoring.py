@@ -7,8 +7,7 @@ import numpy as np
 from contextengine.models.embedder import Reading, unit
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.wording import SYNONYMS
-from contextengine.routing.usage.associations import LearnedVectors
-from contextengine.routing.usage.past_use import PastUse
+from contextengine.routing.usage.past_use import LearnedVectors, PastUse
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, fuse

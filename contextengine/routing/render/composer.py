@@ -18,7 +18,7 @@ from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm.hierarchy import Hierarchies, Hierarchy
 from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.ranking import Match, Ranking
-from contextengine.routing.render import answer, browsing
+from contextengine.routing.render import answer, directory
 from contextengine.routing.render.answer import Count
 from contextengine.routing.render.costs import remembering
 
@@ -69,7 +69,7 @@ class Composer:
         if ranking.confidence != "good":
             likely = (match.tool.server for match in [*ranking.matches, *near])
             most = _MAPPED_SERVERS[ranking.confidence]
-            blocks += browsing.server_map(self._hierarchies.of(index), likely, most, count)
+            blocks += directory.server_map(self._hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
         how = answer.how_to_call(context.connection)
         render = partial(answer.render, how=how, doubtful=ranking.confidence != "good", server_count=servers)
@@ -78,7 +78,7 @@ class Composer:
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
         hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}, described=False))
-        tools, blocks = browsing.contents(server, hierarchy, count)
+        tools, blocks = directory.contents(server, hierarchy, count)
         missing = answer.unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
         blocks += answer.missing_servers(missing, count)
         method = "hybrid" if index.tool_vectors and self._embedder.ready else "lexical"

@@ -13,7 +13,8 @@ from contextengine.core.turns import PhaseFinished, TurnAssembled
 from contextengine.models.messages.prompt import Count
 from contextengine.packing.packer import held
 from contextengine.planning.sparring import Spar
-from contextengine.sdk.turn import history, kinds
+from contextengine.sdk.turn import history
+from contextengine.sdk.turn.blocks import HISTORY, IN_REPORTS
 from contextengine.sdk.turn.counting import Counter
 from contextengine.sdk.turn.executor import ToolExecutor
 from contextengine.sdk.turn.fitting import Fitted, fit, in_share, rescored
@@ -22,8 +23,7 @@ from contextengine.sdk.turn.prefix_cache import PrefixCache, SentPrefix
 from contextengine.sdk.turn.replay import Archive
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.sdk.turn.results import AssembledContext
-from contextengine.sdk.turn.tool_blocks import appended, listed_in
-from contextengine.sdk.turn.tool_choice import ToolChoice
+from contextengine.sdk.turn.tools import ToolChoice, appended, listed_in
 
 Scorer = Callable[[Block, str], float]
 """From a block, which has its usual score, and the current message."""
@@ -90,7 +90,7 @@ class Assembler:
         whole = {decision.block.id for decision in fitted.pack.decisions if decision.action == "keep"}
         missing = [place for place in range(request.current) if history.history_id(place) not in whole]
         if recalled := await asyncio.to_thread(history.recollections, request, missing, count):
-            blocks = [held(d, d.reason) if d.block.kind == kinds.HISTORY else d.block for d in fitted.pack.decisions]
+            blocks = [held(d, d.reason) if d.block.kind == HISTORY else d.block for d in fitted.pack.decisions]
             recalled = in_share(self._scored(request, recalled), (), room, room // 8, "their share", request.began)
             fitted = await fit([*blocks, *recalled], room, request.began, {} if before else None, measure)
         return fitted
@@ -104,7 +104,7 @@ class Assembler:
         record_pack(fitted.pack)
         for kind, tokens in turn.tokens.items():
             if tokens:
-                record_tokens(kinds.IN_REPORTS.get(kind, kind), tokens)
+                record_tokens(IN_REPORTS.get(kind, kind), tokens)
         with span("keep", tokenizer=fitted.tokenizer):
             await self.archive.keep(request, fitted.pack)
         self.events.publish(TurnAssembled(request.context.scope, request.turn, fitted.pack))

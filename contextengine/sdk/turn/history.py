@@ -6,13 +6,11 @@ from itertools import islice
 
 from contextengine.core.blocks import Block, Form
 from contextengine.core.payloads import Json, compact
-from contextengine.models.messages.editing import shortened
 from contextengine.models.messages.pairing import Exchange
-from contextengine.models.messages.parts import described
+from contextengine.models.messages.parts import described, shortened
 from contextengine.models.messages.prompt import PART_TOKENS, Count, parts_tokens
 from contextengine.packing.forms import abridged, ladder
-from contextengine.sdk.turn.kinds import EARLIER, HISTORY, MESSAGE, SYSTEM, Priority
-from contextengine.sdk.turn.notes import note
+from contextengine.sdk.turn.blocks import EARLIER, HISTORY, MESSAGE, SYSTEM, Priority, note
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25

@@ -14,9 +14,8 @@ from contextengine.memory.conversations.evidence import Evidence, EvidenceStore
 from contextengine.memory.conversations.recaps import Recaps
 from contextengine.memory.memory import Memory
 from contextengine.models.messages.prompt import Count
+from contextengine.sdk.turn.blocks import EVIDENCE, MEMORY, SOURCE, SUMMARY, TASK, Priority, as_notes, note
 from contextengine.sdk.turn.history import history_blocks
-from contextengine.sdk.turn.kinds import EVIDENCE, MEMORY, SOURCE, SUMMARY, TASK, Priority
-from contextengine.sdk.turn.notes import as_notes, note
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.turns.archive import Origin
 

@@ -16,9 +16,9 @@ from contextengine.core.scope import Scope
 from contextengine.core.turns import InputError
 from contextengine.memory.fields import one_line
 from contextengine.memory.projects import Projects
-from contextengine.models.messages.editing import redacted, redacted_value
+from contextengine.models.messages.parts import redacted, redacted_value
 from contextengine.packing.packer import pack
-from contextengine.sdk.turn.kinds import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
+from contextengine.sdk.turn.blocks import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
 from contextengine.sdk.turn.offers import origin_of
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.records.queries import RecordStore

@@ -16,8 +16,8 @@ from contextengine.models.messages import to_anthropic, to_langchain, to_openai
 from contextengine.models.messages.parts import described, from_mcp, result_part, said, text_part
 from contextengine.models.messages.reading import ToolCall, plain, read_said
 from contextengine.planning.sparring import Spar
+from contextengine.sdk.turn.blocks import CARD, HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
 from contextengine.sdk.turn.fitting import Fitted
-from contextengine.sdk.turn.kinds import CARD, HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
 from contextengine.sdk.turn.request import TurnRequest
 
 Api = Literal["chat", "responses"]

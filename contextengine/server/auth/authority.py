@@ -7,7 +7,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.server.auth.callers import Principal, Refused, is_name
-from contextengine.server.auth.leases import Leases
+from contextengine.server.auth.tokens import Leases
 from contextengine.store.tokens import TokenStore, token_hash
 
 if TYPE_CHECKING:

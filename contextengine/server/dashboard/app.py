@@ -1,36 +1,99 @@
 """Serves the dashboard live: the page at `/`, its figures at `/summary`, and `/health`."""
 
 import asyncio
+import hmac
+import os
 import signal
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import encode
+from contextengine.core.scope import Scope
 from contextengine.core.version import VERSION
 from contextengine.runtime.reports import Reports, open_reports
-from contextengine.server.auth.authority import Authority
+from contextengine.server.auth.authority import Authority, bearer_token
 from contextengine.server.auth.callers import Refused
-from contextengine.server.dashboard.access import TOKEN_VARIABLE, Access
-from contextengine.server.dashboard.page import POLICY, report_page
-from contextengine.server.http.address import Address
-from contextengine.server.http.guard import guarded
+from contextengine.server.dashboard.page import POLICY, login_page, report_page
+from contextengine.server.http.address import Address, guarded
 from contextengine.store.tokens import TokenStore
 from contextengine.telemetry.wording import parse_since
 
+TOKEN_VARIABLE = "CONTEXTENGINE_DASHBOARD_TOKEN"
+_MAX_FORM_BYTES = 16_384
+_MAX_TICKETS = 1000
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 _HEADERS = {
     "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class Access:
+    """The dashboard's own token shows the configured scope. A team's token or JWT shows its own."""
+
+    def __init__(self, port: int, authority: Authority, scope: Scope) -> None:
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        self._authority = authority
+        self._scope = scope
+        # Browsers send a cookie to every port of a host, so it is not the token, and it ends with this process.
+        self._cookie = f"contextengine_{port}"
+        self._tickets: dict[str, str] = {}
+
+    async def protected(self) -> bool:
+        return bool(self._token) or await self._authority.required()
+
+    async def scope_of(self, request: Request) -> Scope:
+        """Raises Refused."""
+        sent = bearer_token(request.headers.get("authorization"))
+        return await self._scope_for(sent or self._tickets.get(request.cookies.get(self._cookie, "")))
+
+    async def refusal(self, refused: Refused, *, page: bool, wrong: bool = False) -> Response:
+        if page and refused.status == 401:
+            variable = None if await self._authority.required() else TOKEN_VARIABLE
+            return HTMLResponse(login_page(refused=wrong, variable=variable), 401, _CHALLENGE)
+        return JSONResponse({"error": str(refused)}, refused.status, _CHALLENGE)
+
+    async def log_in(self, request: Request) -> Response:
+        form = b""
+        async for chunk in request.stream():
+            if len(form := form + chunk) > _MAX_FORM_BYTES:
+                return JSONResponse({"error": f"The form is over the limit of {_MAX_FORM_BYTES:,} bytes."}, 413)
+        given = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
+        try:
+            await self._scope_for(given)
+        except Refused as refused:
+            return await self.refusal(refused, page=True, wrong=True)
+        ticket = os.urandom(32).hex()
+        self._tickets[ticket] = given
+        if len(self._tickets) > _MAX_TICKETS:
+            del self._tickets[next(iter(self._tickets))]
+        # Relative, so that it holds behind a reverse proxy's prefix.
+        response = RedirectResponse(f"./?{request.url.query}".rstrip("?"), 303)
+        secure = request.url.scheme == "https"
+        response.set_cookie(self._cookie, ticket, httponly=True, samesite="strict", secure=secure)
+        return response
+
+    async def _scope_for(self, token: str | None) -> Scope:
+        if self._token and _same(token or "", self._token):
+            return self._scope
+        if self._token and not await self._authority.required():
+            raise Refused(f"Send the value of {TOKEN_VARIABLE} as `Authorization: Bearer TOKEN`.")
+        return (await self._authority.caller(token or None)).scope
+
+
+def _same(given: str, expected: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
 
 
 async def serve_dashboard(config: Config, address: Address, file: Path | None, announce: Callable[[str], None]) -> None:

@@ -6,8 +6,7 @@ from typing import Any
 
 from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
-from contextengine.setup.edits.changes import FileChange
-from contextengine.setup.edits.merging import merged
+from contextengine.setup.edits.changes import FileChange, merged
 from contextengine.setup.journal import Addition, Journal
 from contextengine.setup.sources import read_document
 

@@ -11,7 +11,7 @@ from contextengine.config.files.parsing import is_toml, parse, read_text
 from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite, write_private
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, as_object
 from contextengine.setup.edits import json_edits, toml_edits
 
 _BOM = "\ufeff"
@@ -107,3 +107,21 @@ def _set(document: Json, place: Place, value: Any) -> None:
 def _without_empty_objects(document: Json) -> Json:
     """In TOML a parent table goes with its last child."""
     return {key: value for key, value in document.items() if value != {}}
+
+
+def merged(written: Any, present: Any, wanted: Any) -> Any:
+    """A three-way merge of what was written last time, what is there now and what would be written today.
+
+    None is a value that is not there.
+    """
+    if present == written:
+        return wanted
+    if isinstance(present, dict):
+        written, wanted = as_object(written), as_object(wanted)
+        members = {key: merged(written.get(key), present.get(key), wanted.get(key)) for key in {**present, **wanted}}
+        return {key: value for key, value in members.items() if value is not None or present.get(key, 0) is None}
+    if isinstance(present, list):
+        written, wanted = written or [], wanted or []
+        kept = [item for item in present if item in wanted or item not in written]
+        return [*kept, *(item for item in wanted if item not in present and item not in written)]
+    return present

@@ -1,11 +1,10 @@
-"""The connections to the server, and whether it is there.
-
-One connection does nothing but ask that each second, and holds the locks of the jobs that this replica runs. While the
-server is away, work fails at once instead of queueing up behind a timeout.
-"""
+"""The connections to PostgreSQL: what the server must offer, how values arrive, and whether it is up."""
 
 import asyncio
 import logging
+import struct
+import time
+from array import array
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import urlsplit
@@ -16,10 +15,11 @@ import asyncpg
 from contextengine.core.background import Background
 from contextengine.core.errors import ConfigError, StoreError, StoreUnreachable
 from contextengine.core.payloads import digest
-from contextengine.store.postgresql import codecs, requirements
 
 log = logging.getLogger(__name__)
 
+_CLOCK_SECONDS = 1.0
+_HEADER = struct.Struct(">HH")  # of a halfvec: its dimensions, and a field that is not used
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 _ANSWER_SECONDS = 5
@@ -31,11 +31,71 @@ _WATCH_SESSION = "SET idle_session_timeout = '30s'"
 _ENCODE = "Write it as postgresql://USER@HOST:PORT/NAME, and percent-encode any @ : / ? # [ ] in a password."
 
 
+async def _check_requirements(connection: asyncpg.Connection, name: str, lock: int) -> None:
+    if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
+        raise StoreError(f"The database {name} stores {encoding}, and so not every text. Create it with ENCODING UTF8.")
+    if not await vector_schema(connection):
+        await _add_pgvector(connection, name, lock)
+    before = time.time()
+    theirs = await connection.fetchval("SELECT extract(epoch FROM clock_timestamp())::float8")
+    if (off := max(before - theirs, theirs - time.time())) > _CLOCK_SECONDS:
+        log.warning("The database's clock is %.0f s from this one. Erasure needs replicas to agree; run NTP.", off)
+
+
+async def vector_schema(connection: asyncpg.Connection) -> str | None:
+    """Where pgvector's types are, if the connection sees them."""
+    query = "SELECT nspname FROM pg_type JOIN pg_namespace n ON n.oid = typnamespace WHERE pg_type.oid = to_regtype($1)"
+    schema: str | None = await connection.fetchval(query, "halfvec")
+    return schema
+
+
+async def _add_pgvector(connection: asyncpg.Connection, name: str, lock: int) -> None:
+    cause = "it is older, or in a schema that is not on the search_path"
+    try:
+        await connection.execute(f"SELECT pg_advisory_xact_lock({lock}); CREATE EXTENSION IF NOT EXISTS vector")
+    except asyncpg.PostgresError as error:
+        cause = error.message
+    if not await vector_schema(connection):
+        raise StoreError(
+            f"The database {name} needs pgvector 0.7 or later ({cause}). Install it on the server, "
+            "and run `CREATE EXTENSION vector` in this database as a superuser."
+        )
+
+
+async def _install_codecs(connection: asyncpg.Connection) -> None:
+    # A sum of integers is `numeric`, which would arrive as a Decimal.
+    await connection.set_type_codec("numeric", schema="pg_catalog", encoder=str, decoder=_number)
+    await connection.set_type_codec(
+        "halfvec",
+        schema=await vector_schema(connection),
+        encoder=lambda halves: _HEADER.pack(len(halves) // 2, 0) + _swapped(halves),
+        decoder=lambda wire: _swapped(wire[_HEADER.size :]),
+        format="binary",
+    )
+
+
+def _number(text: str) -> int | float:
+    return int(text) if text.lstrip("-").isdigit() else float(text)
+
+
+def _swapped(halves: bytes) -> bytes:
+    """Between the store's little-endian order and the protocol's."""
+    values = array("H", halves)
+    values.byteswap()
+    return values.tobytes()
+
+
 def lock_key(name: str) -> int:
     return int(digest(["contextengine", name])[:15], 16)
 
 
 class Server:
+    """A pool of connections, and one more that asks each second whether the server is up.
+
+    That one also holds the locks of the jobs that this replica runs. While the server is away, work fails at once
+    instead of queueing up behind a timeout.
+    """
+
     def __init__(self, url: str) -> None:
         self._url = url
         self.name = _without_secrets(url)
@@ -48,7 +108,7 @@ class Server:
     async def open(self) -> None:
         try:
             await self._attach()
-            await requirements.check(self._watch, self.name, lock_key("pgvector"))
+            await _check_requirements(self._watch, self.name, lock_key("pgvector"))
         except ValueError:  # its text may quote a part of the password
             raise ConfigError(f'"database" is not a usable URL, or one of its options is wrong. {_ENCODE}') from None
         except FAILURES as error:
@@ -64,7 +124,7 @@ class Server:
 
     async def connect(self) -> asyncpg.Connection:
         connection = await self._session(_SESSION)
-        await codecs.install(connection)
+        await _install_codecs(connection)
         return connection
 
     def require(self) -> None:

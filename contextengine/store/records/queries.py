@@ -8,7 +8,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Row, Table, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Table, delete, exists, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
@@ -16,7 +16,6 @@ from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
 from contextengine.store.records.fulltext import add_postings
-from contextengine.store.records.graph import Graph
 from contextengine.store.records.index import RecordIndex
 from contextengine.store.records.tables import (
     batches,
@@ -43,6 +42,25 @@ _CITING_KIND = (
     .scalar_subquery()
 )
 _SUMMARISED = exists().where(record_sources.c.source == records.c.id, _CITING_KIND == "summary")
+
+
+class Graph:
+    def __init__(self, connection: AsyncConnection, scope: Scope) -> None:
+        self._connection = connection
+        self._scope = scope
+
+    async def links(self, entities: Collection[str]) -> list[tuple[str, Link]]:
+        """Each with the id of its record."""
+        query = select(records.c.id, *record_links.c["subject", "relation", "object"]).join(record_links)
+        rows = await self._connection.execute(query.where(readable(self._scope), records.c.entity.in_(entities)))
+        return [(id, Link(*link)) for id, *link in rows.all()]
+
+    async def redraw(self, id: str, links: Collection[Link]) -> None:
+        """Replaces a record's edges, unless it has been erased."""
+        seq = await self._connection.scalar(select(records.c.seq).where(readable(self._scope), records.c.id == id))
+        if seq is not None and links:
+            await self._connection.execute(delete(record_links).where(record_links.c.seq == seq))
+            await self._connection.execute(insert(record_links), [{"seq": seq, **asdict(link)} for link in set(links)])
 
 
 class KeyVersion(NamedTuple):

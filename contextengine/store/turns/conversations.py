@@ -10,13 +10,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database
+from contextengine.store.database import Database, upsert
 from contextengine.store.records.queries import Records
 from contextengine.store.records.tables import records
 from contextengine.store.traces.queries import in_scope
 from contextengine.store.turns.tables import conversation_chunks as chunks
 from contextengine.store.turns.tables import conversation_messages, conversations
-from contextengine.store.upsert import upsert
 
 
 class Head(NamedTuple):

@@ -1,15 +1,21 @@
 """Brings a repository's index up to date, reading only the files that changed."""
 
+import multiprocessing
+import os
 import re
+import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from posixpath import splitext
+from typing import Any, TypeVar
 
 import numpy as np
 
 from contextengine.core.version import VERSION
-from contextengine.retrieval.code.index.forking import spread
 from contextengine.retrieval.code.index.imports import Modules, imported_names
 from contextengine.retrieval.code.index.repository import ROLE, Index, Indexed
 from contextengine.retrieval.code.index.roles import role_of
@@ -18,10 +24,51 @@ from contextengine.retrieval.files.chunking import chunk, lines_of
 from contextengine.retrieval.files.walking import FileEntry, read, walk
 from contextengine.store.code_index import IndexFile
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_ITEMS_PER_WORKER = 250
+_MOST_WORKERS = 4
+_BATCH = 50
+
+_work: Callable[[Any], Any]
 _FORMAT = f"{VERSION}/2"
 _SECOND = 10**9
 # In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
 _TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')
+
+
+def spread(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Like `map`. If no worker can start, or one dies, the job is done here."""
+    if (workers := min(len(items) // _ITEMS_PER_WORKER, _usable_cores(), _MOST_WORKERS)) > 1:
+        context = multiprocessing.get_context("fork")
+        with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(workers, context, _adopt, (work,)) as pool:
+            return list(pool.map(_do, items, chunksize=_BATCH))
+    return list(map(work, items))
+
+
+def _usable_cores() -> int:
+    """A fork would inherit other threads' locks, and spawning would run the caller's script again."""
+    if sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon:
+        return len(os.sched_getaffinity(0))
+    return 1
+
+
+def _adopt(work: Callable[[Any], Any]) -> None:
+    """Each worker keeps one `work` for all its batches, and so what that has cached."""
+    global _work
+    _work = work
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _do(item: Any) -> Any:
+    return _work(item)
 
 
 def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[Index, int]:

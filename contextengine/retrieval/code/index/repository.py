@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from contextengine.retrieval.files.chunking import Chunk
-from contextengine.search.postings import Integers, Postings
+from contextengine.search.bm25 import Integers, Postings
 
 # The columns of `Index.files` and of `Index.chunks`.
 SIZE, CHANGED, ROLE, CHUNKS = range(4)

@@ -9,10 +9,9 @@ import numpy as np
 from contextengine.retrieval.code.index.repository import CHUNKS, LENGTH, ROLE, Index
 from contextengine.retrieval.code.index.roles import Role, is_named_as_test, is_stub, subject_of
 from contextengine.retrieval.code.index.vocabulary import NAME, PATH, TEXT
-from contextengine.retrieval.code.rank.clues import Clues
-from contextengine.retrieval.code.rank.mentions import mentioned
+from contextengine.retrieval.code.rank.clues import Clues, mentioned
+from contextengine.search.bm25 import Integers, Postings
 from contextengine.search.fusion import Scores, best, fuse
-from contextengine.search.postings import Integers, Postings
 
 _ROLE_WEIGHTS = {Role.SOURCE: 1.0, Role.TEST: 0.5, Role.DOC: 0.5, Role.BUILD: 0.6, Role.OTHER: 0.5}
 _ASKED_FOR = 1.2

@@ -1,13 +1,28 @@
-"""JSON values by key, of which those that are not written again expire."""
+"""Expiring caches of JSON: what each server last listed, and a model's summary of each."""
 
 import time
 from collections.abc import Collection
 from typing import ClassVar
 
-from sqlalchemy import Table, delete, insert, select
+from sqlalchemy import JSON, Column, Double, Table, Text, delete, insert, select
 
 from contextengine.core.payloads import Json
-from contextengine.store.database import Database
+from contextengine.store.database import Database, metadata
+
+listings = Table(
+    "listings",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("fetched", Double, nullable=False),
+    Column("listing", JSON, nullable=False),
+)
+hierarchies = Table(
+    "hierarchies",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("written", Double, nullable=False),
+    Column("outline", JSON, nullable=False),
+)
 
 
 class JsonCache:
@@ -33,3 +48,13 @@ class JsonCache:
             await connection.execute(
                 insert(self.table).values({self._key: key, self._written: now, self._value: value})
             )
+
+
+class ListingCache(JsonCache):
+    table = listings
+    kept_days = 90
+
+
+class HierarchyCache(JsonCache):
+    table = hierarchies
+    kept_days = 365

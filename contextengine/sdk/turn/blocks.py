@@ -1,15 +1,34 @@
-"""Notes: the blocks of plain text, such as memory and evidence, that go in front of the current message."""
+"""The kinds of block in a turn, their priorities, and the plain-text blocks that precede the current message."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from enum import IntEnum
 
 from contextengine.core.blocks import Block, Ref
 from contextengine.core.payloads import well_formed
 from contextengine.models.messages.prompt import Count
 from contextengine.packing.forms import abridged, counted, ladder
-from contextengine.sdk.turn.kinds import SOURCE, STRUCTURAL
 
+SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE = "system", "tool", "summary", "history", "message"
+STRUCTURAL = (SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE)
+"""A block of any other kind is a note: text that goes in front of the current message."""
+TASK, MEMORY, EVIDENCE, CARD, EARLIER, SOURCE = "task", "memory", "evidence", "tool_card", "earlier", "source"
+IN_REPORTS = {SUMMARY: HISTORY, MESSAGE: HISTORY, EARLIER: HISTORY, CARD: "tools"}
 _BETWEEN = 2
+
+
+class Priority(IntEnum):
+    """A Source's own priority is added to SOURCE."""
+
+    TASK = 90
+    TOOL = 80
+    MEMORY = 70
+    LATEST = 60
+    EVIDENCE = 50
+    SOURCE = 40
+    SUMMARY = 30
+    EARLIER = 25
+    HISTORY = 20
 
 
 def note(block: Block, text: str, count: Count, refs: Iterable[Ref] = ()) -> Block:

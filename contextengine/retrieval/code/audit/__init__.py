@@ -1,1 +1,0 @@
-"""`pr-audit`: how a change grows the context that agents load."""
