@@ -9,6 +9,7 @@ from typing import Any, Self
 from contextengine.calls.builtin import Builtin
 from contextengine.calls.quotas import Quotas
 from contextengine.catalog.dispatcher import Catalog
+from contextengine.catalog.doors import door_tools
 from contextengine.catalog.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
@@ -36,7 +37,7 @@ from contextengine.planning.planner import Planner
 from contextengine.retrieval.code.tools import code_tools
 from contextengine.retrieval.documents.library import Library
 from contextengine.routing.router import Router
-from contextengine.routing.tools import routing_tools
+from contextengine.routing.tools import route_tool
 from contextengine.runtime.status import status_tool
 from contextengine.store.catalog.caches import ListingCache
 from contextengine.store.database import Database
@@ -106,7 +107,7 @@ class Runtime:
                 *self.planner.tools(),
             ]
 
-        catalog.add(lambda: stack.around_doors(routing_tools(self.router, catalog)))
+        catalog.add(lambda: stack.around_doors([route_tool(self.router), *door_tools(catalog)]))
         catalog.add(lambda: stack.around_builtins(builtins()))
 
         records, turns = RecordStore(database), TurnStore(database)
