@@ -12,18 +12,11 @@ if TYPE_CHECKING:
     from contextengine.adapters.langgraph import langgraph_nodes
     from contextengine.config.arguments import MCPServer
     from contextengine.core.blocks import Block, Ref, Source
-    from contextengine.core.errors import ServerUnavailable
+    from contextengine.core.errors import InputError, ServerUnavailable
     from contextengine.core.events import Event
     from contextengine.core.scope import Scope
     from contextengine.core.trace import Trace
-    from contextengine.core.turns import (
-        ConflictFound,
-        InputError,
-        PhaseFinished,
-        RecordStored,
-        ToolExecuted,
-        TurnAssembled,
-    )
+    from contextengine.core.turns import ConflictFound, PhaseFinished, RecordStored, ToolExecuted, TurnAssembled
     from contextengine.memory.conversations.transcripts import StreamGapError
     from contextengine.models.anthropic import AnthropicClient
     from contextengine.models.anthropic_tokens import AnthropicTokenizer
@@ -93,7 +86,7 @@ _LAZY = {
     "Scope": "contextengine.core.scope",
     "Event": "contextengine.core.events",
     "Trace": "contextengine.core.trace",
-    "InputError": "contextengine.core.turns",
+    "InputError": "contextengine.core.errors",
     "PhaseFinished": "contextengine.core.turns",
     "TurnAssembled": "contextengine.core.turns",
     "ToolExecuted": "contextengine.core.turns",

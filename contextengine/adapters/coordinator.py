@@ -4,15 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from contextengine.core.errors import InputError
 from contextengine.core.records import Record
-from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError
+from contextengine.core.scope import Scope, checked_name
 from contextengine.memory.conversations.transcripts import Message
 from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import WrittenBack
 from contextengine.sdk.engine import ContextEngine
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
-from contextengine.sdk.turn.scopes import checked_name
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,14 @@ class CallRefused(ContextEngineError):
     """The model has to change its call. Nothing ran."""
 
 
+class InputError(ContextEngineError, ValueError):
+    """The SDK's caller has to change an argument."""
+
+
+class InvalidName(InputError, CallRefused):
+    """A role, workspace or id is no usable name. The engine's callers catch InputError, and memory's CallRefused."""
+
+
 class DefinitionChanged(CallRefused):
     """The server, once started, defines the tool differently from the cached list. Nothing ran."""
 

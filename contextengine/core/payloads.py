@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import unicodedata
 from typing import Any
 
 Json = dict[str, Any]
@@ -32,6 +33,16 @@ def digest(value: Any) -> str:
 def well_formed(text: str) -> str:
     """The text without lone surrogates, which databases, tokenizers and terminals refuse."""
     return text.encode("utf-8", "replace").decode("utf-8")
+
+
+def storable(text: str) -> str:
+    """The text as every database takes it, trimmed. PostgreSQL refuses NUL."""
+    return well_formed(text).replace("\0", "").strip()
+
+
+def one_line(name: str) -> str:
+    """A name in one spelling, however its accents and spaces were typed."""
+    return " ".join(unicodedata.normalize("NFC", storable(name)).split())
 
 
 def well_formed_json(value: Any) -> Any:

@@ -1,16 +1,11 @@
-"""What the parts share about the SDK's turns: their context, their errors and their events."""
+"""What the parts share about the SDK's turns: their context and their events."""
 
 from dataclasses import dataclass
 
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.context import CallContext
-from contextengine.core.errors import ContextEngineError
 from contextengine.core.events import Event
 from contextengine.core.scope import Scope
-
-
-class InputError(ContextEngineError, ValueError):
-    """The SDK's caller has to change an argument."""
 
 
 @dataclass(frozen=True, slots=True)

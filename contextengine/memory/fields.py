@@ -1,7 +1,6 @@
 """The checks that a value passes on its way into memory, whichever door it came through."""
 
 import json
-import unicodedata
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypeVar
 from uuid import UUID
@@ -10,24 +9,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from contextengine.config.files.problems import describe
 from contextengine.core.errors import CallRefused
-from contextengine.core.payloads import well_formed
+from contextengine.core.payloads import one_line, storable
 from contextengine.core.redaction import redact
+from contextengine.core.scope import LONGEST_NAME
 from contextengine.memory.dates import parse_expiry, parse_time
 
 M = TypeVar("M", bound=BaseModel)
 
 MAX_TEXT = 100_000
-LONGEST_NAME = 500
-
-
-def storable(text: str) -> str:
-    """As every database takes it. PostgreSQL refuses NUL."""
-    return well_formed(text).replace("\0", "").strip()
-
-
-def one_line(name: str) -> str:
-    """A name in one spelling, however its accents and spaces were typed."""
-    return " ".join(unicodedata.normalize("NFC", storable(name)).split())
 
 
 def name_of(given: object) -> str:

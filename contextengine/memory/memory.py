@@ -17,10 +17,10 @@ from contextengine.core.errors import CallRefused, ConfigError
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record, now
-from contextengine.core.scope import Scope
+from contextengine.core.scope import ResolvedScope, Scope, resolve_scope
 from contextengine.core.tools import Toolset
 from contextengine.memory.dates import parse_time
-from contextengine.memory.fields import checked, name_of, storable, text_of
+from contextengine.memory.fields import checked, name_of, text_of
 from contextengine.memory.maintenance import exchange
 from contextengine.memory.maintenance.compaction import Compacted, Compactor
 from contextengine.memory.maintenance.upkeep import MemoryUpkeep
@@ -57,6 +57,11 @@ class MemoryCaller(TypedDict, total=False):
     scope: Scope | None
     project: str | None
     """The entity that an omitted `entity` means."""
+
+
+def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
+    """The keyword arguments with which a running call uses memory in its own scope."""
+    return MemoryCaller(scope=ResolvedScope(scope.workspace, scope.role), project=project)
 
 
 class Memory:
@@ -355,15 +360,6 @@ class Memory:
         project: str | None = None,
     ) -> tuple[Scope, str]:
         """The caller's scope, and the entity that it means by naming none."""
-        settings = self._settings
         if not self._running:
             raise ConfigError(NOT_RUNNING)
-        if scope and (role or workspace):
-            raise CallRefused("Give either `scope`, or `role` and `workspace`.")
-        scope = scope or Scope(
-            settings.workspace if workspace is None else workspace, settings.role if role is None else role
-        )
-        for name in (scope.workspace, *(() if scope.role is None else [scope.role])):
-            if not isinstance(name, str) or not name.strip() or storable(name) != name.strip():
-                raise CallRefused("A role or a workspace is a name. Leave it out to mean the configured one.")
-        return scope, project or self.projects.configured or USER
+        return resolve_scope(self._settings.scope, role, workspace, scope), project or self.projects.configured or USER

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from contextengine.config.projects import Project, ProjectFinder, home_and_above, project_at
 from contextengine.core.context import CallContext
+from contextengine.core.payloads import one_line
 from contextengine.core.records import USER
 from contextengine.core.turns import TurnContext
-from contextengine.memory.fields import one_line
 from contextengine.store.records.queries import Records
 
 _PREFIX = "project:"

@@ -13,7 +13,7 @@ from contextengine.core.payloads import Json, compact
 from contextengine.core.records import Record
 from contextengine.core.tools import error_result, text_result
 from contextengine.memory.fields import OptionalName, Query
-from contextengine.memory.memory import DEFAULT_LIMIT, Memory, MemoryCaller
+from contextengine.memory.memory import DEFAULT_LIMIT, Memory, MemoryCaller, as_caller
 from contextengine.memory.recall.finder import note_in_trace
 from contextengine.memory.write import reports
 from contextengine.memory.write.handoffs import Handoff
@@ -50,9 +50,7 @@ def memory_tools(memory: Memory) -> list[Builtin]:
         async def call(given: Any, context: CallContext) -> Json:
             project = None if given.entity else await memory.projects.current(context)
             try:
-                return await run(
-                    given, MemoryCaller(role=context.scope.role, workspace=context.scope.workspace, project=project)
-                )
+                return await run(given, as_caller(context.scope, project))
             except CallRefused as refusal:  # as a result, because an exception's words would go into the trace
                 return error_result(str(refusal))
 

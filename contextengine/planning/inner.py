@@ -19,10 +19,8 @@ from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.events import Events
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object
 from contextengine.core.redaction import redact
-from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import open_trace, trace
-from contextengine.memory.memory import MemoryCaller
 
 MAX_DEPTH = 3
 _MAX_CHARACTERS = 4 * MAX_MESSAGE_BYTES
@@ -112,10 +110,6 @@ def traced(events: Events, tool: str, context: CallContext) -> Iterator[CallCont
     named = (opened := open_trace()) and opened.kind == "call"
     with nullcontext() if named else trace(events, "call", tool, context, server=BUILTIN_SERVER, tool=tool):
         yield context
-
-
-def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
-    return MemoryCaller(role=scope.role, workspace=scope.workspace, project=project)
 
 
 class Progress:

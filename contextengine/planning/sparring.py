@@ -20,13 +20,12 @@ from contextengine.core.records import ID_PATTERN, USER, Record
 from contextengine.core.redaction import redact
 from contextengine.core.tools import result_text, text_result
 from contextengine.memory.fields import MAX_TEXT, OptionalName
-from contextengine.memory.memory import Memory
+from contextengine.memory.memory import Memory, as_caller
 from contextengine.memory.recall.finder import bearing_on, note_in_trace
 from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.planning import checks
 from contextengine.planning.checks import RESULT_ID, Finding, call
-from contextengine.planning.inner import as_caller
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.drafting import PlanModel
 from contextengine.planning.plans.plan import Plan

@@ -13,13 +13,14 @@ from contextengine.config.loading import load_config
 from contextengine.config.model import Config
 from contextengine.core.blocks import Ref, Source
 from contextengine.core.context import CallContext
-from contextengine.core.errors import ConfigError, ServerUnavailable
+from contextengine.core.errors import ConfigError, InputError, ServerUnavailable
 from contextengine.core.payloads import Json, compact
 from contextengine.core.records import USER, new_id
-from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError, PhaseFinished
+from contextengine.core.scope import Scope, checked_name
+from contextengine.core.turns import PhaseFinished
 from contextengine.memory.conversations.evidence import Evidence, EvidenceKind, Ingestion
 from contextengine.memory.conversations.transcripts import Message, Session, Transcript
+from contextengine.memory.memory import as_caller
 from contextengine.memory.projects import main_name
 from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import WrittenBack
@@ -41,7 +42,7 @@ from contextengine.sdk.turn.prefix_cache import PrefixCache
 from contextengine.sdk.turn.replay import Archive, Replay
 from contextengine.sdk.turn.request import Caller, Refs, TurnOptions, TurnRequest, new_turn_id, refs_of, texts_of
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
-from contextengine.sdk.turn.scopes import Scopes, checked_name
+from contextengine.sdk.turn.scopes import Scopes
 from contextengine.sdk.turn.tools import ToolChoice
 from contextengine.sdk.turn.write_back import evidence_text, readers_and_expiry, spoken, write_back
 from contextengine.store.records.queries import RecordStore
@@ -334,7 +335,9 @@ class ContextEngine:
             transcript = await self.runtime.conversations.load(session)
             scope, entity = session.scope, entity or transcript.entity
             messages = {message.id for message in transcript.messages}
-        return await self.memory.recall(query, entity=entity, limit=limit, deep=deep, messages=messages, scope=scope)
+        return await self.memory.recall(
+            query, entity=entity, limit=limit, deep=deep, messages=messages, **as_caller(scope)
+        )
 
     async def ingest(
         self,

@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from contextengine.core.errors import InputError
 from contextengine.core.payloads import Json
 from contextengine.core.tools import result_text
 from contextengine.core.trace import Span, open_trace, trace
-from contextengine.core.turns import InputError, TurnContext
+from contextengine.core.turns import TurnContext
+from contextengine.memory.memory import as_caller
 from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import WrittenBack
 from contextengine.models.prices import price
-from contextengine.planning.inner import as_caller
 from contextengine.planning.planner import Planner
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import MAX_GOAL

@@ -171,3 +171,18 @@ async def test_no_sequence_of_operations_lets_a_role_read_what_it_may_not(start,
     assert stored
     assert len(seen) > 5
     assert any(len(readers & set(ROLES)) < len(ROLES) for readers in allowed.values())
+
+
+@pytest.mark.parametrize("caller", [{"role": " sales\n"}, {"scope": Scope(" default", "sales ")}])
+async def test_the_engine_and_memory_read_a_role_alike(engine, caller):
+    await engine.memory.remember("The discount is 35%", role="sales", visibility=[])
+    for door in (engine, engine.memory):
+        assert texts(await door.recall("discount", **caller)) == ["The discount is 35%"]
+
+
+async def test_a_configured_workspace_keeps_its_exact_name(start):
+    padded = await start(workspace=" acme ")
+    await padded.call("ce_remember", {"text": "The discount is 35%"})
+    assert texts(await padded.recall("discount")) == ["The discount is 35%"]
+    assert texts(await padded.memory.recall("discount")) == ["The discount is 35%"]
+    assert texts(await padded.memory.recall("discount", workspace="acme")) == []

@@ -1,7 +1,7 @@
 import pytest
 
+from contextengine.core.errors import InputError
 from contextengine.core.trace import Trace
-from contextengine.core.turns import InputError
 from contextengine.models.prices import price
 from tests.planning.support import step
 from tests.support.provider import Provider

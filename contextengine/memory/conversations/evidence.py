@@ -9,13 +9,12 @@ from typing import Any, Literal
 
 from contextengine.calls.results.document import Document
 from contextengine.core.blocks import Ref
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, InputError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, digest, well_formed
+from contextengine.core.payloads import Json, digest, storable, well_formed
 from contextengine.core.records import EVIDENCE, Record, Visibility, now
 from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError, RecordStored
-from contextengine.memory.fields import storable
+from contextengine.core.turns import RecordStored
 from contextengine.memory.write.writer import Writer
 from contextengine.packing.forms import clip
 from contextengine.store.records.queries import Records, RecordStore

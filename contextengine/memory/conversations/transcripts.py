@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contextengine.core.blocks import Ref
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, InputError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, well_formed
+from contextengine.core.payloads import Json, storable, well_formed
 from contextengine.core.records import MESSAGE, Record
 from contextengine.core.scope import Scope
-from contextengine.core.turns import ConflictFound, InputError, RecordStored
-from contextengine.memory.fields import MAX_TEXT, storable
+from contextengine.core.turns import ConflictFound, RecordStored
+from contextengine.memory.fields import MAX_TEXT
 from contextengine.memory.write.writer import Writer
 from contextengine.models.messages.parts import described, redacted, text_part
 from contextengine.store.turns.conversations import Conversation, ConversationStore, Head

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from contextengine.core.blocks import Block, Form
+from contextengine.core.payloads import storable
 from contextengine.core.records import Record
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.memory.fields import storable
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.rendering import label
 from contextengine.packing.forms import clip

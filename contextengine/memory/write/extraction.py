@@ -7,12 +7,12 @@ from datetime import datetime
 from typing import Any
 
 from contextengine.core.errors import CallRefused
-from contextengine.core.payloads import Json, as_object, compact
+from contextengine.core.payloads import Json, as_object, compact, one_line
 from contextengine.core.records import ID_PATTERN, Record, Visibility, shared_by
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
-from contextengine.memory.fields import checked, one_line
+from contextengine.memory.fields import checked
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.write.linking import RELATIONS, stated_links
 from contextengine.memory.write.writer import Draft, Writer

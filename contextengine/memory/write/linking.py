@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from contextengine.core.background import Background
-from contextengine.core.payloads import compact
+from contextengine.core.payloads import compact, one_line
 from contextengine.core.records import Link, Record, Visibility
 from contextengine.core.scope import Scope
-from contextengine.memory.fields import one_line
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.graph import LONGEST_NAME, MOST_LINKS
 from contextengine.packing.forms import clip

@@ -9,11 +9,10 @@ from contextengine.calls.results.budget import is_final
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, one_line
 from contextengine.core.records import USER, now
-from contextengine.core.scope import Scope
+from contextengine.core.scope import LONGEST_NAME, Scope
 from contextengine.core.tools import Tool, Toolset, Wrapper
-from contextengine.memory.fields import LONGEST_NAME, one_line
 from contextengine.memory.projects import Projects
 from contextengine.memory.write.extraction import Extractor, Turn, named_result
 

@@ -11,10 +11,11 @@ from pydantic import Field, model_validator
 from contextengine.calls.builtin import Arguments
 from contextengine.config.settings import Settings
 from contextengine.core.errors import CallRefused
+from contextengine.core.payloads import storable
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, now, shared_by
 from contextengine.core.redaction import MASK, redact
 from contextengine.core.scope import Scope
-from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time, storable
+from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time
 from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import names_of
 from contextengine.memory.recall.graph import draw_links

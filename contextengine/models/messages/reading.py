@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from contextengine.core.errors import InputError
 from contextengine.core.payloads import MAX_NESTING, Json, as_object, compact, too_deep, well_formed
-from contextengine.core.turns import InputError
 from contextengine.models.client import Usage
 from contextengine.models.messages.parts import ITEM_ID, MEDIA, foreign_part, media_part, result_part, text_part
 

@@ -8,13 +8,13 @@ from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
-from contextengine.memory.memory import Memory
+from contextengine.memory.memory import Memory, as_caller
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.finder import bearing_on
 from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
-from contextengine.planning.inner import InnerCalls, as_caller
+from contextengine.planning.inner import InnerCalls
 from contextengine.planning.plans import prompts
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import PlanStep, Spec, check_calls, merged_constraints

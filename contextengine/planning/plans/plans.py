@@ -12,14 +12,13 @@ from contextengine.config.settings import Settings
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, compact
+from contextengine.core.payloads import Json, compact, one_line
 from contextengine.core.records import ID_PATTERN, USER
 from contextengine.core.tools import BUILTIN_SERVER
-from contextengine.memory.fields import one_line
-from contextengine.memory.memory import Memory
+from contextengine.memory.memory import Memory, as_caller
 from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome
-from contextengine.planning.inner import InnerCalls, as_caller, traced
+from contextengine.planning.inner import InnerCalls, traced
 from contextengine.planning.plans.drafting import Drafter, revised
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.running import as_memory, run_plan, settle, take_on

@@ -123,18 +123,12 @@ class SearchTools:
             result = await self._call(tool, arguments, context.inner())
         if result.get("isError") is True:
             raise UnreadableSource(f"`{tool}` reported an error: {result_text(result)}")
-        return await asyncio.to_thread(_read, result, tool)
+        return await asyncio.to_thread(passages_in, result, tool)
 
 
 def credence(share: float) -> float:
     """Stored and live passages have scores that cannot be compared, so they meet by their share of the query."""
     return (1 + share) / 2
-
-
-def _read(result: Json, tool: str) -> list[tuple[str, Passage]]:
-    from contextengine.retrieval.documents.live import passages_in
-
-    return passages_in(result, tool)
 
 
 def _scored(

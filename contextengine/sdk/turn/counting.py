@@ -10,9 +10,8 @@ from numbers import Real
 from typing import Any
 
 from contextengine.config.settings import Settings
-from contextengine.core.errors import BudgetError, ConfigError, ModelError
+from contextengine.core.errors import BudgetError, ConfigError, InputError, ModelError
 from contextengine.core.payloads import Json
-from contextengine.core.turns import InputError
 from contextengine.models.anthropic_tokens import AnthropicTokenizer
 from contextengine.models.messages import to_anthropic
 from contextengine.models.messages.prompt import Count, Prompt

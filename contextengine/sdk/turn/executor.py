@@ -12,15 +12,14 @@ from contextengine.catalog.dispatcher import Catalog
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Ref
 from contextengine.core.context import CallContext
-from contextengine.core.errors import RpcError, StoreError
+from contextengine.core.errors import InputError, RpcError, StoreError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, as_object
+from contextengine.core.payloads import Json, as_object, one_line
 from contextengine.core.records import USER, now
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, error_result
-from contextengine.core.turns import InputError, ToolExecuted, TurnContext
+from contextengine.core.turns import ToolExecuted, TurnContext
 from contextengine.memory.conversations.evidence import EvidenceStore, Ingestion
-from contextengine.memory.fields import one_line
 from contextengine.memory.projects import Projects
 from contextengine.models.messages.reading import ToolCall, read_call
 from contextengine.sdk.turn.results import ToolResult

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Form, Ref, Source
+from contextengine.core.errors import InputError
 from contextengine.core.records import USER
 from contextengine.core.redaction import redact
-from contextengine.core.turns import InputError
 from contextengine.memory.conversations.evidence import Evidence, EvidenceStore
 from contextengine.memory.conversations.recaps import Recaps
 from contextengine.memory.memory import Memory

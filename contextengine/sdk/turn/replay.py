@@ -9,12 +9,10 @@ from functools import partial
 
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Form, Pack, Ref
-from contextengine.core.errors import StoreError
-from contextengine.core.payloads import Json, compact, digest
+from contextengine.core.errors import InputError, StoreError
+from contextengine.core.payloads import Json, compact, digest, one_line
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError
-from contextengine.memory.fields import one_line
 from contextengine.memory.projects import Projects
 from contextengine.models.messages.parts import redacted, redacted_value
 from contextengine.packing.packer import pack

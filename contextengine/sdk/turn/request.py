@@ -9,11 +9,11 @@ from itertools import accumulate
 from typing import TypedDict
 
 from contextengine.core.blocks import Ref, Source
-from contextengine.core.payloads import Json, digest, well_formed
+from contextengine.core.errors import InputError
+from contextengine.core.payloads import Json, digest, one_line, well_formed
 from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError, TurnContext
+from contextengine.core.turns import TurnContext
 from contextengine.memory.conversations.evidence import Evidence
-from contextengine.memory.fields import one_line
 from contextengine.models.messages.pairing import Exchange, exchanges
 from contextengine.models.messages.parts import said
 from contextengine.routing.rank.wording import ends

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 from contextengine.calls.results.document import parts_of
 from contextengine.core.blocks import Decision, Pack, Ref
+from contextengine.core.errors import InputError
 from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError
 from contextengine.models.messages import to_anthropic, to_langchain, to_openai
 from contextengine.models.messages.parts import described, from_mcp, result_part, said, text_part
 from contextengine.models.messages.reading import ToolCall, plain, read_said

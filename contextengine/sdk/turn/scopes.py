@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import PurePath
-from uuid import UUID
 
 from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.context import Connection
-from contextengine.core.errors import ConfigError
-from contextengine.core.scope import Scope
-from contextengine.core.turns import InputError, TurnContext
-from contextengine.memory.fields import LONGEST_NAME, one_line
+from contextengine.core.errors import ConfigError, InputError
+from contextengine.core.scope import Scope, checked_name, resolve_scope
+from contextengine.core.turns import TurnContext
 from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.request import Caller, TurnOptions, new_turn_id
 
@@ -53,28 +50,13 @@ class Scopes:
 
     def _scope(self, caller: Caller) -> Scope:
         self.check_running()
-        role, workspace, scope = caller.get("role"), caller.get("workspace"), caller.get("scope")
-        if scope is None:
-            workspace = self._settings.workspace if workspace is None else checked_name(workspace, "workspace")
-            return Scope(workspace, self._settings.role if role is None else checked_name(role, "role"))
-        if not isinstance(scope, Scope) or role is not None or workspace is not None:
-            raise InputError("Give either `scope=Scope(workspace, role)`, or `role` and `workspace`.")
-        role = None if scope.role is None else checked_name(scope.role, "role")
-        return Scope(checked_name(scope.workspace, "workspace"), role)
+        return resolve_scope(self._settings.scope, caller.get("role"), caller.get("workspace"), caller.get("scope"))
 
     def _context(self, scope: Scope, entity_id: str | None) -> TurnContext:
         if scope not in self._connections:
             self._connections[scope] = Connection()
         entity = None if entity_id is None else checked_name(entity_id, "entity_id")
         return TurnContext(scope, self._connections[scope], entity=entity)
-
-
-def checked_name(given: object, argument: str) -> str:
-    """An empty one is refused, because it would mean the owner, or everyone's entity."""
-    name = one_line(str(given)) if isinstance(given, str | int | UUID | PurePath) else ""
-    if not 0 < len(name) <= LONGEST_NAME:
-        raise InputError(f"`{argument}` is a text of 1 to {LONGEST_NAME} characters.")
-    return name
 
 
 def _refuse_unknown(given: Mapping[str, object], known: frozenset[str]) -> None:

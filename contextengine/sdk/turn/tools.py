@@ -8,11 +8,11 @@ from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.inventory import Inventory
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Form, Pack
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, InputError
 from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
-from contextengine.core.turns import InputError, TurnContext
+from contextengine.core.turns import TurnContext
 from contextengine.downstream.fleet import Fleet
 from contextengine.models.messages.pairing import api_name
 from contextengine.models.messages.parts import described, of_type

@@ -7,13 +7,13 @@ from pathlib import PurePath
 from pydantic import BaseModel
 
 from contextengine.config.settings import Settings
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, InputError
 from contextengine.core.payloads import compact
 from contextengine.core.records import Visibility
 from contextengine.core.scope import Scope
-from contextengine.core.turns import ConflictFound, InputError, RecordStored, TurnContext
+from contextengine.core.turns import ConflictFound, RecordStored, TurnContext
 from contextengine.memory.fields import checked
-from contextengine.memory.memory import MemoryCaller
+from contextengine.memory.memory import as_caller
 from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.write.extraction import WrittenBack, named_result
 from contextengine.memory.write.writer import Draft
@@ -32,7 +32,7 @@ async def write_back(
     visibility: Sequence[str] | None,
 ) -> WrittenBack:
     scope, redact = context.scope, runtime.redact
-    caller: MemoryCaller = {"scope": scope}
+    caller = as_caller(scope)
     several = isinstance(results, Iterable | None) and not isinstance(results, str | Mapping | BaseModel)
     listed = list(results or ()) if several else [results]
     refs = [result.evidence for result in listed if isinstance(result, ToolResult) and result.evidence]

@@ -10,10 +10,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from contextengine.config.files.problems import describe
-from contextengine.core.errors import ContextEngineError, LimitReached, ModelError, ServerUnavailable, StoreError
+from contextengine.core.errors import (
+    ContextEngineError,
+    InputError,
+    LimitReached,
+    ModelError,
+    ServerUnavailable,
+    StoreError,
+)
 from contextengine.core.payloads import Json, encode
 from contextengine.core.redaction import redact
-from contextengine.core.turns import InputError
 from contextengine.core.version import VERSION
 from contextengine.downstream.lines import Unreadable, parse
 from contextengine.sdk.engine import ContextEngine
