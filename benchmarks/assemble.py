@@ -31,7 +31,7 @@ from contextengine import ContextEngine
 from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.models.prices import price
-from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.models.tokens import Tiktoken
 
 MODEL = "claude-sonnet-4-5"
 BUDGET = 80_000
@@ -43,7 +43,6 @@ BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
 Json = dict[str, Any]
 
-vocabulary_on_disk()
 count = cache(Tiktoken().count)
 
 

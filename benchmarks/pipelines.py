@@ -19,7 +19,7 @@ from pathlib import Path
 
 from contextengine.cli.output import print_table
 from contextengine.core.payloads import compact
-from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.models.tokens import Tiktoken
 from tests.support import reference
 from tests.support.home import Home
 from tests.support.raw import text
@@ -198,7 +198,6 @@ async def measure(folder, count):
 
 
 def main():
-    vocabulary_on_disk()
     with tempfile.TemporaryDirectory() as folder:
         files, rows = asyncio.run(measure(Path(folder), Tiktoken().count))
 

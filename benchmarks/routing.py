@@ -25,7 +25,7 @@ from contextengine.config.loading import load_config
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.payloads import compact
 from contextengine.core.tools import result_text
-from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.models.tokens import Tiktoken
 from contextengine.routing.router import DEFAULT_LIMIT
 from contextengine.sdk.engine import ContextEngine
 from contextengine.server.exposure import Exposure
@@ -93,7 +93,6 @@ class Benchmark:
         self.local = dict(self.setups)
         if router_model:
             self.setups[router_model] = {"router_model": router_model}
-        vocabulary_on_disk()
         self.count = Tiktoken().count
 
     @asynccontextmanager

@@ -10,7 +10,7 @@ from hypothesis import settings
 from contextengine.config.environment import variable_of
 from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
-from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.models.tokens import Tiktoken, vocabulary_folder
 from contextengine.store.database import Database
 from tests.support.home import ERAS, Home
 from tests.support.postgres import new_database
@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHROPIC_|OPENAI_").match, os.environ)]:
     os.environ.pop(name, None)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# A proxy that runs in a scratch home finds the vocabulary too.
+os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary_folder())
 
 
 def pytest_generate_tests(metafunc):
@@ -80,7 +82,6 @@ def era(request):
 @pytest.fixture(scope="session")
 def count_tokens():
     """Counts with the real vocabulary, which the proxy then finds on disk too."""
-    vocabulary_on_disk()
     try:
         return Tiktoken().count
     except OSError as error:

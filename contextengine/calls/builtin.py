@@ -49,6 +49,8 @@ class Builtin:
 
 
 class Builtins:
+    """The toolset of `ce_*` tools. It checks their arguments and runs them."""
+
     def __init__(self, builtins: Iterable[Builtin], separator: str) -> None:
         self._builtins = {builtin.name: builtin for builtin in builtins}
         self._separator = separator

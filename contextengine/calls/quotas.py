@@ -35,6 +35,8 @@ class _Count:
 
 
 class Quotas:
+    """Enforces each workspace's call rate and model spend."""
+
     def __init__(self, settings: Settings, database: Database, recorder: Recorder) -> None:
         self._settings = settings
         self._store = CallCounts(database)

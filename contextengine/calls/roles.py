@@ -1,4 +1,4 @@
-"""What a role's tool lists leave it."""
+"""Which tools and servers a role may use."""
 
 import re
 

@@ -32,7 +32,7 @@ class Catalog:
         self._fleet = fleet
         self._wrap = wrap
         self._events = events
-        self._makers: list[Callable[[], Toolset]] = []
+        self._factories: list[Callable[[], Toolset]] = []
         self._builtins: list[Entry] = []
         self._toolsets: dict[str, Reviewed] = {}
         self._servers: dict[str, list[Entry]] = {}
@@ -43,7 +43,7 @@ class Catalog:
 
     def add(self, make: Callable[[], Toolset]) -> None:
         """Adds built-in tools, which come before every server's. They are made again when the settings change."""
-        self._makers.append(make)
+        self._factories.append(make)
         self._builtins += _entries(make())
         self._list_again(())
 
@@ -59,7 +59,7 @@ class Catalog:
         key = config.lineup_key(scope.workspace), config.settings.ruled_as(scope.role)
         self._fleet.roster(key[0])  # a workspace's first request sets its servers going
         if key not in self._views:
-            self._views[key] = View(partial(self._survey, *key))
+            self._views[key] = View(partial(self._build, *key))
         return self._views[key]
 
     async def call(self, name: str, arguments: Any, context: CallContext) -> Json:
@@ -73,7 +73,7 @@ class Catalog:
         """The tool that a call by this name would reach. Raises what that call would if there is none."""
         return (self.of(context.scope).inventory.find(name) or await self._discover(name, context))[0]
 
-    def _survey(self, workspace: str | None, role: str | None) -> tuple[Inventory, Roster]:
+    def _build(self, workspace: str | None, role: str | None) -> tuple[Inventory, Roster]:
         roster, rules = self._fleet.roster(self._fleet.config.lineup_key(workspace)), self._rules(role)
         for server in roster:
             if server.id not in self._servers:
@@ -101,7 +101,7 @@ class Catalog:
         return await toolset.call(tool, parsed, context)
 
     async def _discover(self, name: str, context: CallContext) -> Entry:
-        """The cached list may be missing or old, so the name's own server gets to speak before it is refused."""
+        """Finds a tool that is not in the cached lists by asking the servers that could have it, or says why not."""
         failure: ServerUnavailable | None = None
         view, scope = self.of(context.scope), context.scope
         owners = view.servers.possible_owners(name)
@@ -158,7 +158,7 @@ class Catalog:
         return next((tool for tool in named if may_use(self._rules(scope.role), tool)), None)
 
     def _follow_settings(self, _: SettingsChanged) -> None:
-        self._builtins = [entry for make in self._makers for entry in _entries(make())]
+        self._builtins = [entry for make in self._factories for entry in _entries(make())]
         self._list_again(list(self._toolsets))
 
     def _list_again(self, names: Sequence[str]) -> None:
@@ -170,7 +170,7 @@ class Catalog:
             elif before:
                 before.registry.forget(name)
         for view in self._views.values():
-            view.outdate()
+            view.invalidate()
         self._events.publish(CatalogChanged())
 
 

@@ -56,11 +56,11 @@ class Inventory:
 
 
 class View:
-    """The catalog as it is for the callers of one workspace's servers and one role's lists. It follows changes."""
+    """The tools and servers of one workspace and role. It is rebuilt when the catalog changes."""
 
-    def __init__(self, survey: Callable[[], tuple[Inventory, Roster]]) -> None:
-        self._survey = survey
-        self._surveyed: tuple[Inventory, Roster] | None = None
+    def __init__(self, build: Callable[[], tuple[Inventory, Roster]]) -> None:
+        self._build = build
+        self._built: tuple[Inventory, Roster] | None = None
 
     @property
     def inventory(self) -> Inventory:
@@ -70,10 +70,10 @@ class View:
     def servers(self) -> Roster:
         return self._current()[1]
 
-    def outdate(self) -> None:
-        self._surveyed = None
+    def invalidate(self) -> None:
+        self._built = None
 
     def _current(self) -> tuple[Inventory, Roster]:
-        if self._surveyed is None:
-            self._surveyed = self._survey()
-        return self._surveyed
+        if self._built is None:
+            self._built = self._build()
+        return self._built

@@ -45,6 +45,8 @@ class Connection:
 
 @dataclass(frozen=True, slots=True)
 class CallContext:
+    """Who is calling, from which client, and how to reach that client while the call runs."""
+
     scope: Scope = field(default_factory=Scope)
     connection: Connection = field(default_factory=Connection)
     channel: Channel | None = None

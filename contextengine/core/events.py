@@ -29,7 +29,7 @@ class ListingChanged(Event):
 
 @dataclass(frozen=True, slots=True)
 class LineupChanged(Event):
-    """The config was applied again. Which entries are skipped, or the servers' order, may be all that differs."""
+    """The config was applied again, so the list of servers, or their order, may be different."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,7 @@ E = TypeVar("E", bound=Event)
 
 
 class Events:
-    """Listeners run at once, on the publisher's path, so they only note things down or start a task."""
+    """The event bus. Listeners run at once, in the publisher's task, so they must be quick."""
 
     def __init__(self) -> None:
         self._listeners: list[tuple[type[Event], Callable[[Any], object]]] = []

@@ -25,6 +25,8 @@ _OPENING_METHODS = ("initialize", "server/discover")  # the protocol forbids can
 
 
 class Peer:
+    """One end of a JSON-RPC connection. It matches answers to requests, whatever the transport."""
+
     def __init__(
         self, send: Callable[[Json], object], on_request: RequestHandler, on_notification: NotificationHandler
     ) -> None:

@@ -16,6 +16,8 @@ REQUIRES_USER = "anthropic/requiresUserInteraction"
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool's definition, with the names and rules that the proxy has given it."""
+
     name: str
     """What clients see."""
     server: str

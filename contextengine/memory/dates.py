@@ -90,7 +90,8 @@ def _relative(match: re.Match[str]) -> Period:
     day, count, unit, count_ago, unit_ago = (part and part.lower() for part in match.groups())
     present = now()
     if day:
-        start = present.replace(hour=0, minute=0, second=0, microsecond=0) - _DAY * (day == "yesterday")
+        midnight = present.replace(hour=0, minute=0, second=0, microsecond=0)
+        start = midnight - _DAY if day == "yesterday" else midnight
         return start, start + _DAY
     length = timedelta(seconds=_SECONDS[unit or unit_ago])
     if unit:

@@ -1,4 +1,4 @@
-"""The checks that a value passes on its way into memory, whichever door it came through."""
+"""The checks that a value passes on its way into memory, from a tool, a command or the SDK."""
 
 import json
 from datetime import datetime, timedelta
@@ -54,12 +54,15 @@ def _blank_as_none(given: Any) -> Any:
 def _listed(given: Any) -> Any:
     if not isinstance(given, str):
         return given
-    return json.loads(given) if given.lstrip().startswith("[") else [given] if given.strip() else None
+    if given.lstrip().startswith("["):
+        return json.loads(given)
+    return [given] if given.strip() else None
 
 
 def _names(given: Any) -> Any:
-    plain = isinstance(given, str) and not given.lstrip().startswith("[")
-    return [part for part in given.split(",") if part.strip()] or None if plain else _listed(given)
+    if isinstance(given, str) and not given.lstrip().startswith("["):
+        return [part for part in given.split(",") if part.strip()] or None
+    return _listed(given)
 
 
 def _time(given: Any) -> datetime | None:

@@ -164,8 +164,8 @@ class Memory:
         results = [named_result(result) for result in tool_results or ()]
         turn = Turn(now(), text_of(user_message), text_of(assistant_response), results)
         if visibility is None and sources is None:
-            searched = await self._finder.meant(scope, entity, home, turn.user)
-            visibility = await self._extractor.discreet(scope, searched, turn)
+            searched = await self._finder.entities_for(scope, entity, home, turn.user)
+            visibility = await self._extractor.safe_readers(scope, searched, turn)
         return await self._extractor.write_back(scope, entity or home, turn, visibility, sources or ())
 
     async def handoff(
@@ -244,7 +244,7 @@ class Memory:
         query, entity = text_of(query), name_of(entity)
         if not isinstance(limit, int) or limit < 1:
             raise CallRefused("`limit` is a whole number above 0.")
-        entities = await self._finder.meant(scope, entity, home, query)
+        entities = await self._finder.entities_for(scope, entity, home, query)
         if query:
             found, more = await self._finder.search(scope, entities, query, limit, deep=deep, messages=messages), 0
         else:
@@ -253,7 +253,7 @@ class Memory:
         if not entity and not (query and found):
             others = [name for name in await self.entities(**caller) if name not in entities]
             closing += [f"Other entities: {some_of(others, _ENTITIES_NAMED)}."] if others else []
-        if entity and not found and (alike := await self._finder.namesakes(scope, entity)):
+        if entity and not found and (alike := await self._finder.similar_names(scope, entity)):
             closing.append(f"Names are exact; there is {some_of(alike, _ENTITIES_NAMED)}.")
         recalled = await self._present(found, query, more, " ".join(closing))
         if query:
@@ -270,7 +270,7 @@ class Memory:
     async def offer(self, query: str, context: CallContext, *, entity: str | None = None) -> Sequence[Block]:
         """Memory as a Source: the entity's hot records, and those that match. Pins and handoffs come first."""
         scope, home = context.scope, await self.projects.current(context) or USER
-        entities = await self._finder.meant(scope, name_of(entity), home, query)
+        entities = await self._finder.entities_for(scope, name_of(entity), home, query)
         hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
         search = partial(self._finder.search, deep=False, messages=())  # no other conversation's words unasked
         matching = await search(scope, entities, query, _OFFERED) if query.strip() else []

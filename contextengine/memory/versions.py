@@ -1,4 +1,4 @@
-"""Which version of a key stands, and who disagrees. Each reader gets the answer from the versions that it may see.
+"""Which version of a key is current, and who disagrees. Each reader gets the answer from the versions that it may see.
 
 The rule: the value written last is the current one. A role or tool whose own last value is another is in conflict
 with it, until it states the current value or its own expires.
@@ -23,6 +23,8 @@ def _subject(stated: Record | KeyVersion) -> tuple[str, str, str | None]:
 
 
 class Versions:
+    """The history of each key, as one reader sees it."""
+
     def __init__(self, versions: Iterable[KeyVersion]) -> None:
         self._histories: dict[tuple[str, str, str | None], list[KeyVersion]] = {}
         self._places: dict[str, tuple[list[KeyVersion], int]] = {}
@@ -49,8 +51,8 @@ class Versions:
         if id not in self._places or self.superseded(id):
             return []
         history = self._places[id][0]
-        last_words = {party(version): version for version in history}.values()
-        live = (last for last in last_words if not last.conceded and (last.expires or float("inf")) > time.time())
+        last_by_party = {party(version): version for version in history}.values()
+        live = (last for last in last_by_party if not last.conceded and (last.expires or float("inf")) > time.time())
         rivals = (last for last in live if last.kind == "fact" and last.digest != history[-1].digest)
         return sorted(rivals, key=lambda rival: -self._places[rival.id][1])
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+
+from cachetools import LRUCache
 
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError, ModelError
@@ -28,7 +29,7 @@ class AnthropicTokenizer:
         """`client` is the package's own, sync or async. With none, one is made from the environment."""
         self.model = model
         self._client = client
-        self._counts: OrderedDict[str, int] = OrderedDict()
+        self._counts: LRUCache[str, int] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
 
     def count(self, text: str) -> int:
@@ -60,7 +61,7 @@ class AnthropicTokenizer:
 
     async def acount_request(self, request: Json) -> int:
         """`request` has `messages`, and may have `system` and `tools`."""
-        if (known := self._counts.get(key := digest(request))) is not None:
+        if (known := self._known(key := digest(request))) is not None:
             return known
         if not self._is_async:
             return await in_daemon_thread(lambda: self._ask(request))
@@ -74,7 +75,7 @@ class AnthropicTokenizer:
         return hasattr(self._client, "__aenter__")
 
     def _ask(self, request: Json) -> int:
-        if (known := self._counts.get(key := digest(request))) is not None:
+        if (known := self._known(key := digest(request))) is not None:
             return known
         try:
             return self._remember(key, self._send(request))
@@ -91,11 +92,13 @@ class AnthropicTokenizer:
             model=self.model, timeout=_TIMEOUT, **request
         )
 
+    def _known(self, key: str) -> int | None:
+        with self._lock:
+            return self._counts.get(key)
+
     def _remember(self, key: str, answer: Any) -> int:
         with self._lock:
             self._counts[key] = tokens = int(answer.input_tokens)
-            if len(self._counts) > _REMEMBERED:
-                self._counts.popitem(last=False)
         return tokens
 
 

@@ -1,7 +1,6 @@
 """The local embedding model. It loads in the background; until it is ready, search is lexical."""
 
 import asyncio
-import contextlib
 import logging
 import os
 import sys
@@ -15,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError
 from contextengine.core.optional import ONNXRUNTIME
 from contextengine.core.payloads import well_formed
+from contextengine.search.vectors import Vectors, unit
 
 # Where Transformers.js, Sentence Transformers, Optimum and fastembed put their exports, smallest first.
 _WEIGHTS = (
@@ -36,8 +35,6 @@ _SAMPLE_BYTES = 1 << 20
 
 Finder = Callable[[str], Path | None]
 log = logging.getLogger(__name__)
-
-Vectors = NDArray[np.float32]
 
 _MAX_TOKENS = 128
 _MAX_CHARACTERS = 2000
@@ -111,6 +108,8 @@ class Reading:
 
 
 class Embedder:
+    """Turns texts into unit vectors with a local ONNX model."""
+
     def __init__(self, model: str | None, *, downloads: bool) -> None:
         """`model` is a Hugging Face repository or a folder with the same files; None turns embedding off."""
         self._source = model or ""
@@ -209,12 +208,7 @@ class _OnnxModel:
         return encoding, self._session.run(None, {name: feed[name] for name in self._inputs})[0][0]
 
 
-def unit(vectors: Vectors) -> Vectors:
-    """Each vector at length one. A zero vector stays zero."""
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9), dtype=np.float32)
-
-
 def _yield_to_requests() -> None:
     if sys.platform == "linux":  # elsewhere a priority applies to the whole process
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)

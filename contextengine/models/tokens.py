@@ -5,13 +5,20 @@ import hashlib
 import logging
 import os
 import re
+from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Protocol
+from types import FunctionType
+from typing import TYPE_CHECKING, Protocol
 
 from contextengine.config.paths import download_dir
 from contextengine.core.background import in_daemon_thread
+from contextengine.core.files import write_private
+
+if TYPE_CHECKING:
+    import tiktoken
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +56,8 @@ class Tiktoken:
     """Exact for OpenAI's models, and close for others. Constructing one may download its vocabulary."""
 
     def __init__(self, name: str = "o200k_base") -> None:
-        import tiktoken
-
         self.name = name
-        self._encoding = tiktoken.get_encoding(name)
+        self._encoding = _encoding(name)
 
     def count(self, text: str) -> int:
         encode = self._encoding.encode_ordinary
@@ -107,7 +112,36 @@ class Tokenizers:
             self._settled.set()
 
 
+def vocabulary_folder() -> Path:
+    """The folder that the user has given tiktoken, or else ours. tiktoken's default is a temporary one."""
+    return Path(os.environ.get("TIKTOKEN_CACHE_DIR") or download_dir() / "tiktoken")
+
+
 def vocabulary_on_disk(name: str = "o200k_base") -> bool:
-    # This variable is tiktoken's only setting, and its default is a temporary folder that gets emptied.
-    folder = os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(download_dir() / "tiktoken"))
-    return Path(folder, hashlib.sha1(_VOCABULARY_URL.format(name).encode()).hexdigest()).is_file()
+    return _vocabulary_file(_VOCABULARY_URL.format(name)).is_file()
+
+
+def _vocabulary_file(url: str) -> Path:
+    return vocabulary_folder() / hashlib.sha1(url.encode()).hexdigest()  # as tiktoken names it
+
+
+@cache
+def _encoding(name: str) -> "tiktoken.Encoding":
+    import tiktoken
+    from tiktoken_ext import openai_public
+
+    # tiktoken takes a folder only from the environment, which is the host program's. So it is lent our loader.
+    definition = getattr(openai_public, name)
+    define = FunctionType(definition.__code__, {**definition.__globals__, "load_tiktoken_bpe": _ranks})
+    return tiktoken.Encoding(**define())
+
+
+def _ranks(url: str, expected_hash: str) -> dict[bytes, int]:
+    from tiktoken.load import check_hash, read_file
+
+    file = _vocabulary_file(url)
+    if not (file.is_file() and check_hash(content := file.read_bytes(), expected_hash)):
+        if not check_hash(content := read_file(url), expected_hash):
+            raise ValueError(f"The download of {url} is damaged.")
+        write_private(file, content)
+    return {b64decode(token): int(rank) for token, rank in map(bytes.split, content.splitlines())}

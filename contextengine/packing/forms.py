@@ -1,4 +1,4 @@
-"""Builds the forms of a block."""
+"""Builds the forms of a block, and cuts texts to a length."""
 
 from collections.abc import Callable, Mapping
 
@@ -33,6 +33,12 @@ def abridged(text: str, characters: int) -> str:
         return text
     head, tail = text[: characters - characters // 4], text[len(text) - characters // 4 :]
     return f"{head}\n[… {len(text) - characters:,} characters left out …]\n{tail}"
+
+
+def ends(text: str, characters: int) -> str:
+    """A long request's start and end, for searching by. What is wanted stands before or after pasted material."""
+    half = characters // 2
+    return text if len(text) <= characters else f"{text[:half]} …\n{text[-half:]}"
 
 
 def ladder(longest: int) -> dict[str, int]:

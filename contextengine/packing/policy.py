@@ -1,4 +1,4 @@
-"""Limits that a finished pack is held to."""
+"""Limits that a finished pack is capped to."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from contextengine.core.blocks import Block, Pack
-from contextengine.packing.packer import held, pack
+from contextengine.packing.packer import capped, pack
 
 _AFTER_A_STEP = 0.7
 """The share of its room that the history has after a step. The rest is for the turns to come."""
@@ -44,15 +44,15 @@ def pack_in_steps(
     if before is not None:
         room = int(_AFTER_A_STEP * (_tokens(packed, history) + budget - packed.tokens)) - _tokens(packed, latest)
         older = list(
-            pack([held(d, d.reason) for d in older], max(min(room, sum(d.tokens for d in older)), 0), now).decisions
+            pack([capped(d, d.reason) for d in older], max(min(room, sum(d.tokens for d in older)), 0), now).decisions
         )
         why = dict.fromkeys(why, "the history was trimmed by a step, which leaves room for the next turns")
-    cut = {decision.block.id: held(decision, why[decision.block.id]) for decision in older}
+    cut = {decision.block.id: capped(decision, why[decision.block.id]) for decision in older}
     return _without_gaps([cut.get(block.id, block) for block in blocks], budget, now, history)
 
 
 def cuts_of(packed: Pack, history: Collection[str]) -> dict[str, int]:
-    cuts = {d.block.id: held(d, "").ruled_out for d in packed.decisions if d.block.id in history}
+    cuts = {d.block.id: capped(d, "").ruled_out for d in packed.decisions if d.block.id in history}
     return {id: number for id, number in cuts.items() if number}
 
 
@@ -65,7 +65,7 @@ def _without_gaps(blocks: list[Block], budget: int, now: float, history: Collect
         stranded = [at for at in places if at < last and packed.decisions[at].form]
         if not stranded:
             return packed
-        blocks[last] = held(packed.decisions[last], packed.decisions[last].reason)
+        blocks[last] = capped(packed.decisions[last], packed.decisions[last].reason)
         for at in stranded:
             blocks[at] = replace(
                 blocks[at], ruled_out=len(blocks[at].forms), why="older than a message that was dropped"
@@ -82,4 +82,4 @@ def _tokens(packed: Pack, ids: Collection[str]) -> int:
 
 
 def _trims(packed: Pack, history: Collection[str]) -> bool:
-    return any(held(d, "") is not d.block for d in packed.decisions if d.block.id in history)
+    return any(capped(d, "") is not d.block for d in packed.decisions if d.block.id in history)

@@ -9,11 +9,10 @@ from pydantic import BeforeValidator, WithJsonSchema
 
 from contextengine.calls.results.budget import Results
 from contextengine.calls.results.document import Document
-from contextengine.calls.results.preview import preview
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
-from contextengine.core.tools import text_result
+from contextengine.core.tools import result_text, text_result
 from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome
 from contextengine.planning.references import as_template, as_text, filled, references
@@ -75,12 +74,11 @@ async def answer(results: Results, scope: Scope, head: str, body: str, *, shorte
     if shorten and budget and body and 4 * (len(head) + len(body)) > budget:
         count = (await results.tokenizers.ready()).count
         room = budget - await asyncio.to_thread(count, f"{head}\n") - 2
-        if len(body) > 20 * budget or await asyncio.to_thread(count, body) > room >= _LEAST_PREVIEW:
-            id = await kept(results, body, scope)
-            more = f'For more, call ce_result with id "{id}" and `query` or `select`.' if id else "The rest is lost."
-            headings = [f"[Shortened from {len(body):,} characters. {more}]", f"[Cut: ce_result id {id}]"]
-            body = await asyncio.to_thread(preview, Document(body), headings, max(room, _LEAST_PREVIEW), count)
-            meta |= {"result": {"id": id}} if id else {}
+        if room >= _LEAST_PREVIEW or len(body) > 20 * budget:
+            shown, _ = await results.fitted(text_result(body), max(room, _LEAST_PREVIEW), scope)
+            body = result_text(shown)
+            if id := shown.get("_meta", {}).get("contextengine/result", {}).get("id"):
+                meta["result"] = {"id": id}
     result = text_result(head, **meta)
     if body:
         result["content"].append({"type": "text", "text": body})

@@ -29,6 +29,8 @@ from contextengine.telemetry.trace_file import TraceFile
 
 @dataclass(frozen=True)
 class Reports:
+    """The data behind `traces` and the dashboard, in one scope."""
+
     config: Config
     database: Database
     file: TraceFile | None

@@ -124,7 +124,7 @@ class ContextEngine:
 
     @classmethod
     def around(cls, runtime: Runtime) -> Self:
-        """For the HTTP API, whose runtime is the proxy's."""
+        """An engine on a runtime that is already there: the HTTP API uses the proxy's."""
         engine = cls.__new__(cls)
         engine._use(runtime, None, None, ())
         return engine

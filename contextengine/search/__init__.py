@@ -1,1 +1,1 @@
-"""Scores texts against a query: one analyser, BM25, vectors and one fusion. It does not know what the texts are."""
+"""Scores texts against a query: the analyser, BM25, vectors, fusion and excerpts. It does no I/O."""

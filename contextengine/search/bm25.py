@@ -10,6 +10,8 @@ from contextengine.search.fusion import Scores
 
 Integers = NDArray[np.int64]
 
+_K1 = 1.2
+
 
 def idf(size: int, frequency: ArrayLike) -> Scores:
     """The weight of a term that `frequency` of `size` documents have."""
@@ -17,7 +19,9 @@ def idf(size: int, frequency: ArrayLike) -> Scores:
 
 
 class Bm25:
-    def __init__(self, documents: Sequence[Sequence[str]], *, k1: float = 1.2, b: float = 0.75) -> None:
+    """An index of documents, each given as its terms."""
+
+    def __init__(self, documents: Sequence[Sequence[str]], *, b: float = 0.75) -> None:
         self._size = size = len(documents)
         self._term_ids: dict[str, int] = {}
         ids = self._term_ids
@@ -25,13 +29,10 @@ class Bm25:
         occurrences = np.fromiter((ids.setdefault(term, len(ids)) for doc in documents for term in doc), np.int64)
         # One posting per (term, document), sorted by term, so that a term's postings are a slice.
         pairs, counts = np.unique(occurrences * size + np.repeat(np.arange(size), lengths), return_counts=True)
-        posting_terms, posting_documents = np.divmod(pairs, max(size, 1))
-        frequency = np.bincount(posting_terms, minlength=len(ids))
-        relative_length = lengths[posting_documents] * size / max(int(lengths.sum()), 1)
-        saturated = counts * (k1 + 1) / (counts + k1 * (1 - b + b * relative_length))
-        self._starts = np.concatenate(([0], np.cumsum(frequency)))
-        self._documents = posting_documents.astype(np.int32)
-        self._weights = (idf(size, frequency)[posting_terms] * saturated).astype(np.float32)
+        postings = Postings(*np.divmod(pairs, max(size, 1)), counts)
+        self._starts = np.concatenate(([0], np.cumsum(np.bincount(postings.terms))))
+        self._documents = postings.documents.astype(np.int32)
+        self._weights = postings.weights(lengths, b=b)
 
     def __contains__(self, term: str) -> bool:
         return term in self._term_ids
@@ -63,14 +64,12 @@ class Postings(NamedTuple):
         pairs, places = np.unique(self.terms * size + groups[self.documents], return_inverse=True)
         return Postings(pairs // size, pairs % size, np.bincount(places, self.counts).astype(np.int64))
 
-    def weights(self, lengths: Integers, *, k1: float = 1.2, b: float = 0.75) -> Scores:
-        """What each posting adds to its document's score."""
-        size, frequency = len(lengths), np.bincount(self.terms)
-        idf = np.log1p((size - frequency + 0.5) / (frequency + 0.5))
+    def weights(self, lengths: Integers, *, b: float = 0.75) -> Scores:
+        """The BM25 formula: what each posting adds to its document's score."""
+        size = len(lengths)
         relative_length = lengths[self.documents] * size / max(int(lengths.sum()), 1)
-        saturated = self.counts * (k1 + 1) / (self.counts + k1 * (1 - b + b * relative_length))
-        weights: Scores = (idf[self.terms] * saturated).astype(np.float32)
-        return weights
+        saturated = self.counts * (_K1 + 1) / (self.counts + _K1 * (1 - b + b * relative_length))
+        return np.asarray(idf(size, np.bincount(self.terms))[self.terms] * saturated, dtype=np.float32)
 
     def scores(self, lengths: Integers, emphasis: Scores, *, b: float = 0.75) -> Scores:
         """`emphasis` is each term's weight in the query."""

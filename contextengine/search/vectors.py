@@ -1,49 +1,46 @@
-"""Vectors for a collection of texts, each computed once and kept by its content's hash."""
+"""Unit vectors: how they are compared, stored and computed in batches."""
 
-import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from contextengine.core.errors import StoreUnreachable
-from contextengine.core.payloads import digest
-from contextengine.models.embedder import Embedder, Vectors
-from contextengine.store.catalog.vectors import VectorCache
-
-_BATCH = 32
-
+T = TypeVar("T")
+Vectors = NDArray[np.float32]
 Progress = Callable[[int, int], None]
 """Takes how many are done, and of how many."""
 
-
-async def stored_vectors(texts: Sequence[str], model: str, cache: VectorCache) -> dict[str, Vectors]:
-    """Those of the texts' vectors that were computed before. It does not need the model."""
-    keys = await asyncio.to_thread(lambda: {_key(model, text): text for text in texts})
-    with suppress(StoreUnreachable):
-        return {keys[key]: np.frombuffer(raw, dtype=np.float32) for key, raw in (await cache.get(list(keys))).items()}
-    return {}
+EMBEDDING_BATCH = 32
+_HALF = np.dtype("<f2")
 
 
-async def computed_vectors(
-    texts: Sequence[str], embedder: Embedder, cache: VectorCache, on_progress: Progress
-) -> dict[str, Vectors]:
-    """Every batch is saved, so an interrupted run resumes where it stopped."""
-    computed: dict[str, Vectors] = {}
-    for start in range(0, len(texts), _BATCH):
-        batch = texts[start : start + _BATCH]
-        fresh = dict(zip(batch, await embedder.embed_documents(batch), strict=True))
-        with suppress(StoreUnreachable):
-            await cache.put({_key(embedder.name, text): vector.tobytes() for text, vector in fresh.items()})
-        computed.update(fresh)
-        on_progress(start + len(batch), len(texts))
-    return computed
+def unit(vectors: Vectors) -> Vectors:
+    """Each vector at length one. A zero vector stays zero."""
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9), dtype=np.float32)
 
 
 def cosines(probes: Vectors, vectors: Vectors) -> Vectors:
-    """A row for each probe. A matrix product would wake BLAS's threads, which then spin for longer than it took."""
-    return np.asarray(np.vecdot(vectors[:, np.newaxis], probes).T, dtype=np.float32)
+    """Each probe's cosine with every vector: a row for each probe, or just the row if `probes` is one vector."""
+    # A matrix product would wake BLAS's threads, which then spin for longer than it took.
+    products = np.vecdot(vectors[:, np.newaxis], probes).T
+    return np.asarray(products if probes.ndim > 1 else products[0], dtype=np.float32)
 
 
-def _key(model: str, text: str) -> str:
-    return digest([model, text])
+def packed(vector: Vectors) -> bytes:
+    """The vector at half precision, as it is stored."""
+    return vector.astype(_HALF).tobytes()
+
+
+def unpacked(stored: Sequence[bytes]) -> Vectors:
+    """A row for each packed vector. There must be at least one."""
+    return np.frombuffer(b"".join(stored), dtype=_HALF).reshape(len(stored), -1).astype(np.float32)
+
+
+def embedding_batches(missing: Sequence[T], on_progress: Progress) -> Iterator[Sequence[T]]:
+    """What still needs a vector, a batch at a time. The caller saves each, so that an interrupted run resumes."""
+    for start in range(0, len(missing), EMBEDDING_BATCH):
+        on_progress(start, len(missing))
+        yield missing[start : start + EMBEDDING_BATCH]
+    if missing:
+        on_progress(len(missing), len(missing))

@@ -4,13 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from sqlalchemy import ColumnElement, Double
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.types import UserDefinedType
 
-_HALF = np.dtype("<f2")
+from contextengine.search.vectors import Vectors, cosines, packed, unpacked
 
 
 class HalfVector(UserDefinedType[bytes]):
@@ -21,26 +19,19 @@ class Probe(NamedTuple):
     """A query's unit vector, and the model that made it."""
 
     model: str
-    vector: NDArray[np.float32]
-
-
-def packed(vector: NDArray[np.float32]) -> bytes:
-    return vector.astype(_HALF).tobytes()
+    vector: Vectors
 
 
 def compared(connection: AsyncConnection, column: ColumnElement[bytes], probe: Probe) -> ColumnElement[Any]:
-    """What to select for `cosines`. PostgreSQL works them out itself, so that no vector crosses the network."""
+    """What to select for `as_cosines`. PostgreSQL works them out itself, so that no vector crosses the network."""
     if connection.dialect.name == "sqlite":
         return column
     return -column.op("<#>", return_type=Double)(packed(probe.vector))
 
 
-async def cosines(connection: AsyncConnection, selected: Sequence[Any], probe: Probe) -> Sequence[float | None]:
-    """None for a row with no vector."""
-    return await asyncio.to_thread(_cosines, selected, probe) if connection.dialect.name == "sqlite" else selected
-
-
-def _cosines(stored: Sequence[bytes | None], probe: Probe) -> list[float | None]:
-    vectors = np.frombuffer(b"".join(filter(None, stored)), dtype=_HALF).reshape(-1, len(probe.vector))
-    products = iter(np.einsum("ij,j->i", vectors, probe.vector, dtype=np.float32).tolist())
-    return [next(products) if vector else None for vector in stored]
+async def as_cosines(connection: AsyncConnection, selected: Sequence[Any], probe: Probe) -> Sequence[float | None]:
+    """The cosines from what `compared` selected. None for a row with no vector."""
+    if connection.dialect.name != "sqlite" or not any(selected):
+        return selected
+    found = iter(await asyncio.to_thread(lambda: cosines(probe.vector, unpacked([*filter(None, selected)])).tolist()))
+    return [next(found) if vector else None for vector in selected]

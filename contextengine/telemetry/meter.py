@@ -3,8 +3,10 @@
 The proxy never sees the model's requests, so they are inferred. `savings.py` states the assumptions to the user.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from dataclasses import dataclass, field
+
+from cachetools import LRUCache
 
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json
@@ -35,15 +37,18 @@ class _Window:
 
 
 class Meter:
+    """Estimates, from a connection's traces, what its context window holds."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._windows: OrderedDict[tuple[Scope, str], _Window] = OrderedDict()
+        self._windows: LRUCache[tuple[Scope, str], _Window] = LRUCache(_CONNECTIONS)
 
     def annotate(self, trace: Trace) -> None:
         """Fills in `route` and `definitions`, and settles `tokens`. Takes traces in the order that they ended."""
         if trace.kind not in ("call", "route", "list"):
             return
-        window, about = self._window(trace), trace.root.attributes
+        window = self._windows.setdefault((trace.scope, trace.connection), _Window())
+        about = trace.root.attributes
         window.catalog = _count(about, "catalog_tokens", window.catalog)
         if trace.kind == "list":
             if (listed := _count(about, "listed_tokens", None)) is not None:
@@ -85,15 +90,6 @@ class Meter:
             cost["proxied"] += carried
             cost["proxied_fresh"] += carried + window.results if about.get("list_changed") else answer
         return cost
-
-    def _window(self, trace: Trace) -> _Window:
-        key = (trace.scope, trace.connection)
-        if (window := self._windows.get(key)) is None:
-            window = self._windows[key] = _Window()
-            if len(self._windows) > _CONNECTIONS:
-                self._windows.popitem(last=False)
-        self._windows.move_to_end(key)
-        return window
 
 
 def _count_result_once(call: Trace) -> None:

@@ -86,8 +86,8 @@ class Registry:
         self._approved: dict[str, set[str]] = {}
         self._unapproved: dict[str, set[str]] = {}
         """Of what each server lists now."""
-        self._first_sights: dict[str, Sequence[Tool]] = {}
-        """Until they are stored. Were one lost, the server's next list would pass for its first."""
+        self._unsaved_first_lists: dict[str, Sequence[Tool]] = {}
+        """Held until stored: if one were lost, the server's next list would be trusted as its first."""
         self._writes = Background()
         self._polls = Background()
         self._polling: asyncio.Task[None] | None = None
@@ -107,7 +107,7 @@ class Registry:
             return
         revisions = {tool.revision for tool in server.list()}
         if name not in self._approved:
-            self._approved[name], self._first_sights[name] = revisions, server.list()
+            self._approved[name], self._unsaved_first_lists[name] = revisions, server.list()
             self._writes.spawn(self._record(server, ()))
         noticed, self._unapproved[name] = self._unapproved.get(name, set()), revisions - self._approved[name]
         if fresh := self._unapproved[name] - noticed:
@@ -177,9 +177,9 @@ class Registry:
 
     async def _record(self, server: Downstream, tools: Sequence[Tool]) -> None:
         try:
-            if (first := self._first_sights.get(server.id)) is not None:
+            if (first := self._unsaved_first_lists.get(server.id)) is not None:
                 self._adopt(server.id, await self._store.record(server.id, first))
-                self._first_sights.pop(server.id, None)
+                self._unsaved_first_lists.pop(server.id, None)
             if tools:
                 self._adopt(server.id, await self._store.record(server.id, tools))
             noticed = self._unapproved.get(server.id, ())

@@ -79,7 +79,7 @@ class Results:
         )
 
     async def within_budget(self, result: Json, scope: Scope) -> Json:
-        """The result itself if it fits, and otherwise its preview."""
+        """Holds a call's result to `result_budget`. A small one is let through without counting its tokens."""
         budget = self.budget
         text, value = joined_text(result), result.get("structuredContent")
         room = budget or DEFAULT_RESULT_BUDGET
@@ -89,7 +89,14 @@ class Results:
             if not budget or size <= budget:  # no token is shorter than a byte
                 record_tokens("results", -(-size // _BYTES_A_TOKEN))
                 return result
+        result, tokens = await self.fitted(result, budget, scope)
+        record_tokens("results", tokens)
+        return result
+
+    async def fitted(self, result: Json, budget: int, scope: Scope) -> tuple[Json, int]:
+        """The result or, if it is over this budget, its preview once it is stored; and the tokens of either."""
         tokenizer = await self.tokenizers.ready()
+        text, value = joined_text(result), result.get("structuredContent")
         with span("budget", tokenizer=tokenizer.name) as step:
             tokens = await asyncio.to_thread(
                 lambda: sum(_measure(part, budget, tokenizer.count) for part in _as_shown(text, value))
@@ -98,8 +105,7 @@ class Results:
                 step.attributes["original_tokens"] = tokens
                 result, tokens = await self._shorten(result, tokens, budget, scope, tokenizer.count)
             step.attributes["result_tokens"] = tokens
-            record_tokens("results", tokens)
-            return result
+            return result, tokens
 
     async def _shorten(
         self, result: Json, tokens: int, budget: int, scope: Scope, count: Callable[[str], int]
@@ -119,6 +125,8 @@ class Results:
 
 
 class Budgeted(Wrapper):
+    """Replaces a result that is over the budget with its preview."""
+
     def __init__(self, inner: Toolset, results: Results) -> None:
         super().__init__(inner)
         self._results = results

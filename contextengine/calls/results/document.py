@@ -42,7 +42,8 @@ class ResultPassage(NamedTuple):
         first = max(0, min(self.focus - characters // 3, len(self.text) - characters))
         text = self.text[first : first + characters]
         if self.path:
-            return self._replace(text="…" * (first > 0) + text + "…" * (first + characters < len(self.text)))
+            before, after = "…" if first else "", "…" if first + characters < len(self.text) else ""
+            return self._replace(text=before + text + after)
         return ResultPassage(text, self.start + first, focus=self.focus - first)
 
 
@@ -58,6 +59,8 @@ class ResultSection:
 
 
 class Document:
+    """The text of a result, split into sections of prose and of JSON."""
+
     def __init__(self, text: str, structured: str | None = None) -> None:
         self.text = text
         self.structured = structured

@@ -34,7 +34,7 @@ def preview(document: Document, headings: Sequence[str], budget: int, count: Cal
 
 
 class _Offers:
-    """The blocks of a preview. Its start, its end and what stands out most are seated before anything gets longer."""
+    """The blocks of a preview. Its start, its end and what stands out most are packed before anything gets longer."""
 
     def __init__(self, document: Document, room: int, count: Callable[[str], int]) -> None:
         self.blocks: list[Block] = []

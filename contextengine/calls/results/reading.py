@@ -76,6 +76,8 @@ class Excerpt:
 
 
 class Reader:
+    """Gives one page of a stored result, for a query or a selector."""
+
     def __init__(self, document: Document, budget: int, count: Callable[[str], int]) -> None:
         self._document = document
         self._budget = budget

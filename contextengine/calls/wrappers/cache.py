@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from cachetools import LRUCache
 
 from contextengine.calls.wrappers.failures import hint, is_plain, rule_for
 from contextengine.config.servers.entry import ServerEntry
@@ -15,7 +16,7 @@ from contextengine.core.tools import Tool, Toolset, Wrapper
 from contextengine.core.trace import span
 
 _MAX_BYTES = 16 * 1024 * 1024
-_MAX_ENTRIES = 10_000
+_ENTRY_BYTES = 1000  # so that many small results are bounded too
 
 
 class ResultCache:
@@ -23,14 +24,14 @@ class ResultCache:
 
     def __init__(self) -> None:
         self.generation = 0
-        self._entries: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
-        self._bytes = 0
+        self._entries: LRUCache[str, tuple[float, bytes]] = LRUCache(
+            _MAX_BYTES, getsizeof=lambda entry: len(entry[1]) + _ENTRY_BYTES
+        )
         self._writes = 0
 
     def get(self, key: str, ttl: float) -> Json | None:
         if key not in self._entries or time.time() - self._entries[key][0] >= ttl:
             return None
-        self._entries.move_to_end(key)
         result: Json = json.loads(self._entries[key][1])
         return result
 
@@ -38,15 +39,11 @@ class ResultCache:
         """A result is not kept if a write overlapped its call, since it may show the state before that."""
         if generation != self.generation or self._writes or len(encoded := encode(result)) > _MAX_BYTES // 4:
             return
-        self._bytes += len(encoded) - len(self._entries.pop(key, (0, b""))[1])
         self._entries[key] = (time.time(), encoded)
-        while self._bytes > _MAX_BYTES or len(self._entries) > _MAX_ENTRIES:
-            self._bytes -= len(self._entries.popitem(last=False)[1][1])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         self._entries.clear()
-        self._bytes = 0
         self._writes += 1
         try:
             yield
@@ -79,7 +76,7 @@ class Cached(Wrapper):
         return result
 
     def _writes(self, tool: Tool) -> bool:
-        """Naming an unmarked tool in full vouches for it. A glob does not, or `*` would swallow repeated writes."""
+        """Whether the tool may write. An unannotated one counts as a read only if `cache` names it without a glob."""
         marked = hint(tool, "readOnlyHint") is False or hint(tool, "destructiveHint") is True
         return not tool.read_only and (marked or not self._entry.cache.get(tool.original))
 

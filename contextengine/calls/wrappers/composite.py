@@ -12,10 +12,12 @@ from contextengine.core.tools import Tool, Toolset, Wrapper
 
 @dataclass(frozen=True)
 class Composite(Builtin):
-    """It may write, and is annotated so. `ce_read` lets it in all the same, since each inner call is checked."""
+    """A built-in tool that only calls other tools. `ce_read` may run it, since each inner call is checked."""
 
 
 class Admitted(Wrapper):
+    """Lets a Composite through `ce_read`."""
+
     def __init__(self, inner: Toolset, builtins: Iterable[Builtin]) -> None:
         super().__init__(inner)
         self._composites = {builtin.name for builtin in builtins if isinstance(builtin, Composite)}

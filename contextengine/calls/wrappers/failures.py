@@ -31,7 +31,7 @@ def repeatable(tool: Tool) -> bool:
 
 
 def is_plain(context: CallContext) -> bool:
-    """Otherwise the call starts a task or goes on from a question, and no other answer can stand in for its own."""
+    """Whether it is an ordinary call. One that starts a task or answers a question is never cached or repeated."""
     return not context.extra.keys() & {"task", "requestState", "inputResponses"}
 
 

@@ -31,7 +31,7 @@ _falling_back: ContextVar[bool] = ContextVar("falling_back", default=False)
 
 
 class FallingBack(Wrapper):
-    """A fallback is called by name like any inner call, so its own policy applies. Its own fallbacks do not."""
+    """Calls a tool's fallbacks when it fails. Each is subject to its own policy, but has no fallbacks itself."""
 
     def __init__(self, inner: Toolset, rules: Mapping[str, Sequence[Fallback]], call: Call) -> None:
         super().__init__(inner)

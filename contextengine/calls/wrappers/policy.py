@@ -12,7 +12,7 @@ from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER,
 
 
 class Permitted(Wrapper):
-    """A tool that is left out here is in no catalog, so no spelling or door reaches it."""
+    """Applies a server's `allow`, `deny`, `pin`, `ask` and `read_only`. A tool left out here cannot be called."""
 
     def __init__(self, inner: Toolset, entry: ServerEntry) -> None:
         super().__init__(inner)
@@ -50,6 +50,8 @@ class Preapproved(Wrapper):
 
 
 class Guarded(Wrapper):
+    """Refuses a write through `ce_read`, and an `ask` or app-only tool that is not called by its own name."""
+
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
         if tool.app_only and context.indirect:
             raise CallRefused(

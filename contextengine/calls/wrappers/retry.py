@@ -21,7 +21,7 @@ _LONGEST_PAUSE = 60.0
 
 
 class RetryBudget:
-    """One server's. However many calls fail, retries add only a fraction to its load once the reserve is spent."""
+    """A token bucket of retries for one server, so that retries add only a fraction to a failing one's load."""
 
     def __init__(self) -> None:
         self._left = _RESERVE

@@ -57,6 +57,8 @@ class Ingestion:
 
 
 class EvidenceStore:
+    """Stores evidence as cold records, and reads the parts that references select."""
+
     def __init__(self, store: RecordStore, writer: Writer, events: Events, redact: Callable[[str], str]) -> None:
         self._store = store
         self._writer = writer

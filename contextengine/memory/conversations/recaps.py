@@ -22,6 +22,8 @@ class Recap:
 
 
 class Recaps:
+    """Finds or writes the summary that stands in for a conversation's older messages."""
+
     def __init__(
         self, settings: Settings, store: TurnStore, model: MemoryModel, events: Events, redact: Callable[[str], str]
     ) -> None:

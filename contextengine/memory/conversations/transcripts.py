@@ -25,7 +25,7 @@ class StreamGapError(InputError):
     """Nothing was lost: send the `missing` chunks, and finalize again."""
 
     def __init__(self, missing: Sequence[int]) -> None:
-        named = ", ".join(map(str, missing[:_GAPS_NAMED])) + ", …" * (len(missing) > _GAPS_NAMED)
+        named = ", ".join(map(str, missing[:_GAPS_NAMED])) + (", …" if len(missing) > _GAPS_NAMED else "")
         super().__init__(
             f"The streamed answer has a gap: missing chunk {named}. Chunks count from 0. Send what is missing and "
             "finalize again, or finalize with allow_gaps=True."
@@ -61,6 +61,8 @@ class Transcript:
 
 
 class Conversations:
+    """Loads stored conversations, and appends whole or streamed messages to them."""
+
     def __init__(self, store: ConversationStore, writer: Writer, events: Events, redact: Callable[[str], str]) -> None:
         self._store = store
         self._writer = writer
@@ -125,7 +127,7 @@ class Conversations:
                 raise InputError("No chunk is waiting in this session: none came, or the answer is finalized already.")
             if not allow_gaps and len(chunks) <= max(chunks):
                 raise StreamGapError([index for index in range(max(chunks)) if index not in chunks])
-            text = "".join(_GAP * (index > 0 and index - 1 not in chunks) + chunk for index, chunk in chunks.items())
+            text = "".join(chunk if at == 0 or at - 1 in chunks else _GAP + chunk for at, chunk in chunks.items())
             text = await asyncio.to_thread(self._redact, _whole(text))
             content = [text_part(text)] if text.strip() else []
             stored = await self._add(conversation, session, id, {**about, "role": "assistant", "content": content})

@@ -16,8 +16,8 @@ from contextengine.memory.write.writer import Writer
 from contextengine.store.records.queries import Records, RecordStore
 
 _OFTEN_UPDATED = 3
-_WORTH_IT = 50
-"""Left to itself, compaction passes over an entity with fewer stale records, so a small memory never fades."""
+_FEWEST_STALE = 50
+"""Automatic compaction skips an entity with fewer stale records, so a small memory is never summarised."""
 _PER_SUMMARY = 200
 _FOLDED_KINDS = ("fact", "note", "event")
 
@@ -29,6 +29,8 @@ class Compacted:
 
 
 class Compactor:
+    """Moves an entity's unused records to the cold tier, and writes summaries of them."""
+
     def __init__(self, settings: Settings, store: RecordStore, writer: Writer, model: MemoryModel) -> None:
         self._settings = settings
         self._store = store
@@ -38,19 +40,19 @@ class Compactor:
     async def where_due(self) -> None:
         if self._settings.memory and (days := self._settings.memory_cold_days):
             before = now() - timedelta(days=days)
-            for workspace, entity in await self._store.overgrown(before, _WORTH_IT):
+            for workspace, entity in await self._store.overgrown(before, _FEWEST_STALE):
                 await self.compact(Scope(workspace), entity, before, Compacted())
 
     async def compact(self, scope: Scope, entity: str, before: datetime, outcome: Compacted) -> None:
-        """There is one line of summaries for each set of readers, so that nobody loses or gains a record by it."""
+        """Compacts one entity. Each set of readers gets its own summary, so that no role gains or loses a record."""
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions([entity]))
-            stale = [record for record in await records.unused(entity, before) if not _stays(record, versions)]
+            stale = [record for record in await records.unused(entity, before) if not _stays_warm(record, versions)]
             summarised = await records.summarised(entity)
         by_readers: defaultdict[Visibility, list[Record]] = defaultdict(list)
         only_cooled = []
         for record in stale:
-            # In a summary, an old or expiring value would outlive itself.
+            # A superseded or expiring value stays out of summaries, where it would still be shown.
             lasting = record.kind in _FOLDED_KINDS and not record.expires and not versions.superseded(record.id)
             if lasting and record.id not in summarised:
                 by_readers[record.visibility].append(record)
@@ -88,7 +90,7 @@ class Compactor:
                 await records.move(previous, cold=True)
 
 
-def _stays(record: Record, versions: Versions) -> bool:
+def _stays_warm(record: Record, versions: Versions) -> bool:
     if record.kind == "handoff":
         return not record.details.get("accepted")
     disputed = [rival.id for rival in versions.rivals(versions.latest(record.id))]

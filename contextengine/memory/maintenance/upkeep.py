@@ -12,22 +12,23 @@ from contextengine.core.records import Record
 from contextengine.core.scope import Scope
 from contextengine.models.embedder import Embedder
 from contextengine.search.analyser import spaced
+from contextengine.search.vectors import EMBEDDING_BATCH, packed
 from contextengine.store.database import Database
 from contextengine.store.erasure.eraser import Erasure
-from contextengine.store.halfvec import packed
 from contextengine.store.records.index import RecordVectors, Unembedded
 from contextengine.store.records.queries import RecordStore
 
 log = logging.getLogger(__name__)
 
-_BATCH = 32
-_LOOK_SECONDS = 5.0
+_POLL_SECONDS = 5.0
 """How soon what another process left undone is noticed."""
 _FIRST_TIDY_SECONDS = 60.0
 _TIDY_SECONDS = 3600.0
 
 
 class MemoryUpkeep:
+    """Runs memory's background loops."""
+
     def __init__(self, database: Database, erasure: Erasure, embedder: Embedder) -> None:
         self._database = database
         self._store = RecordStore(database)
@@ -38,7 +39,7 @@ class MemoryUpkeep:
         self._model_checked = False
         self._written = asyncio.Event()
         self._loops = Background()
-        self._errands = Background()
+        self._use_notes = Background()
 
     def start(self, compact: Callable[[], Awaitable[object]]) -> None:
         async def tidy() -> None:
@@ -47,12 +48,12 @@ class MemoryUpkeep:
                 await compact()
 
         self._loops.spawn(self._keep_embedding())
-        self._loops.spawn(repeat(self._erasure.finish_pending, _LOOK_SECONDS))
+        self._loops.spawn(repeat(self._erasure.finish_pending, _POLL_SECONDS))
         self._loops.spawn(repeat(tidy, _TIDY_SECONDS, first=_FIRST_TIDY_SECONDS))
 
     async def close(self) -> None:
         await self._loops.close()
-        await self._errands.drain()
+        await self._use_notes.drain()
 
     def written(self) -> None:
         self._written.set()
@@ -60,12 +61,12 @@ class MemoryUpkeep:
     async def used(self, scope: Scope, shown: Sequence[Record]) -> None:
         """Keeps records hot. Only bringing one back from the cold is waited for."""
         if shown:
-            noting = self._errands.spawn(self._note_use(scope, shown))
+            noting = self._use_notes.spawn(self._note_use(scope, shown))
             if any(record.cold for record in shown):
                 await asyncio.shield(noting)
 
     async def settle(self) -> None:
-        await self._errands.drain()
+        await self._use_notes.drain()
         if await self._embedder.wait():
             await self._embed_missing()
 
@@ -82,7 +83,7 @@ class MemoryUpkeep:
             self._written.clear()
             await self._embed_missing()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._written.wait(), _LOOK_SECONDS)
+                await asyncio.wait_for(self._written.wait(), _POLL_SECONDS)
 
         if await self._embedder.wait():
             await repeat(embed_then_wait, 0.05)
@@ -93,7 +94,7 @@ class MemoryUpkeep:
             if not self._model_checked:
                 await self._vectors.drop_other_models(model)
                 self._model_checked = True
-            while rows := await self._vectors.missing(_BATCH):
+            while rows := await self._vectors.missing(EMBEDDING_BATCH):
                 vectors = await self._embedder.embed_documents([_passage(row) for row in rows])
                 await self._vectors.put(model, {row.seq: packed(v) for row, v in zip(rows, vectors, strict=True)})
 

@@ -42,6 +42,8 @@ class Recalled:
 
 
 class RecordFinder:
+    """Reads the records that a recall may show, and has them ranked."""
+
     def __init__(self, store: RecordStore, embedder: Embedder) -> None:
         self._store = store
         self._embedder = embedder
@@ -66,7 +68,7 @@ class RecordFinder:
             if messages is not None:
                 rows = [row for row in rows if row.kind not in TRANSCRIPT_KINDS or row.id in messages]
             if not deep:
-                rows = [row for row in rows if _stands(row.id, versions)]
+                rows = [row for row in rows if _is_current(row.id, versions)]
             if not rows:
                 return []
             present = {row.id for row in rows}
@@ -100,11 +102,11 @@ class RecordFinder:
                 if not handoff.details.get("accepted")
                 and (handoff.entity in entities or (inbox and scope.role in (None, handoff.details["to"])))
             ]
-            ids = [*handoffs, *(row.id for row in sorted(rows, key=_heat, reverse=True))]
+            ids = [*handoffs, *(row.id for row in sorted(rows, key=_importance, reverse=True))]
             scores = {id: 1 / place for place, id in enumerate(ids[:limit], 1)}
             return await hits(records, scores, versions), len(ids) - len(scores)
 
-    async def meant(self, scope: Scope, entity: str, home: str, query: str) -> list[str]:
+    async def entities_for(self, scope: Scope, entity: str, home: str, query: str) -> list[str]:
         """The given entity, or else the project, the user, and those that the query names or leads to."""
         if entity:
             async with self._store.reading(scope) as records:
@@ -123,7 +125,7 @@ class RecordFinder:
                 entities |= found
         return sorted(entities)
 
-    async def namesakes(self, scope: Scope, entity: str) -> list[str]:
+    async def similar_names(self, scope: Scope, entity: str) -> list[str]:
         """For a name that has no records: those that differ from it only in case, spaces or punctuation."""
 
         def letters(name: str) -> str:
@@ -186,7 +188,7 @@ def present(
 
 
 def bearing_on(words: str, records: Sequence[Record]) -> list[Record]:
-    """Recall gives the nearest records however far they are. A fact's rivals stay with it."""
+    """The recalled records that share a term with these words, and the values in conflict with those."""
     wanted = set(terms(words))
     near = [record for record in records if wanted.intersection(terms(f"{record.key or ''} {record.text}"))]
     keys = {(record.entity, record.key) for record in near if record.key}
@@ -204,9 +206,9 @@ def _disputes(id: str, versions: Versions) -> bool:
     return versions.superseded(id) and any(rival.id == id for rival in versions.rivals(versions.latest(id)))
 
 
-def _stands(id: str, versions: Versions) -> bool:
+def _is_current(id: str, versions: Versions) -> bool:
     return not versions.superseded(id) or _disputes(id, versions)
 
 
-def _heat(row: RecordOutline) -> tuple[bool, int, float, int]:
+def _importance(row: RecordOutline) -> tuple[bool, int, float, int]:
     return row.pinned, _KIND_ORDER.get(row.kind, 0), row.used, row.seq

@@ -9,21 +9,17 @@ from itertools import islice, pairwise
 from contextengine.core.records import Link, Record
 from contextengine.memory.recall.expansion import Expansion
 from contextengine.search.analyser import STOP_WORDS, terms
+from contextengine.search.excerpts import sentences
 
 MENTIONS = "mentions"
 HOPS = 2
 
-_SENTENCE = re.compile(r"(?<=[.!?])\s+|\n+")
 _WORD = re.compile(r"\w+(?:[-.@/]\w+)*")
 _IDENTIFIER = re.compile(r"[_@/]|[^\W\d]-\d|\w\w\.[^\W\d]{2}")
 LONGEST_NAME = 80
 _LONGEST_RELATION = 5
 MOST_LINKS = 50
 _MOST_FOLLOWED = 20
-
-
-def sentences(text: str) -> list[str]:
-    return [sentence for sentence in _SENTENCE.split(text) if sentence]
 
 
 def draw_links(record: Record) -> list[Link]:

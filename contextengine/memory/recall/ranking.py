@@ -47,7 +47,7 @@ class RecallQuery:
 
 
 def without_speakers(query: str, speakers: Sequence[str]) -> str:
-    """What the query is about. With a speaker's name in it, its vector is near all that they ever said."""
+    """The query without speakers' names, which would bring its vector near everything that they said."""
     names = {term for speaker in speakers for term in terms(speaker)}
     rest = _WORD.sub(lambda word: "" if (found := terms(word[1])) and names.issuperset(found) else word[0], query)
     return rest if terms(rest) else query
@@ -62,7 +62,7 @@ def rank(
     """The rows that have anything to do with the query, best first. They come in the order that they happened."""
     speakers = {speaker: set(terms(speaker)) for speaker in {row.speaker for row in rows} if speaker}
     named = {speaker for speaker, name in speakers.items() if name.intersection(query.terms)}
-    # Where a speaker's name stands in a text, it is mostly someone else who addresses them.
+    # A speaker's name in a message mostly means that someone else is addressing them, so it is no search term.
     topic = [term for term in query.terms if not any(term in speakers[name] for name in named)] or query.terms
 
     found = [occurrences.get(row.seq, []) for row in rows]
@@ -82,7 +82,7 @@ def rank(
     spoken = np.array([row.speaker in named for row in rows])
     dated = _dated(rows, query.text)
     scores = own + passed + _SPEAKER * spoken + _DATE * dated + _QUESTION * asks
-    scores += _news(rows, found, new_terms, sessions) + _SESSION * _whole_sessions(found, sessions, topic)
+    scores += _novelty(rows, found, new_terms, sessions) + _SESSION * _whole_sessions(found, sessions, topic)
     wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
     return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
 
@@ -98,17 +98,17 @@ def _similarity(rows: Sequence[RecordOutline], lexical: Scores) -> tuple[Scores,
     """How close each row is in meaning, and whether that is close enough to count as a match."""
     embedded = np.array([row.cosine is not None for row in rows])
     cosines = np.array([row.cosine or 0 for row in rows], dtype=np.float32)
-    closeness = lexical.copy()  # a row whose vector is still to come stands on its words alone
+    closeness = lexical.copy()  # a row with no vector yet keeps its lexical score
     closeness[embedded] = fuse((1.0, cosines[embedded]))
     return closeness, cosines >= _RELATED
 
 
-def _news(
+def _novelty(
     rows: Sequence[RecordOutline], found: Sequence[list[str]], new_terms: Mapping[int, int], sessions: NDArray[np.int64]
 ) -> Scores:
-    """Among turns of talk, which tell something: they bring new words, come early in a session, or say when.
+    """A bonus for the messages of a conversation that bring new words, come early in it, or name a time.
 
-    What nobody said stands at their average, since a fact is no worse for being short.
+    Records with no speaker get the average, so that a short fact is not ranked down.
     """
     said = np.array([row.speaker is not None for row in rows])
     scores = np.zeros(len(rows), dtype=np.float32)
@@ -122,7 +122,7 @@ def _news(
 
 
 def _sessions(rows: Sequence[RecordOutline]) -> NDArray[np.int64]:
-    """Numbers the runs of talk. What nobody said, such as a fact or a plain note, is a run of its own."""
+    """Each row's conversation session, numbered. A record with no speaker is a session by itself."""
     continues = [
         bool(row.speaker and last.speaker) and row.entity == last.entity and row.time - last.time <= _SESSION_GAP
         for last, row in pairwise(rows)
@@ -139,7 +139,7 @@ def _whole_sessions(found: Sequence[list[str]], sessions: NDArray[np.int64], top
 
 
 def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sessions: NDArray[np.int64]) -> Scores:
-    """A turn often makes sense only beside the others: above all an answer, whose subject is in the question."""
+    """The score that each message gains from those around it. An answer gains most, from its question."""
 
     def moved(values: Scores, by: int) -> Scores:
         origin = np.arange(len(values)) - by

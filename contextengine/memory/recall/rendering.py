@@ -6,9 +6,8 @@ from datetime import datetime
 
 from contextengine.core.blocks import Block
 from contextengine.core.records import Record
-from contextengine.memory.recall.graph import sentences
 from contextengine.packing.forms import clip, counted
-from contextengine.search.analyser import terms
+from contextengine.search import excerpts
 
 _EXCERPTS = {"long": 4000, "excerpt": 1000, "brief": 160}
 _RIVAL_CHARACTERS = 200
@@ -30,9 +29,9 @@ class Hit:
 def block(hit: Hit, query: Collection[str], count: Callable[[str], int]) -> Block:
     record = hit.record
     texts = {"full": line(hit)}
-    if shorter := {name: size for name, size in _EXCERPTS.items() if size < len(record.text)}:
-        rest = _from_best_sentence(record.text, query)
-        texts |= {name: line(hit, clip(rest, size)) for name, size in shorter.items()}
+    for name, size in _EXCERPTS.items():
+        if size < len(record.text):
+            texts[name] = line(hit, " ".join(excerpts.excerpt(record.text, query, size).split()))
     provenance = record.source or record.author or "owner"
     return Block(record.id, "memory", counted(texts, count), hit.score, provenance=provenance)
 
@@ -91,9 +90,3 @@ def _remarks(hit: Hit, excerpt: str | None) -> list[str]:
         "shortened": excerpt,
     }
     return [remark for remark, applies in remarks.items() if applies]
-
-
-def _from_best_sentence(text: str, query: Collection[str]) -> str:
-    parts, wanted = sentences(text), set(query)
-    start = max(range(len(parts)), key=lambda place: len(wanted.intersection(terms(parts[place])))) if wanted else 0
-    return ("…" if start else "") + " ".join(parts[start:])

@@ -64,15 +64,17 @@ class WrittenBack:
 
 
 class Extractor:
+    """Writes a turn to memory: the facts and events that a model finds in it, or else the turn itself."""
+
     def __init__(self, store: RecordStore, writer: Writer, model: MemoryModel) -> None:
         self._store = store
         self._writer = writer
         self._model = model
 
-    async def discreet(self, scope: Scope, entities: Sequence[str], turn: Turn) -> Visibility:
-        """Who may read a turn whose sources are not known.
+    async def safe_readers(self, scope: Scope, entities: Sequence[str], turn: Turn) -> Visibility:
+        """The roles that may read a turn whose sources are not known.
 
-        It may repeat anything that its role could recall of these entities, and any record whose id it shows.
+        The turn may repeat anything that its role could recall of these entities, and any record whose id it shows.
         """
         shown = ID_PATTERN.findall(" ".join([turn.user, turn.assistant, *(text for _, text in turn.results)]))
         async with self._store.reading(scope) as records:

@@ -19,7 +19,7 @@ from contextengine.memory.versions import Versions
 from contextengine.memory.write.writer import Writer, require
 from contextengine.store.records.queries import Records, RecordStore
 
-_TELLING_LENGTH = 20
+_SHORTEST_QUOTE = 20
 """A shorter text, such as "approved", can stand in a summary by chance."""
 
 
@@ -32,6 +32,8 @@ class Handoff(Arguments):
 
 
 class Handoffs:
+    """Leaves and accepts handoffs."""
+
     def __init__(self, settings: Settings, store: RecordStore, writer: Writer) -> None:
         self._settings = settings
         self._store = store
@@ -83,5 +85,5 @@ def _refuse_quotes(handoff: Record, others: Sequence[Record]) -> None:
     to, said = handoff.details["to"], plain(" ".join([handoff.text, *handoff.details["open_items"]]))
     for other in others:
         hidden = other.kind != "handoff" and not other.readable_by(to)
-        if hidden and len(other.text) >= _TELLING_LENGTH and plain(other.text) in said:
+        if hidden and len(other.text) >= _SHORTEST_QUOTE and plain(other.text) in said:
             raise CallRefused(f"The handoff quotes {other.id}, which `{to}` may not read. Leave that out.")

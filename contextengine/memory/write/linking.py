@@ -1,4 +1,4 @@
-"""The model's drawing of the entity graph. It replaces the rules' edges some moments after a write."""
+"""Has a model extract the entity graph. Its edges replace the rule-based ones shortly after a write."""
 
 import asyncio
 from collections.abc import Iterator
@@ -27,6 +27,8 @@ _CHARACTERS = 1500
 
 
 class Linker:
+    """Collects new records, and asks the model for their relations in batches."""
+
     def __init__(self, store: RecordStore, model: MemoryModel) -> None:
         self._store = store
         self._model = model

@@ -23,7 +23,7 @@ def of_handoff(handoff: Record, asked: list[str]) -> str:
 
 
 def of_erasure(erased: Erased) -> str:
-    """It does not repeat the entity's name."""
+    """The answer to an erasure. It leaves out the entity's name, which would otherwise be stored again."""
     lines = [
         f"Erased {erased.records:,} record{'' if erased.records == 1 else 's'}, with the index entries, vectors, "
         "graph edges, traces, stored results and learned queries that go with them."

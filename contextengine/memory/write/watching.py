@@ -23,7 +23,7 @@ _CLOSING_SECONDS = 3.0
 
 
 class WriteBackQueue:
-    """One at a time, so that a tool's later word supersedes its earlier one."""
+    """Writes results to memory one at a time, so that a later result supersedes an earlier one."""
 
     def __init__(self, extractor: Extractor) -> None:
         self._extractor = extractor
@@ -57,6 +57,8 @@ class WriteBackQueue:
 
 
 class Watched(Wrapper):
+    """Queues the results of the tools that `write_back` names, to be written to memory."""
+
     def __init__(self, inner: Toolset, settings: Settings, projects: Projects, queue: WriteBackQueue) -> None:
         super().__init__(inner)
         self._settings = settings

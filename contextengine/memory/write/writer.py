@@ -69,6 +69,8 @@ class Remembered:
 
 
 class Writer:
+    """Adds records. A repeat refreshes the stored record, and a fact supersedes its key's last version."""
+
     def __init__(
         self,
         settings: Settings,
@@ -82,7 +84,7 @@ class Writer:
         self._redactor = redactor
 
     def redacted(self, text: str) -> str:
-        """By the user's own redactor. The built-in one has run when the text was checked."""
+        """The text after the user's own redactor. The built-in one has run when the text was checked."""
         return (storable(self._redactor(text)) or MASK) if self._redactor else text
 
     async def remember(
@@ -113,7 +115,7 @@ class Writer:
             return Remembered(await self.add(records, record, links), added=True)
 
     async def add(self, records: Records, record: Record, links: Sequence[Link] = ()) -> Record:
-        """Within the caller's transaction. A derived record gets no reader that one of its sources lacks."""
+        """Adds it in the caller's transaction. A derived record gets no reader that one of its sources lacks."""
         if record.sources:
             ids = tuple(dict.fromkeys(record.sources))
             sources = await require(records, ids)
@@ -156,7 +158,7 @@ async def require(records: Records, ids: Sequence[str]) -> list[Record]:
 
 
 def _repeats(held: Record, record: Record, draft: Draft) -> bool:
-    """Naming new readers or another expiry is news, even with the same words. Leaving them out is not."""
+    """Whether the new record only repeats the stored one. With more readers or another expiry, it does not."""
     widens = draft.visibility is not None and shared_by([held.visibility, record.visibility]) != record.visibility
     same = (held.kind, held.digest) == (record.kind, record.digest) and draft.expires in (None, held.expires)
     return same and not widens and not held.expired

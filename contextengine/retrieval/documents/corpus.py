@@ -44,7 +44,9 @@ class Corpus:
     def ttl(self) -> float:
         if self.entry.ttl is not None:
             return self.entry.ttl
-        return _FILE_TTL if self.path else _PAGE_TTL if self.entry.urls else _TOOL_TTL
+        if self.path:
+            return _FILE_TTL
+        return _PAGE_TTL if self.entry.urls else _TOOL_TTL
 
 
 def configured(config: Config) -> list[Corpus]:

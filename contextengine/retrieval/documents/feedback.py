@@ -14,8 +14,8 @@ from contextengine.core.payloads import well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
-from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.search.analyser import terms
+from contextengine.search.vectors import cosines, packed, unpacked
 from contextengine.store.database import Database
 from contextengine.store.documents.uses import PassageUse, PassageUses
 
@@ -28,15 +28,15 @@ _QUERY_CHARACTERS = 500
 # From "begins to count" to "the same question", as the cosine of vectors and of sets of words.
 _ALIKE_IN_MEANING = (0.4, 0.9)
 _ALIKE_IN_WORDS = (0.2, 0.8)
-_CORPUS_LIFT = 0.5
-_SOURCE_LIFT = 1.0
-_HALF_SURE = 0.5
+_CORPUS_BOOST = 0.5
+_SOURCE_BOOST = 1.0
+_SMOOTHING = 0.5
 _LINES = re.compile(r":\d+(?:-\d+)?$")
 
 
 @dataclass(frozen=True)
-class Lifts:
-    """Factors from 1 up to a limit, however much was learned, so that a better match can still win."""
+class Boosts:
+    """Score multipliers learned from feedback. They are capped, so that a better match can still win."""
 
     corpora: dict[str, float] = field(default_factory=dict)
     sources: dict[Place, float] = field(default_factory=dict)
@@ -54,6 +54,8 @@ class _Search:
 
 
 class Feedback:
+    """Records which passages were useful, and boosts their sources in similar searches."""
+
     def __init__(self, database: Database, model: str) -> None:
         self._uses = PassageUses(database)
         self._model = model
@@ -80,9 +82,9 @@ class Feedback:
 
         return await self._credit(is_cited, context, every_search=True)
 
-    async def lifts(self, query: DocumentQuery, workspace: str, corpus_ids: Collection[str]) -> Lifts:
+    async def boosts(self, query: DocumentQuery, workspace: str, corpus_ids: Collection[str]) -> Boosts:
         uses = await self._uses.of(workspace, corpus_ids, self._model)
-        return await asyncio.to_thread(_lifts, query, uses) if uses else Lifts()
+        return await asyncio.to_thread(_boosts, query, uses) if uses else Boosts()
 
     async def _credit(self, meant: Callable[[str, str], bool], context: CallContext, *, every_search: bool) -> int:
         """A source is credited to the latest search that showed it, and once. Returns how many were found."""
@@ -105,27 +107,27 @@ class Feedback:
 def _use(search: _Search, place: Place) -> PassageUse:
     text = well_formed(redact(search.query.text)[:_QUERY_CHARACTERS]).replace("\0", " ")
     vector = search.query.vector
-    return PassageUse(text, *place, search.when, None if vector is None else vector.astype(VECTOR_TYPE).tobytes())
+    return PassageUse(text, *place, search.when, None if vector is None else packed(vector))
 
 
-def _lifts(query: DocumentQuery, uses: Sequence[PassageUse]) -> Lifts:
-    likeness = {text: _likeness(query, text, vector) for text, vector in {u.query: u.vector for u in uses}.items()}
+def _boosts(query: DocumentQuery, uses: Sequence[PassageUse]) -> Boosts:
+    similarity = {text: _similarity(query, text, vector) for text, vector in {u.query: u.vector for u in uses}.items()}
     by_source: dict[Place, float] = {}
     by_corpus: dict[str, float] = {}
     for use in uses:
-        if alike := likeness[use.query]:
+        if alike := similarity[use.query]:
             # A corpus answers a whole subject, and a source only questions that are nearly the same.
             by_corpus[use.corpus] = by_corpus.get(use.corpus, 0) + alike * use.times
             by_source[use.corpus, use.source] = by_source.get((use.corpus, use.source), 0) + alike**3 * use.times
-    everywhere = sum(by_corpus.values()) + _HALF_SURE
-    return Lifts(
-        {corpus: 1 + _CORPUS_LIFT * weight / everywhere for corpus, weight in by_corpus.items()},
-        {place: 1 + _SOURCE_LIFT * weight / (weight + _HALF_SURE) for place, weight in by_source.items()},
+    everywhere = sum(by_corpus.values()) + _SMOOTHING
+    return Boosts(
+        {corpus: 1 + _CORPUS_BOOST * weight / everywhere for corpus, weight in by_corpus.items()},
+        {place: 1 + _SOURCE_BOOST * weight / (weight + _SMOOTHING) for place, weight in by_source.items()},
     )
 
 
-def _likeness(query: DocumentQuery, text: str, vector: bytes | None) -> float:
+def _similarity(query: DocumentQuery, text: str, vector: bytes | None) -> float:
     if query.vector is not None and vector:
-        return float(np.interp(np.frombuffer(vector, dtype=VECTOR_TYPE) @ query.vector, _ALIKE_IN_MEANING, (0, 1)))
+        return float(np.interp(cosines(query.vector, unpacked([vector]))[0], _ALIKE_IN_MEANING, (0, 1)))
     ours, theirs = set(query.terms), set(terms(text))
     return float(np.interp(len(ours & theirs) / (max(len(ours) * len(theirs), 1) ** 0.5), _ALIKE_IN_WORDS, (0, 1)))

@@ -7,21 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
-from contextengine.models.embedder import Vectors
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, best, fuse
+from contextengine.search.vectors import Vectors, cosines, unpacked
 from contextengine.store.database import Database
 from contextengine.store.documents.passages import PassageEntry, PassageIndex
 
-VECTOR_TYPE = np.float16
-
 _RELATED = 0.25
 """The cosine below which MiniLM finds two texts unrelated."""
-_LEADERS = 3
-_BORROWED_TERMS = 10
-_PULL = 0.5
+_FEEDBACK_PASSAGES = 3
+_EXPANSION_TERMS = 10
+_FEEDBACK_WEIGHT = 0.5
 _INDEXES_KEPT = 4
 
 
@@ -32,6 +31,8 @@ class PassageVectors:
 
 
 class PassageTerms:
+    """The in-memory index of some corpora's passages."""
+
     def __init__(self, rows: Sequence[tuple[int, str, str, str, str]]) -> None:
         self.entries = [PassageEntry(seq, *map(sys.intern, names)) for seq, *names, _ in rows]
         self.terms = [tuple(map(sys.intern, row[-1].split())) for row in rows]
@@ -44,54 +45,51 @@ class PassageTerms:
         known = [(places[seq], vector) for seq, vector in stored if seq in places]
         if not known:
             return None
-        packed = np.frombuffer(b"".join(vector for _, vector in known), dtype=VECTOR_TYPE)
-        return PassageVectors(
-            np.array([place for place, _ in known]), packed.reshape(len(known), -1).astype(np.float32)
-        )
+        return PassageVectors(np.array([place for place, _ in known]), unpacked([vector for _, vector in known]))
 
     def relevance(self, words: Sequence[str], vector: Vectors | None, embedded: PassageVectors | None) -> Scores:
         """1 for the best passage, and 0 for those that have nothing to do with the query.
 
-        The query is asked twice, the second time with the words and meaning of its best passages added.
+        It uses pseudo-relevance feedback: the query is run again with the terms and vectors of its best passages added.
         """
         lexical = self._words.scores(words)
-        cosines = None if vector is None or embedded is None else self._cosines(vector, embedded, lexical)
-        matched = lexical > 0 if cosines is None else (lexical > 0) | (cosines >= _RELATED)
+        similarity = None if vector is None or embedded is None else self._similarity(vector, embedded, lexical)
+        matched = lexical > 0 if similarity is None else (lexical > 0) | (similarity >= _RELATED)
         if not matched.any():
             return lexical
-        first = _fused(lexical, cosines, matched)
-        leaders = best(first, _LEADERS)
-        weights = first[leaders] ** 2 / (first[leaders] ** 2).sum()  # a clear winner is not outvoted
-        lexical = lexical / np.float32(max(len(set(words)), 1)) + self._borrowed(leaders, weights)
+        first = _fused(lexical, similarity, matched)
+        top = best(first, _FEEDBACK_PASSAGES)
+        weights = first[top] ** 2 / (first[top] ** 2).sum()  # a clear winner is not outvoted
+        lexical = lexical / np.float32(max(len(set(words)), 1)) + self._expansion_scores(top, weights)
         if vector is not None and embedded is not None:
             shares = np.zeros(len(first), dtype=np.float32)
-            shares[leaders] = weights
-            moved = vector + _PULL * (shares[embedded.positions] @ embedded.vectors)
-            cosines = self._cosines(moved, embedded, lexical)
-        return _fused(lexical, cosines, matched)
+            shares[top] = weights
+            moved = vector + _FEEDBACK_WEIGHT * (shares[embedded.positions] @ embedded.vectors)
+            similarity = self._similarity(moved, embedded, lexical)
+        return _fused(lexical, similarity, matched)
 
-    def _borrowed(self, leaders: Sequence[int], weights: Scores) -> Scores:
+    def _expansion_scores(self, top: Sequence[int], weights: Scores) -> Scores:
         likely: dict[str, float] = {}
-        for leader, weight in zip(leaders, weights, strict=True):
-            for term, times in Counter(self.terms[leader]).items():
-                likely[term] = likely.get(term, 0) + float(weight) * times / len(self.terms[leader])
-        chosen = sorted(likely, key=likely.__getitem__, reverse=True)[:_BORROWED_TERMS]
+        for position, weight in zip(top, weights, strict=True):
+            for term, times in Counter(self.terms[position]).items():
+                likely[term] = likely.get(term, 0) + float(weight) * times / len(self.terms[position])
+        chosen = sorted(likely, key=lambda term: -likely[term])[:_EXPANSION_TERMS]
         scores, total = np.zeros(len(self.terms), dtype=np.float32), sum(likely[term] for term in chosen) or 1
         for term in chosen:
             scores += likely[term] / total * self._words.scores([term])
         return scores
 
-    def _cosines(self, vector: Vectors, embedded: PassageVectors, lexical: Scores) -> Scores:
-        """A passage whose vector is still to come stands on its words alone."""
-        known = embedded.vectors @ vector
-        cosines = lexical * np.float32(max(known.max(), _RELATED) / (lexical.max() or 1))
-        cosines[embedded.positions] = known
-        return cosines
+    def _similarity(self, vector: Vectors, embedded: PassageVectors, lexical: Scores) -> Scores:
+        """Each passage's cosine with the query. One that has no vector yet gets its lexical score, scaled to match."""
+        known = cosines(vector, embedded.vectors)
+        similarity = lexical * np.float32(max(known.max(), _RELATED) / (lexical.max() or 1))
+        similarity[embedded.positions] = known
+        return similarity
 
 
-def _fused(lexical: Scores, cosines: Scores | None, matched: NDArray[np.bool_]) -> Scores:
+def _fused(lexical: Scores, similarity: Scores | None, matched: NDArray[np.bool_]) -> Scores:
     """Measured from a passage that matches in no way, so that trust and feedback can multiply it."""
-    signals = [lexical] if cosines is None else [lexical, cosines]
+    signals = [lexical] if similarity is None else [lexical, similarity]
     fused = fuse(*((1.0, np.append(signal, np.float32(0))) for signal in signals))
     above = np.maximum(fused[:-1] - fused[-1], 1e-6) * matched
     return np.asarray(above / above.max(), dtype=np.float32)
@@ -110,19 +108,17 @@ class IndexCache:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._loaded: dict[frozenset[str], _Loaded] = {}
+        self._loaded: LRUCache[frozenset[str], _Loaded] = LRUCache(_INDEXES_KEPT)
         self._loading = asyncio.Lock()
 
     async def get(self, corpus_ids: frozenset[str], model: str | None) -> tuple[PassageTerms, PassageVectors | None]:
         index = PassageIndex(self._database, corpus_ids)
         async with self._loading:
             texts, vectors = await index.revisions()
-            loaded = self._loaded.pop(corpus_ids, None)
+            loaded = self._loaded.get(corpus_ids)
             if loaded is None or loaded.texts != texts:
                 loaded = _Loaded(texts, await asyncio.to_thread(PassageTerms, await index.terms()))
             self._loaded[corpus_ids] = loaded
-            if len(self._loaded) > _INDEXES_KEPT:
-                del self._loaded[next(iter(self._loaded))]
             if model and loaded.vectors != vectors:
                 loaded.embedded = await asyncio.to_thread(loaded.passages.vectors_from, await index.vectors(model))
                 loaded.vectors = vectors

@@ -12,13 +12,12 @@ import numpy as np
 
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.redaction import redact
-from contextengine.models.embedder import Vectors
 from contextengine.retrieval.documents.corpus import FORMAT, Corpus, UnreadableSource
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.formats import analysed
-from contextengine.retrieval.documents.index import VECTOR_TYPE
 from contextengine.retrieval.documents.pages import Gone, fetch, web_client
 from contextengine.retrieval.documents.prose import pieces
+from contextengine.search.vectors import Progress, Vectors, embedding_batches, packed, unit
 from contextengine.store.documents.passages import Passage, PassageWriter, SourceContent, SourceState
 
 if TYPE_CHECKING:
@@ -26,17 +25,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Progress = Callable[[int, int], None]
 Embed = Callable[[Sequence[str]], Awaitable[Vectors]]
 
 _FILES_AT_ONCE = 50
 _BATCH_SECONDS = 0.5
 _PAGES_AT_ONCE = 4
-_PASSAGES_AT_ONCE = 32
 _WINDOW_CHARACTERS = 600  # about as much as the embedder reads
 
 
-async def index_files(corpus: Corpus, writer: PassageWriter, known: Mapping[str, SourceState], tell: Progress) -> int:
+async def index_files(
+    corpus: Corpus, writer: PassageWriter, known: Mapping[str, SourceState], on_progress: Progress
+) -> int:
     """Returns how many sources were read."""
     files = await in_daemon_thread(partial(Files, corpus))
     stamps = await in_daemon_thread(files.stamps)
@@ -57,7 +56,7 @@ async def index_files(corpus: Corpus, writer: PassageWriter, known: Mapping[str,
 
     done = 0
     while done < len(changed):
-        tell(len(stamps) - len(changed) + done, len(stamps))
+        on_progress(len(stamps) - len(changed) + done, len(stamps))
         readings = await in_daemon_thread(partial(read, changed[done : done + _FILES_AT_ONCE]))
         await writer.put(readings)
         done += len(readings)
@@ -65,7 +64,12 @@ async def index_files(corpus: Corpus, writer: PassageWriter, known: Mapping[str,
 
 
 async def index_pages(
-    corpus: Corpus, writer: PassageWriter, known: Mapping[str, SourceState], tell: Progress, ttl: float, seconds: float
+    corpus: Corpus,
+    writer: PassageWriter,
+    known: Mapping[str, SourceState],
+    on_progress: Progress,
+    ttl: float,
+    seconds: float,
 ) -> int:
     """Fetches those that are new, failed, or older than `ttl`. Returns how many had changed."""
     urls = {redact(url): url for url in corpus.entry.urls}
@@ -90,20 +94,18 @@ async def index_pages(
         while waiting:
             await writer.put([reading := await read(client, waiting.pop())])
             done, changed = done + 1, changed + (reading.passages is not None)
-            tell(done, len(urls))
+            on_progress(done, len(urls))
 
     if waiting:
-        tell(done, len(urls))
+        on_progress(done, len(urls))
         async with await asyncio.to_thread(web_client) as client:
             await asyncio.gather(*(work(client) for _ in range(_PAGES_AT_ONCE)))
     return changed
 
 
-async def embed_passages(writer: PassageWriter, model: str, embed: Embed, tell: Progress) -> None:
-    missing = await writer.unembedded(model)
-    for start in range(0, len(missing), _PASSAGES_AT_ONCE):
-        tell(start, len(missing))
-        if passages := await writer.to_embed(missing[start : start + _PASSAGES_AT_ONCE], model):
+async def embed_passages(writer: PassageWriter, model: str, embed: Embed, on_progress: Progress) -> None:
+    for batch in embedding_batches(await writer.unembedded(model), on_progress):
+        if passages := await writer.to_embed(batch, model):
             vectors = await asyncio.gather(*(_vector(passage, embed) for passage in passages.values()))
             await writer.put_vectors(model, dict(zip(passages, vectors, strict=True)))
 
@@ -112,8 +114,8 @@ async def _vector(passage: Passage, embed: Embed) -> bytes:
     """Of the whole passage, a window at a time. The earlier count for more, as a text states its subject first."""
     text = f"{passage.heading}: {passage.text}" if passage.heading else passage.text
     windows = await embed([window for _, window in pieces(text, _WINDOW_CHARACTERS)] or [text])
-    vector = (1 / np.arange(1, len(windows) + 1)) @ windows
-    return bytes((vector / np.linalg.norm(vector)).astype(VECTOR_TYPE).tobytes())
+    weights = np.reciprocal(np.arange(1, len(windows) + 1, dtype=np.float32))
+    return packed(unit(weights @ windows))
 
 
 def _failed(source: str, error: Exception) -> SourceContent:

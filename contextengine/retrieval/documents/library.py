@@ -33,6 +33,8 @@ from contextengine.store.database import Database
 
 
 class Library:
+    """The user's document corpora: `ce_search`, a Source for `assemble`, and `index`."""
+
     def __init__(
         self, config: Config, database: Database, events: Events, tokenizers: Tokenizers, embedder: Embedder, call: Call
     ) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
 from typing import Any
 
+from cachetools import LRUCache
+
 from contextengine.calls.results.budget import whole_results
 from contextengine.calls.results.document import parts_of, text_of
 from contextengine.core.context import CallContext
@@ -93,30 +95,29 @@ def _clean(text: str) -> str:
 
 
 class SearchTools:
+    """Asks the corpora that are downstream tools, and caches their answers."""
+
     def __init__(self, call: Call, events: Events) -> None:
         self._call = call
-        self._answers: dict[str, tuple[float, list[tuple[str, Passage]]]] = {}
+        self._answers: LRUCache[str, tuple[float, list[tuple[str, Passage]]]] = LRUCache(_ANSWERS_KEPT)
         events.subscribe(SettingsChanged, lambda _: self._answers.clear())  # the policy may be another now
 
     async def search(self, corpus: Corpus, query: DocumentQuery, context: CallContext) -> list[PassageHit]:
-        """Raises `Unreadable` if the tool fails and has never answered this query."""
+        """Raises UnreadableSource if the tool fails and has never answered this query."""
         arguments = {**corpus.entry.arguments, corpus.entry.query_argument or "query": query.text}
         key = digest([corpus.id, arguments, context.scope.workspace, context.scope.role, context.read_only])
-        kept, stale = self._answers.get(key), None
-        if kept is None or time.monotonic() - kept[0] >= corpus.ttl:
+        cached, stale = self._answers.get(key), None
+        if cached is None or time.monotonic() - cached[0] >= corpus.ttl:
             try:
                 passages = await self._ask(corpus.entry.tool or "", arguments, context)
             except ContextEngineError as error:
                 stale = clip(redact(str(error)), 400)
-                if kept is None or isinstance(error, CallRefused):
+                if cached is None or isinstance(error, CallRefused):
                     raise UnreadableSource(stale) from error
             else:
-                self._answers.pop(key, None)
-                kept = self._answers[key] = (time.monotonic(), passages)
-                if len(self._answers) > _ANSWERS_KEPT:
-                    del self._answers[next(iter(self._answers))]
-        assert kept
-        return await asyncio.to_thread(_scored, corpus, query, kept[1], stale)
+                cached = self._answers[key] = (time.monotonic(), passages)
+        assert cached
+        return await asyncio.to_thread(_scored, corpus, query, cached[1], stale)
 
     async def _ask(self, tool: str, arguments: Json, context: CallContext) -> list[tuple[str, Passage]]:
         with whole_results():
@@ -126,8 +127,8 @@ class SearchTools:
         return await asyncio.to_thread(passages_in, result, tool)
 
 
-def credence(share: float) -> float:
-    """Stored and live passages have scores that cannot be compared, so they meet by their share of the query."""
+def coverage_score(share: float) -> float:
+    """A score from a passage's coverage of the query, by which stored and live passages can be compared."""
     return (1 + share) / 2
 
 
@@ -136,6 +137,6 @@ def _scored(
 ) -> list[PassageHit]:
     hits = []
     for rank, (source, passage) in enumerate(passages):
-        share = query.share_in(terms(f"{passage.heading} {passage.text}"))
-        hits.append(PassageHit(corpus, source, passage, credence(share) / (1 + _RANK_DECAY * rank), stale))
+        share = query.coverage(terms(f"{passage.heading} {passage.text}"))
+        hits.append(PassageHit(corpus, source, passage, coverage_score(share) / (1 + _RANK_DECAY * rank), stale))
     return hits

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from contextengine.core.context import CallContext
 from contextengine.models.embedder import Embedder
 from contextengine.retrieval.documents.corpus import EMPTY, Corpus, UnreadableSource
-from contextengine.retrieval.documents.feedback import Feedback, Lifts
+from contextengine.retrieval.documents.feedback import Boosts, Feedback
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
 from contextengine.retrieval.documents.index import IndexCache, PassageTerms
-from contextengine.retrieval.documents.live import SearchTools, credence
+from contextengine.retrieval.documents.live import SearchTools, coverage_score
 from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Refresh
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
@@ -35,45 +35,45 @@ class Candidate(NamedTuple):
     score: float
 
 
-def affinity(corpus: Corpus, query: DocumentQuery, lifts: Lifts) -> float:
-    """What speaks for a corpus before any passage is read: its description, and earlier searches. At least 1."""
-    described = query.share_in(terms(f"{corpus.name} {corpus.entry.description}")) > 0
-    return (_DESCRIBED if described else 1) * lifts.corpora.get(corpus.id, 1)
+def affinity(corpus: Corpus, query: DocumentQuery, boosts: Boosts) -> float:
+    """A corpus's score multiplier, from its description and from feedback. At least 1."""
+    described = query.coverage(terms(f"{corpus.name} {corpus.entry.description}")) > 0
+    return (_DESCRIBED if described else 1) * boosts.corpora.get(corpus.id, 1)
 
 
 def stored_candidates(
-    passages: PassageTerms, relevance: Scores, corpora: Sequence[Corpus], query: DocumentQuery, lifts: Lifts
+    passages: PassageTerms, relevance: Scores, corpora: Sequence[Corpus], query: DocumentQuery, boosts: Boosts
 ) -> tuple[list[Candidate], list[Corpus]]:
     """The passages of the chosen corpora, best first, and the corpora that matched too weakly to be chosen."""
     found: list[Candidate] = []
     strengths: dict[str, float] = {}
     for corpus in corpora:
         members = passages.members.get(corpus.id)
-        if members is None or not (scores := relevance[members] * affinity(corpus, query, lifts)).any():
+        if members is None or not (scores := relevance[members] * affinity(corpus, query, boosts)).any():
             continue
         strengths[corpus.id] = float(scores.max())
         for place in best(scores, _CANDIDATES):
             if scores[place] > 0:
                 entry = passages.entries[members[place]]
-                weight = corpus.entry.trust * lifts.sources.get((corpus.id, entry.source), 1)
+                weight = corpus.entry.trust * boosts.sources.get((corpus.id, entry.source), 1)
                 found.append(Candidate(corpus, entry, float(scores[place]) * weight))
     bar = _FAR_BEHIND * max(strengths.values(), default=0)
-    found = _varied([candidate for candidate in found if strengths[candidate.corpus.id] >= bar])
+    found = _diversified([candidate for candidate in found if strengths[candidate.corpus.id] >= bar])
     return found, [corpus for corpus in corpora if 0 < strengths.get(corpus.id, 0) < bar]
 
 
-def tools_to_ask(corpora: Sequence[Corpus], query: DocumentQuery, lifts: Lifts, answered: float) -> list[Corpus]:
+def tools_to_ask(corpora: Sequence[Corpus], query: DocumentQuery, boosts: Boosts, answered: float) -> list[Corpus]:
     """A call is slow and sends the query out, so a described tool is asked only when it is likely to be needed.
 
     `answered` is how much of the query the best stored passage holds.
     """
-    likely = [corpus for corpus in corpora if affinity(corpus, query, lifts) > 1]
+    likely = [corpus for corpus in corpora if affinity(corpus, query, boosts) > 1]
     if not likely and answered < _WELL_ANSWERED:
         return list(corpora)
     return [corpus for corpus in corpora if corpus in likely or not corpus.entry.description]
 
 
-def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
+def _diversified(candidates: Sequence[Candidate]) -> list[Candidate]:
     seen: set[tuple[str, ...]] = set()
     varied = []
     for candidate in sorted(candidates, key=lambda candidate: -candidate.score):
@@ -99,6 +99,8 @@ class Findings:
 
 
 class Searcher:
+    """Searches stored corpora and search tools, and merges their hits."""
+
     def __init__(
         self, database: Database, embedder: Embedder, upkeep: CorpusUpkeep, tools: SearchTools, feedback: Feedback
     ) -> None:
@@ -114,26 +116,26 @@ class Searcher:
         await self._upkeep.freshen(stored)
         vector = (await self._embedder.embed_queries([text]))[0] if self._embedder.ready else None
         query = DocumentQuery(text, terms(text), vector)
-        lifts = await self._feedback.lifts(query, context.scope.workspace, [corpus.id for corpus in corpora])
+        boosts = await self._feedback.boosts(query, context.scope.workspace, [corpus.id for corpus in corpora])
 
-        found = await self._search_stored(query, stored, lifts, limit)
+        found = await self._search_stored(query, stored, boosts, limit)
         if found.changed:
             await self._upkeep.freshen(found.changed, changed=True)
-            found = await self._search_stored(query, stored, lifts, limit)
+            found = await self._search_stored(query, stored, boosts, limit)
 
-        shares = (query.share_in(terms(f"{hit.passage.heading} {hit.passage.text}")) for hit in found.hits[:3])
+        shares = (query.coverage(terms(f"{hit.passage.heading} {hit.passage.text}")) for hit in found.hits[:3])
         answered = max(shares, default=0)
         live = [corpus for corpus in corpora if corpus.entry.tool]
-        asked = tools_to_ask(live, query, lifts, answered)
-        found.hits = [replace(hit, score=hit.score * credence(answered)) for hit in found.hits]
-        await asyncio.gather(*(self._search_tool(corpus, found, lifts, context) for corpus in asked))
+        asked = tools_to_ask(live, query, boosts, answered)
+        found.hits = [replace(hit, score=hit.score * coverage_score(answered)) for hit in found.hits]
+        await asyncio.gather(*(self._search_tool(corpus, found, boosts, context) for corpus in asked))
         found.hits = sorted(found.hits, key=lambda hit: -hit.score)[:limit]
         if unasked := [corpus.name for corpus in live if corpus not in asked]:
             found.notes.append(f"Not asked: {', '.join(unasked)}. Name one as `corpus` to search it.")
         return found
 
     async def _search_stored(
-        self, query: DocumentQuery, corpora: Sequence[Corpus], lifts: Lifts, limit: int
+        self, query: DocumentQuery, corpora: Sequence[Corpus], boosts: Boosts, limit: int
     ) -> Findings:
         if not corpora:
             return Findings(query)
@@ -143,7 +145,7 @@ class Searcher:
         notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in passages.members))]
         candidates, weaker = await asyncio.to_thread(
             lambda: stored_candidates(
-                passages, passages.relevance(query.terms, query.vector, embedded), corpora, query, lifts
+                passages, passages.relevance(query.terms, query.vector, embedded), corpora, query, boosts
             )
         )
         if weaker:
@@ -171,16 +173,16 @@ class Searcher:
             found.hits.append(PassageHit(corpus, entry.source, passage, score, stale))
         return found
 
-    async def _search_tool(self, corpus: Corpus, found: Findings, lifts: Lifts, context: CallContext) -> None:
+    async def _search_tool(self, corpus: Corpus, found: Findings, boosts: Boosts, context: CallContext) -> None:
         try:
             hits = await self._tools.search(corpus, found.query, context)
         except UnreadableSource as error:
             found.notes.append(f"`{corpus.name}` could not be searched: {error}")
             return
-        weight = corpus.entry.trust * affinity(corpus, found.query, lifts)
+        weight = corpus.entry.trust * affinity(corpus, found.query, boosts)
         found.searched.append(corpus)
         found.hits += [
-            replace(hit, score=hit.score * weight * lifts.sources.get((corpus.id, hit.source), 1)) for hit in hits
+            replace(hit, score=hit.score * weight * boosts.sources.get((corpus.id, hit.source), 1)) for hit in hits
         ]
 
 

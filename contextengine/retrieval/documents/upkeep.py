@@ -20,7 +20,7 @@ from contextengine.store.documents.passages import PassageWriter, drop_other_cor
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 5.0
+_WAIT_SECONDS = 5.0
 _RETRY_SECONDS = 60.0
 _FETCH_SECONDS = 30.0
 
@@ -38,7 +38,7 @@ class Refresh:
     problem: str | None = None
     """Why the corpus as a whole could not be read."""
     failures: dict[str, str] = field(default_factory=dict)
-    patience_ends: float | None = None
+    wait_until: float | None = None
 
     @property
     def due(self) -> bool:
@@ -60,6 +60,8 @@ class Report:
 
 
 class CorpusUpkeep:
+    """Indexes and embeds corpora in the background."""
+
     def __init__(self, config: Config, database: Database, embedder: Embedder) -> None:
         self._config = config
         self._database = database
@@ -97,20 +99,22 @@ class CorpusUpkeep:
         """Starts what is due, and waits briefly. A slow refresh holds up only the first searches that meet it."""
         refreshes = self._begin(corpora, changed=changed)
         for refresh in refreshes:
-            refresh.patience_ends = refresh.patience_ends or time.monotonic() + _PATIENCE_SECONDS
+            refresh.wait_until = refresh.wait_until or time.monotonic() + _WAIT_SECONDS
         for refresh in refreshes:
-            if refresh.task and refresh.patience_ends and refresh.ended is None:
-                await asyncio.wait([refresh.task], timeout=max(refresh.patience_ends - time.monotonic(), 0))
+            if refresh.task and refresh.wait_until and refresh.ended is None:
+                await asyncio.wait([refresh.task], timeout=max(refresh.wait_until - time.monotonic(), 0))
 
-    async def build(self, corpus: Corpus, tell: Callable[[str, int, int], None], *, refetch: bool) -> Report:
+    async def build(self, corpus: Corpus, on_progress: Callable[[str, int, int], None], *, refetch: bool) -> Report:
         """For a user who is waiting, so at full priority."""
         refresh = self._latest[corpus.id] = Refresh(corpus)
-        await self._refresh(refresh, partial(tell, f"Reading {corpus.name}"), 0 if refetch else corpus.ttl)
+        await self._refresh(refresh, partial(on_progress, f"Reading {corpus.name}"), 0 if refetch else corpus.ttl)
         from contextengine.retrieval.documents.indexer import embed_passages
 
         writer, model = PassageWriter(self._database, corpus.id), self._embedder.name
         if await writer.unembedded(model) and await self._embedder.wait():
-            await embed_passages(writer, model, self._embedder.embed_queries, partial(tell, f"Embedding {corpus.name}"))
+            await embed_passages(
+                writer, model, self._embedder.embed_queries, partial(on_progress, f"Embedding {corpus.name}")
+            )
         sources, passages, embedded = await writer.count(model)
         problem = refresh.problem or (None if passages or refresh.failures else EMPTY)
         return Report(corpus.name, sources, passages, embedded, refresh.read, problem, refresh.failures)
@@ -134,10 +138,10 @@ class CorpusUpkeep:
         if running is None or running.done():
             self._embedding[refresh.corpus.id] = self._background.spawn(self._embed(refresh.corpus))
 
-    async def _refresh(self, refresh: Refresh, tell: Callable[[int, int], None], ttl: float) -> None:
+    async def _refresh(self, refresh: Refresh, on_progress: Callable[[int, int], None], ttl: float) -> None:
         def note(done: int, total: int) -> None:
             refresh.done, refresh.total = done, total
-            tell(done, total)
+            on_progress(done, total)
 
         corpus, writer = refresh.corpus, PassageWriter(self._database, refresh.corpus.id)
         try:

@@ -4,16 +4,19 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from contextengine.catalog.inventory import Inventory, View
 from contextengine.core.background import Background
+from contextengine.core.errors import StoreUnreachable
+from contextengine.core.payloads import digest
 from contextengine.core.tools import BUILTIN_SERVER, Tool
-from contextengine.models.embedder import Embedder, Vectors, unit
+from contextengine.models.embedder import Embedder
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors, yielding_gil
 from contextengine.search.analyser import keywords, spaced
-from contextengine.search.vectors import Progress, computed_vectors, stored_vectors
+from contextengine.search.vectors import Progress, Vectors, embedding_batches, unit
 from contextengine.store.catalog.vectors import VectorCache
 
 _NAME_WEIGHT = 0.5
@@ -22,27 +25,29 @@ _WORDS_CHARACTERS = 200
 _DESCRIPTION_CHARACTERS = 2000
 
 
-class Views:
+class ToolTexts:
+    """The texts that are embedded for each tool: its description, its name and its keywords."""
+
     def __init__(self, tools: Sequence[Tool]) -> None:
-        self._views = [_views(tool) for tool in yielding_gil(tools)]
-        self._spread = Counter(word for _, _, words in self._views for word in words)
+        self._texts = [_texts(tool) for tool in yielding_gil(tools)]
+        self._frequency = Counter(word for _, _, words in self._texts for word in words)
         # Descriptions first: with those alone, ranking is nearly at its best.
-        self.descriptions = list(dict.fromkeys(description for description, _, _ in self._views))
-        self.details = list(dict.fromkeys([*(name for _, name, _ in self._views), *self._spread]))
+        self.descriptions = list(dict.fromkeys(description for description, _, _ in self._texts))
+        self.details = list(dict.fromkeys([*(name for _, name, _ in self._texts), *self._frequency]))
 
     def tool_vectors(self, vectors: Mapping[str, Vectors]) -> ToolVectors | None:
         """From whichever of the texts have vectors so far."""
         if not vectors:
             return None
         nothing = np.zeros_like(next(iter(vectors.values())))
-        embedded = [word for word in self._spread if word in vectors]
+        embedded = [word for word in self._frequency if word in vectors]
         common = sum((vectors[word] for word in yielding_gil(embedded)), nothing) / max(len(embedded), 1)
         weighted = {
-            word: unit(np.subtract(vectors[word], common)) * math.log1p(len(self._views) / self._spread[word])
+            word: unit(np.subtract(vectors[word], common)) * math.log1p(len(self._texts) / self._frequency[word])
             for word in yielding_gil(embedded)
         }
-        rows = np.zeros((len(self._views), len(nothing)), dtype=np.float32)
-        for row, (description, name, words) in zip(rows, yielding_gil(self._views), strict=True):
+        rows = np.zeros((len(self._texts), len(nothing)), dtype=np.float32)
+        for row, (description, name, words) in zip(rows, yielding_gil(self._texts), strict=True):
             if description in vectors:
                 bag = unit(sum((weighted[word] for word in words if word in weighted), nothing))
                 row[:] = unit(vectors[description] + _NAME_WEIGHT * vectors.get(name, nothing) + _WORDS_WEIGHT * bag)
@@ -66,12 +71,14 @@ def _if_enough(rows: Vectors) -> ToolVectors | None:
     return ToolVectors(rows, known) if 0 < len(known) <= 2 * known.sum() else None
 
 
-def _views(tool: Tool) -> tuple[str, str, list[str]]:
+def _texts(tool: Tool) -> tuple[str, str, list[str]]:
     server, name, description = spaced(tool.server), spaced(tool.original), tool.description[:_DESCRIPTION_CHARACTERS]
     return f"{server}: {name}. {description}", name, keywords(f"{server} {name} {description[:_WORDS_CHARACTERS]}")
 
 
 class Indexer:
+    """Keeps one view's ToolIndex current."""
+
     def __init__(self, view: View, embedder: Embedder, cache: VectorCache, like: "Indexer | None" = None) -> None:
         self.on_progress: Progress = lambda done, total: None
         self._view = view
@@ -123,14 +130,31 @@ class Indexer:
     async def _embed(self, index: ToolIndex) -> None:
         if self._embedder.problem or not self._embedder.name:
             return
-        views = await asyncio.to_thread(Views, index.tools)
+        tool_texts = await asyncio.to_thread(ToolTexts, index.tools)
         # What is stored is read while the model loads, so that ranking is hybrid the moment that it has.
-        vectors = await stored_vectors(views.descriptions + views.details, self._embedder.name, self._cache)
-        index.tool_vectors = await asyncio.to_thread(views.tool_vectors, vectors)
-        for texts in (views.descriptions, views.details):
+        vectors = await self._stored(tool_texts.descriptions + tool_texts.details)
+        index.tool_vectors = await asyncio.to_thread(tool_texts.tool_vectors, vectors)
+        for texts in (tool_texts.descriptions, tool_texts.details):
             if (missing := [text for text in texts if text not in vectors]) and await self._embedder.wait():
-                vectors |= await computed_vectors(missing, self._embedder, self._cache, self.on_progress)
-                index.tool_vectors = await asyncio.to_thread(views.tool_vectors, vectors)
+                for batch in embedding_batches(missing, self.on_progress):
+                    vectors |= await self._computed(batch)
+                index.tool_vectors = await asyncio.to_thread(tool_texts.tool_vectors, vectors)
+
+    async def _stored(self, texts: Sequence[str]) -> dict[str, Vectors]:
+        by_key = await asyncio.to_thread(lambda: {self._key(text): text for text in texts})
+        with suppress(StoreUnreachable):
+            stored = await self._cache.get(list(by_key))
+            return {by_key[key]: np.frombuffer(raw, dtype=np.float32) for key, raw in stored.items()}
+        return {}
+
+    async def _computed(self, texts: Sequence[str]) -> dict[str, Vectors]:
+        fresh = dict(zip(texts, await self._embedder.embed_documents(texts), strict=True))
+        with suppress(StoreUnreachable):
+            await self._cache.put({self._key(text): vector.tobytes() for text, vector in fresh.items()})
+        return fresh
+
+    def _key(self, text: str) -> str:
+        return digest([self._embedder.name, text])
 
 
 def _successor(old: ToolIndex | None, tools: Sequence[Tool], descriptions: Mapping[str, str]) -> ToolIndex:

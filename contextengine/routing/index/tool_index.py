@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from contextengine.core.payloads import as_object
 from contextengine.core.tools import Tool
-from contextengine.models.embedder import Vectors
 from contextengine.search.analyser import spaced, terms
 from contextengine.search.bm25 import Bm25
+from contextengine.search.vectors import Vectors
 
 _TOKEN = re.compile(r"\w[\w.-]{0,127}")
 _COMPOUND = re.compile(r"[^\W_][_.-]+[^\W_]|[a-z][A-Z]")

@@ -8,9 +8,8 @@ from typing import TypeVar
 from contextengine.core.payloads import compact, well_formed
 from contextengine.core.redaction import redact
 from contextengine.core.tools import Tool
-from contextengine.packing.forms import clip
+from contextengine.packing.forms import clip, ends
 from contextengine.routing.index.categories import MAX_CATEGORIES, Hierarchy
-from contextengine.routing.rank.wording import ends
 
 MAX_SERVERS = 8
 MAX_STEPS = 6

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
+
+from cachetools import LRUCache
 
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ModelError
@@ -31,8 +32,7 @@ class Memo(Generic[T]):
     """Keeps the latest answers. Those who ask at the same time share one attempt, even one that fails."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._answers: OrderedDict[str, T] = OrderedDict()
+        self._answers: LRUCache[str, T] = LRUCache(size)
         self._attempts: dict[str, asyncio.Future[ModelError | None]] = {}
 
     async def get(self, key: str, ask: Callable[[], Awaitable[T]]) -> T:
@@ -41,7 +41,6 @@ class Memo(Generic[T]):
             if failure := await asyncio.shield(self._attempts[key]):
                 raise failure
         if key in self._answers:
-            self._answers.move_to_end(key)
             return self._answers[key]
         self._attempts[key] = asyncio.get_running_loop().create_future()
         failure = None
@@ -52,8 +51,6 @@ class Memo(Generic[T]):
             raise
         finally:
             self._attempts.pop(key).set_result(failure)
-        if len(self._answers) > self._size:
-            self._answers.popitem(last=False)
         return answer
 
 
@@ -142,13 +139,13 @@ class RouterQuestions:
 
 def _known(given: Sequence[str], offered: Mapping[str, Iterable[str]], kind: str) -> list[str]:
     """The offered names that were meant. Another spelling or case will do where it can mean only one."""
-    tool_vectors: dict[str, set[str]] = {}
+    by_spelling: dict[str, set[str]] = {}
     for name, spellings in offered.items():
         for spelling in (name, *spellings):
-            tool_vectors.setdefault(spelling.strip().casefold(), set()).add(name)
+            by_spelling.setdefault(spelling.strip().casefold(), set()).add(name)
     found: list[str] = []
     for name in given:
-        meant = {name} if name in offered else tool_vectors.get(name.casefold(), set())
+        meant = {name} if name in offered else by_spelling.get(name.casefold(), set())
         if len(meant) != 1:
             fault = "gave an ambiguous" if meant else "invented a"
             raise ModelError(f"The model {fault} {kind} name: {compact(clip(redact(name), 60))}.")

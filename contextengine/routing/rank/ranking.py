@@ -8,10 +8,11 @@ import numpy as np
 
 from contextengine.core.tools import Tool
 from contextengine.models.embedder import Embedder, Reading
+from contextengine.packing.forms import ends
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.confidence import Confidence, confidence
 from contextengine.routing.rank.scoring import Nearness, Signals
-from contextengine.routing.rank.wording import ends, steps, with_synonyms
+from contextengine.routing.rank.wording import steps, with_synonyms
 from contextengine.routing.usage.past_use import PastUse
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contextengine.models.embedder import Reading, unit
+from contextengine.models.embedder import Reading
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.wording import SYNONYMS
 from contextengine.routing.usage.past_use import LearnedVectors, PastUse
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import Scores, fuse
-from contextengine.search.vectors import cosines
+from contextengine.search.vectors import cosines, unit
 
 _DENSE_WEIGHT = 0.7
 _WORD_WEIGHT = 0.2
@@ -43,8 +43,8 @@ class Nearness:
         positions, moved, drift = learned.applied(index, self.tool_vectors, self.request)
         near = cosines(np.concatenate([[self.request], self.words]), moved)
         whole, by_word = near[0], near[1:].max(axis=0, initial=-1)
-        drifts = cosines(drift[np.newaxis], self.tool_vectors.vectors)[0]
-        drifts[positions] = cosines(drift[np.newaxis], moved)[0]
+        drifts = cosines(drift, self.tool_vectors.vectors)
+        drifts[positions] = cosines(drift, moved)
         spread, word_spread = (
             max(row[self.tool_vectors.known].std(), _NO_SPREAD) for row in (self.rows[0], self.by_word)
         )

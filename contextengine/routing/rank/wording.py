@@ -27,12 +27,6 @@ def with_synonyms(words: Iterable[str]) -> set[str]:
     return {alike for word in words for alike in (word, *SYNONYMS.get(word, ()))}
 
 
-def ends(request: str, characters: int) -> str:
-    """What is wanted stands before or after pasted material."""
-    half = characters // 2
-    return request if len(request) <= characters else f"{request[:half]} …\n{request[-half:]}"
-
-
 def steps(request: str) -> list[str]:
     """The request's sentences and clauses, if it has several."""
     lines = "\n".join(" ".join(line.split()) for line in request.splitlines())

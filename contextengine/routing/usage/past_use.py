@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contextengine.models.embedder import Vectors, unit
 from contextengine.routing.index.tool_index import Key, ToolIndex, ToolVectors, yielding_gil
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25, idf
 from contextengine.search.fusion import Scores, best
-from contextengine.search.vectors import cosines
+from contextengine.search.vectors import Vectors, cosines, unit
 from contextengine.store.catalog.usage import StoredUse
 
 _FEW_USES = 10

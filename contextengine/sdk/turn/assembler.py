@@ -11,7 +11,7 @@ from contextengine.core.events import Events
 from contextengine.core.trace import record_pack, record_tokens, span, trace
 from contextengine.core.turns import PhaseFinished, TurnAssembled
 from contextengine.models.messages.prompt import Count
-from contextengine.packing.packer import held
+from contextengine.packing.packer import capped
 from contextengine.planning.sparring import Spar
 from contextengine.sdk.turn import history
 from contextengine.sdk.turn.blocks import HISTORY, IN_REPORTS
@@ -31,6 +31,8 @@ Scorer = Callable[[Block, str], float]
 
 @dataclass(frozen=True)
 class Assembler:
+    """Turns a TurnRequest into an AssembledContext."""
+
     settings: Settings
     events: Events
     counter: Counter
@@ -89,8 +91,8 @@ class Assembler:
         fitted = await fit(blocks, room, request.began, before.cuts if before else None, measure)
         whole = {decision.block.id for decision in fitted.pack.decisions if decision.action == "keep"}
         missing = [place for place in range(request.current) if history.history_id(place) not in whole]
-        if recalled := await asyncio.to_thread(history.recollections, request, missing, count):
-            blocks = [held(d, d.reason) if d.block.kind == HISTORY else d.block for d in fitted.pack.decisions]
+        if recalled := await asyncio.to_thread(history.relevant_dropped, request, missing, count):
+            blocks = [capped(d, d.reason) if d.block.kind == HISTORY else d.block for d in fitted.pack.decisions]
             recalled = in_share(self._scored(request, recalled), (), room, room // 8, "their share", request.began)
             fitted = await fit([*blocks, *recalled], room, request.began, {} if before else None, measure)
         return fitted

@@ -28,7 +28,7 @@ _REMEMBERED = 50_000
 
 
 class Counter:
-    """Blocks are always counted locally. Anthropic's counter, which costs a request, checks the whole prompt."""
+    """Counts a turn's tokens. Blocks are counted locally; Anthropic's counter can check the whole prompt."""
 
     def __init__(self, settings: Settings, tokenizers: Tokenizers, remote: AnthropicTokenizer | None) -> None:
         self._settings = settings

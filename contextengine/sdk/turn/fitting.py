@@ -10,7 +10,7 @@ from contextengine.core.blocks import Block, Form, Pack
 from contextengine.core.payloads import Json
 from contextengine.models.messages.parts import text_part
 from contextengine.models.messages.prompt import Prompt
-from contextengine.packing.packer import least, too_small, within
+from contextengine.packing.packer import smaller_budget, within
 from contextengine.packing.steps import Cuts, cuts_of, pack_in_steps
 from contextengine.sdk.turn.blocks import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, SYSTEM, TOOL, Priority
 
@@ -29,7 +29,7 @@ def render(packed: Pack) -> Prompt:
         elif block.kind == TOOL:
             tools.append(json.loads(form.text))
         elif block.kind == SUMMARY:
-            messages.append(_user(_tagged("summary_of_earlier_messages", _defused(form.text, ["summary"]))))
+            messages.append(_user(_tagged("summary_of_earlier_messages", _escaped(form.text, ["summary"]))))
         elif block.kind in (HISTORY, MESSAGE):
             said = json.loads(form.text)
             if not messages and said[0]["role"] != "user":
@@ -46,7 +46,7 @@ def _context(notes: Sequence[tuple[Block, Form]]) -> str:
     for block, form in notes:
         by_tag.setdefault(_NOT_IN_A_TAG.sub("_", block.kind.lower()) or "source", []).append(form.text)
     tags = ["context", *by_tag]
-    sections = [_tagged(tag, _defused("\n\n".join(texts), tags)) for tag, texts in by_tag.items()]
+    sections = [_tagged(tag, _escaped("\n\n".join(texts), tags)) for tag, texts in by_tag.items()]
     return _tagged("context", "\n".join([_HEADING, *sections]))
 
 
@@ -54,8 +54,8 @@ def _tagged(tag: str, text: str) -> str:
     return f"<{tag}>\n{text}\n</{tag}>"
 
 
-def _defused(text: str, tags: Sequence[str]) -> str:
-    """So that no text can end its own section and pass for the user."""
+def _escaped(text: str, tags: Sequence[str]) -> str:
+    """The text with these closing tags escaped, so that it cannot end its section and pass for the user's words."""
     return re.sub(rf"<(?=\s{{0,8}}/\s{{0,8}}(?:{'|'.join(tags)}))", "&lt;", text, flags=re.IGNORECASE)
 
 
@@ -91,9 +91,7 @@ async def fit(blocks: Sequence[Block], room: int, now: float, before: Cuts | Non
         tokens, tokenizer = await measure(prompt)
         if tokens <= room:
             return Fitted(packed, prompt, room, tokens, tokenizer)
-        if packed.tokens <= least(blocks):
-            raise too_small(blocks, tokens, room)
-        budget = max(packed.tokens * room // tokens, least(blocks))
+        budget = smaller_budget(blocks, packed, tokens, room)
 
 
 def in_share(

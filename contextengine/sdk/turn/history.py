@@ -23,7 +23,7 @@ _RECALLED_CHARACTERS = 1000
 _SEARCHED = 2000
 _SEARCHED_CHARACTERS = 4000
 _MOST_TERMS = 100
-_TELLING = 3
+_MOST_HOLDERS = 3
 """A word that stands in more exchanges than this does not point at any one of them."""
 
 
@@ -62,7 +62,7 @@ def history_blocks(request: TurnRequest, folded: int, count: Count) -> list[Bloc
     return blocks
 
 
-def recollections(request: TurnRequest, missing: Sequence[int], count: Count) -> list[Block]:
+def relevant_dropped(request: TurnRequest, missing: Sequence[int], count: Count) -> list[Block]:
     """Those of the missing exchanges that the current message points at.
 
     They go in front of that message and not back in their places, where they would shift the cached prefix.
@@ -70,9 +70,9 @@ def recollections(request: TurnRequest, missing: Sequence[int], count: Count) ->
     if not missing:
         return []
     texts = {at: request.exchanges[at].text[:_SEARCHED_CHARACTERS] for at in range(request.current)[-_SEARCHED:]}
-    telling = _telling(terms(request.query), texts)
-    places = sorted({at for holders in telling.values() for at in holders}.intersection(missing))
-    scores = Bm25([terms(texts[place]) for place in places]).scores(telling)
+    rare = _rare_terms(terms(request.query), texts)
+    places = sorted({at for holders in rare.values() for at in holders}.intersection(missing))
+    scores = Bm25([terms(texts[place]) for place in places]).scores(rare)
     blocks = []
     for at in sorted(at for at in best(scores, _RECALLED) if scores[at] > 0):
         exchange = request.exchanges[places[at]]
@@ -82,10 +82,10 @@ def recollections(request: TurnRequest, missing: Sequence[int], count: Count) ->
     return blocks
 
 
-def _telling(wanted: Sequence[str], texts: Mapping[int, str]) -> dict[str, list[int]]:
+def _rare_terms(wanted: Sequence[str], texts: Mapping[int, str]) -> dict[str, list[int]]:
     """The terms that few of the texts may hold, and which. Analysing every text in every turn would cost far more."""
     lowered = {at: text.lower() if text.isascii() else " ".join(terms(text)) for at, text in texts.items()}
-    most, found = min(_TELLING, len(texts) // 4), {}
+    most, found = min(_MOST_HOLDERS, len(texts) // 4), {}
     for term in list(dict.fromkeys(wanted))[:_MOST_TERMS]:
         start = term.removesuffix("i") or term  # the stem of "company" is "compani"
         holders = list(islice((at for at, text in lowered.items() if start in text), most + 1))

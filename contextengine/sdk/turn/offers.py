@@ -32,6 +32,8 @@ def origin_of(request: TurnRequest, home: str | None) -> Origin:
 
 @dataclass(frozen=True)
 class Offers:
+    """Gathers a turn's blocks of history, memory, evidence and Sources."""
+
     settings: Settings
     remembered: Memory
     recaps: Recaps

@@ -3,10 +3,11 @@
 It is only a cache: without it a turn is as right, and misses the provider's cache once.
 """
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from contextengine.packing.steps import Cuts
 
@@ -27,17 +28,14 @@ class SentPrefix:
 
 
 class PrefixCache:
-    """By the conversation's own content, so that a caller who keeps the history need not name it."""
+    """What each conversation was last sent. It is keyed by content, so a caller need not name its conversation."""
 
     def __init__(self) -> None:
-        self._by_prefix: OrderedDict[str, SentPrefix] = OrderedDict()
+        self._by_prefix: LRUCache[str, SentPrefix] = LRUCache(_CONVERSATIONS)
 
     def before(self, prefixes: Sequence[str]) -> SentPrefix | None:
-        """Never the turn's own, so that asking again gives the same answer."""
+        """What the latest earlier turn was sent. Not this turn's own, so that assembling twice gives one prompt."""
         return next((self._by_prefix[name] for name in reversed(prefixes[:-1]) if name in self._by_prefix), None)
 
     def keep(self, prefixes: Sequence[str], sent: SentPrefix) -> None:
         self._by_prefix[prefixes[-1]] = sent
-        self._by_prefix.move_to_end(prefixes[-1])
-        if len(self._by_prefix) > _CONVERSATIONS:
-            self._by_prefix.popitem(last=False)

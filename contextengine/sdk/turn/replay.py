@@ -43,6 +43,8 @@ class Replay:
 
 
 class Archive:
+    """Stores each turn's blocks, and replays a stored turn."""
+
     def __init__(
         self,
         settings: Settings,

@@ -16,7 +16,7 @@ from contextengine.core.turns import TurnContext
 from contextengine.memory.conversations.evidence import Evidence
 from contextengine.models.messages.pairing import Exchange, exchanges
 from contextengine.models.messages.parts import said
-from contextengine.routing.rank.wording import ends
+from contextengine.packing.forms import ends
 
 Refs = Iterable[Evidence | Ref | str | tuple[str, str | None]] | Evidence | Ref | str | None
 

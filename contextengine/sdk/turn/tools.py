@@ -19,7 +19,7 @@ from contextengine.models.messages.parts import described, of_type
 from contextengine.models.messages.prompt import Count, api_schema, tool_tokens
 from contextengine.models.messages.reading import plain
 from contextengine.packing.forms import clip
-from contextengine.packing.packer import held, within
+from contextengine.packing.packer import capped, within
 from contextengine.routing.rank.ranking import Ranking
 from contextengine.routing.rank.wording import steps
 from contextengine.routing.render.answer import tool_cards, unavailable
@@ -41,10 +41,12 @@ _DOORS = ("ce_route", "ce_read", "ce_call", READER)
 
 @dataclass(frozen=True)
 class Wanted:
+    """The tools that a turn wants, by how much it wants them."""
+
     required: Sequence[Tool]
     needed: Sequence[Tool]
     """Worth changing the list for, best first."""
-    welcome: Sequence[Tool]
+    optional: Sequence[Tool]
     """Added only when the list changes anyway."""
     most: int | None = MOST_TOOLS
 
@@ -53,30 +55,30 @@ def tool_blocks(
     wanted: Wanted, before: Sequence[tuple[Tool, Listed]], place: int, share: int, count: Count
 ) -> list[Block]:
     """`place` is how far the conversation has come. A tool's score is when it was last wanted, and how much."""
-    ranked = {tool.name: tool for tool in (*wanted.required, *wanted.needed, *wanted.welcome)}
+    ranked = {tool.name: tool for tool in (*wanted.required, *wanted.needed, *wanted.optional)}
     required = {tool.name for tool in wanted.required}
     asked = {
         name: tool_block(tool, place + 1 / rank, count, required=name in required)
         for rank, (name, tool) in enumerate(ranked.items(), 2)
     }
-    kept = {tool.name: _as_before(tool, listed, asked.get(tool.name), count) for tool, listed in before}
-    added = [asked[name] for name in sorted(asked.keys() - kept.keys())]
-    if kept and all(tool.name in kept for tool in (*wanted.required, *wanted.needed)):
+    earlier = {tool.name: _as_before(tool, listed, asked.get(tool.name), count) for tool, listed in before}
+    added = [asked[name] for name in sorted(asked.keys() - earlier.keys())]
+    if earlier and all(tool.name in earlier for tool in (*wanted.required, *wanted.needed)):
         added = [_left_out(block, "a lesser match, not worth breaking the cached prefix for") for block in added]
-    blocks = [*kept.values(), *added]
+    blocks = [*earlier.values(), *added]
     shown = [block for block in blocks if block.open_forms and not block.required]
     most = wanted.most or len(blocks)
     if sum(block.open_forms[0].tokens for block in shown) <= share and len(shown) <= most:
         return blocks
-    # A step: this turn's tools in their best forms, and the latest of the others until half of the share is used.
+    # The list is full, so it is rebuilt: this turn's tools, and the most recent others up to half of the share.
     fresh = within(list(asked.values()), share, _SHARE)
     room = share // 2 - sum(block.open_forms[0].tokens for block in fresh if block.open_forms and not block.required)
-    others = sorted((block for name, block in kept.items() if name not in asked), key=lambda block: -block.score)
-    seats = max(most // 2 - len(fresh), 0)
+    others = sorted((block for name, block in earlier.items() if name not in asked), key=lambda block: -block.score)
+    slots = max(most // 2 - len(fresh), 0)
     stepped = [
         *fresh,
-        *within([replace(block, forms=block.open_forms[:1], ruled_out=0) for block in others[:seats]], room, _SHARE),
-        *(_left_out(block, "not asked for lately, and the list of tools was full") for block in others[seats:]),
+        *within([replace(block, forms=block.open_forms[:1], ruled_out=0) for block in others[:slots]], room, _SHARE),
+        *(_left_out(block, "not asked for lately, and the list of tools was full") for block in others[slots:]),
     ]
     by_id = {block.id: block for block in stepped}
     return [by_id[block.id] for block in blocks]
@@ -91,7 +93,7 @@ def tool_block(tool: Tool, score: float, count: Count, *, required: bool = False
 
 def listed_in(packed: Pack) -> Mapping[str, Listed]:
     tools = (decision for decision in packed.decisions if decision.block.kind == TOOL and decision.form)
-    return {d.block.id: Listed(int(held(d, "").open_forms[0].name != "full"), d.block.score) for d in tools}
+    return {d.block.id: Listed(int(capped(d, "").open_forms[0].name != "full"), d.block.score) for d in tools}
 
 
 def _as_before(tool: Tool, listed: Listed, asked: Block | None, count: Count) -> Block:
@@ -122,12 +124,14 @@ def appended(packed: Pack, required: Sequence[Tool], matches: Sequence[Tool], pl
         if block.id not in sent and block.id not in new:
             full = not block.required and len(sent) + len(new) >= _PROVIDERS_LIMIT
             new[block.id] = _left_out(block, "the list of tools is full") if full else block
-    others = [held(d, d.reason) for d in packed.decisions if d.block.kind != TOOL]
+    others = [capped(d, d.reason) for d in packed.decisions if d.block.kind != TOOL]
     return [*sent.values(), *new.values(), *others]
 
 
 @dataclass(frozen=True)
 class ToolChoice:
+    """Chooses the tools that a turn offers."""
+
     settings: Settings
     fleet: Fleet
     catalog: Catalog
@@ -150,12 +154,12 @@ class ToolChoice:
             cards = [replace(card, id=f"{card.id}-card", kind=CARD) for card in tool_cards(ranking, count)]
             cards = within(as_notes(cards, Priority.TOOL, count), min(settings.route_budget, share), "`route_budget`")
         else:
-            decisive, in_use = _decisive(request.query, ranking), _known(inventory, _in_use(request))
-            wanted = Wanted(required, [*pinned, *matches[:decisive], *in_use], matches[decisive:])
+            needed, in_use = _needed_count(request.query, ranking), _known(inventory, _in_use(request))
+            wanted = Wanted(required, [*pinned, *matches[:needed], *in_use], matches[needed:])
         listed = before.tools if before else {}
-        kept = [(found[0], listed[name]) for name in listed if (found := inventory.find(name))]
+        earlier = [(found[0], listed[name]) for name in listed if (found := inventory.find(name))]
         share = share if settings.tool_budget is None else settings.tool_budget
-        return [*tool_blocks(wanted, kept, len(request.exchanges), share, count), *cards]
+        return [*tool_blocks(wanted, earlier, len(request.exchanges), share, count), *cards]
 
     async def for_followup(self, request: TurnRequest, query: str) -> tuple[list[Tool], list[Tool]]:
         """The required tools, and the matches."""
@@ -183,7 +187,7 @@ class ToolChoice:
             raise InputError(f"`required_tools`: {str(error).partition(' ce_route ')[0]}") from None
 
 
-def _decisive(query: str, ranking: Ranking) -> int:
+def _needed_count(query: str, ranking: Ranking) -> int:
     """How many of the best matches are worth changing the list for: one, and one more for each step of a request."""
     return 1 + len(steps(query)) if ranking.confidence == "good" else 1
 
@@ -192,7 +196,8 @@ def _in_use(request: TurnRequest) -> list[str]:
     """What was called lately, for a follow-up such as "try again", and the reader of a shortened result."""
     recent = request.exchanges[-_RECENT:]
     called = [call["name"] for exchange in reversed(recent) for call in of_type("tool_use", exchange.messages)]
-    return [*[READER] * any(READER in described(exchange.results) for exchange in recent), *called]
+    shortened = any(READER in described(exchange.results) for exchange in recent)
+    return [READER, *called] if shortened else called
 
 
 def _known(inventory: Inventory, names: Iterable[str]) -> list[Tool]:

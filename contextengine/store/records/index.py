@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.halfvec import Probe, compared, cosines
+from contextengine.store.halfvec import Probe, as_cosines, compared
 from contextengine.store.records.fulltext import count_first_uses, find_postings
 from contextengine.store.records.tables import lane, readable, records, shelf
 
@@ -52,7 +52,7 @@ class RecordIndex:
         rows = (await connection.execute(query if deep else query.where(records.c.cold.is_not(True)))).all()
         nearness: Sequence[float | None] = [row[-1] for row in rows]
         if probe:
-            nearness = await cosines(connection, nearness, probe)
+            nearness = await as_cosines(connection, nearness, probe)
         found = (RecordOutline._make((*row[:-1], cosine)) for row, cosine in zip(rows, nearness, strict=True))
         return sorted(found, key=lambda row: (row.entity, row.time, row.seq))
 
