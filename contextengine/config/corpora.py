@@ -16,21 +16,19 @@ CORPUS_NAME = re.compile(r"\w[\w .-]{0,63}")
 
 
 class CorpusEntry(Section):
-    path: str | None = Field(None, min_length=1, pattern=r"^[^\x00]*$")
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    urls: tuple[str, ...] = ()
-    tool: str | None = Field(None, min_length=1)
-    query_argument: str | None = Field(None, min_length=1)
-    arguments: Json = Field(default_factory=dict)
-    description: str = ""
-    roles: tuple[str, ...] | None = None
-    """None is every role. The owner sees every corpus of the workspace."""
-    workspaces: tuple[str, ...] | None = None
-    """None is every workspace."""
-    ttl: float | None = Field(None, ge=0)
-    trust: float = Field(1, gt=0, le=10)
-    assemble: bool | None = None
+    path: str | None = Field(None, min_length=1, pattern=r"^[^\x00]*$", description="A folder or one file.")
+    include: tuple[str, ...] = Field((), description="Only these files of a folder, as `.gitignore` patterns.")
+    exclude: tuple[str, ...] = Field((), description="Files to leave out, as `.gitignore` patterns.")
+    urls: tuple[str, ...] = Field((), description="Web pages. No link is followed.")
+    tool: str | None = Field(None, min_length=1, description="A server's search tool, as `server__tool`.")
+    query_argument: str | None = Field(None, min_length=1, description="The tool's argument, if it is not `query`.")
+    arguments: Json = Field(default_factory=dict, description="The tool's other arguments.")
+    description: str = Field("", description="What it is about, for the model and for ranking.")
+    roles: tuple[str, ...] | None = Field(None, description="If given, only these roles and the owner may search it.")
+    workspaces: tuple[str, ...] | None = Field(None, description="If given, only these workspaces may search it.")
+    ttl: float | None = Field(None, ge=0, description="Seconds until it is checked for changes again.")
+    trust: float = Field(1, gt=0, le=10, description="Multiplies its passages' scores.")
+    assemble: bool | None = Field(None, description="Whether every SDK turn, and `ce_spar`, searches it.")
 
     @property
     def is_assembled(self) -> bool:

@@ -18,17 +18,34 @@ class OAuthSettings(Section):
     # The camelCase spellings are those of Claude Code and Gemini CLI, which also keep keys of their own here.
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
-    client_id: str | None = Field(None, validation_alias=AliasChoices("client_id", "clientId"))
-    client_secret: str | None = Field(None, validation_alias=AliasChoices("client_secret", "clientSecret"), repr=False)
+    client_id: str | None = Field(
+        None, validation_alias=AliasChoices("client_id", "clientId"), description="A client that you registered."
+    )
+    client_secret: str | None = Field(
+        None,
+        validation_alias=AliasChoices("client_secret", "clientSecret"),
+        repr=False,
+        description="The client's secret, if it has one.",
+    )
     grant: Literal["authorization_code", "client_credentials"] = Field(
-        "authorization_code", validation_alias=AliasChoices("grant", "grant_type", "grantType")
+        "authorization_code",
+        validation_alias=AliasChoices("grant", "grant_type", "grantType"),
+        description="A person's login, or a service account's.",
     )
-    scopes: tuple[str, ...] | None = Field(None, validation_alias=AliasChoices("scopes", "scope"))
-    issuer: str | None = Field(None, pattern="^https?://")
+    scopes: tuple[str, ...] | None = Field(
+        None, validation_alias=AliasChoices("scopes", "scope"), description="A list, or a string with spaces."
+    )
+    issuer: str | None = Field(None, pattern="^https?://", description="The authorization server.")
     callback_port: int | None = Field(
-        None, validation_alias=AliasChoices("callback_port", "callbackPort"), ge=1, le=65535
+        None,
+        validation_alias=AliasChoices("callback_port", "callbackPort"),
+        ge=1,
+        le=65535,
+        description="The port on which the login's redirect comes back.",
     )
-    redirect_uri: str | None = Field(None, validation_alias=AliasChoices("redirect_uri", "redirectUri"))
+    redirect_uri: str | None = Field(
+        None, validation_alias=AliasChoices("redirect_uri", "redirectUri"), description="The whole redirect URI."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -61,9 +78,8 @@ class OAuthSettings(Section):
 
 
 class Retry(Section):
-    retries: int = Field(2, ge=0, le=10)
-    backoff: float = Field(0.2, ge=0, le=60)
-    """Seconds before the first retry. Each further one waits twice as long."""
+    retries: int = Field(2, ge=0, le=10, description="How often a failed call is tried again.")
+    backoff: float = Field(0.2, ge=0, le=60, description="Seconds before the first retry. It doubles each time.")
 
     @model_validator(mode="before")
     @classmethod
@@ -72,9 +88,8 @@ class Retry(Section):
 
 
 class Fallback(Section):
-    tool: str = Field(min_length=1)
-    arguments: dict[str, Any] | None = None
-    """Values, or paths such as `$.query` into the failed call's arguments. None passes those on as they are."""
+    tool: str = Field(min_length=1, description="The tool to call instead.")
+    arguments: dict[str, Any] | None = Field(None, description="Its arguments. By default, the failed call's.")
 
     @model_validator(mode="before")
     @classmethod
@@ -92,9 +107,11 @@ Fallbacks = Annotated[tuple[Fallback, ...], BeforeValidator(_one_or_more)]
 class Resilience(Section):
     """The part of a server's entry that guards its calls. Each key is a glob on the tools' original names."""
 
-    cache: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
-    retry: dict[str, Retry] = Field(default_factory=dict)
-    fallback: dict[str, Fallbacks] = Field(default_factory=dict)
+    cache: dict[str, Annotated[float, Field(ge=0)]] = Field(
+        default_factory=dict, description="Seconds for which a result is reused, by tool."
+    )
+    retry: dict[str, Retry] = Field(default_factory=dict, description="Retries, by tool.")
+    fallback: dict[str, Fallbacks] = Field(default_factory=dict, description="What to call if a tool fails.")
 
     @field_validator("cache", "retry", "fallback", mode="before")
     @classmethod
@@ -112,31 +129,31 @@ class ServerEntry(Resilience):
     name: str
     workspace: str | None = None
     """Set when the entry is one workspace's own version of the server."""
-    command: str | None = Field(None, min_length=1)
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = Field(default_factory=dict)
+    command: str | None = Field(None, min_length=1, description="Starts a local server. It may hold arguments.")
+    args: tuple[str, ...] = Field((), description="The command's arguments.")
+    env: dict[str, str] = Field(default_factory=dict, description="Variables to add to the command's environment.")
     withheld: SkipJsonSchema[frozenset[str]] = frozenset()
     """The proxy's variables that were passed on for particular servers, so that none inherits them."""
-    cwd: str | None = None
-    url: str | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
-    transport: Literal["stdio", "http", "sse"] | None = None
-    oauth: OAuthSettings | None = None
-    description: str = ""
+    cwd: str | None = Field(None, description="The folder to start in.")
+    url: str | None = Field(None, description="The address of a remote server.")
+    headers: dict[str, str] = Field(default_factory=dict, description="Sent with each request to `url`.")
+    transport: Literal["stdio", "http", "sse"] | None = Field(None, description="If unset, it is detected.")
+    oauth: OAuthSettings | None = Field(None, description="How to log in. Most servers need none.")
+    description: str = Field("", description="What the server is for. Routing reads it.")
 
-    prefix: str | None = None
-    allow: tuple[str, ...] | None = None
-    deny: tuple[str, ...] = ()
-    pin: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    read_only: tuple[str, ...] = ()
+    prefix: str | None = Field(None, description="Replaces the server's name in tool and prompt names.")
+    allow: tuple[str, ...] | None = Field(None, description="If given, only these tools exist. `[]` allows none.")
+    deny: tuple[str, ...] = Field((), description="Tools that are not listed, routed or callable.")
+    pin: tuple[str, ...] = Field((), description="Tools that are always listed.")
+    ask: tuple[str, ...] = Field((), description="Tools that are always listed, and callable only by name.")
+    read_only: tuple[str, ...] = Field((), description="Tools that count as read-only, for `ce_read`.")
 
-    on_change: Literal["flag", "block"] | None = None
-    protocol: Literal["auto", "handshake", "stateless"] = "auto"
-    isolation: Literal["shared", "connection"] = "shared"
-    start_timeout: float | None = Field(None, gt=0)
-    call_timeout: float | None = Field(None, gt=0)
-    idle_timeout: float | None = Field(None, gt=0)
+    on_change: Literal["flag", "block"] | None = Field(None, description="Overrides the general setting.")
+    protocol: Literal["auto", "handshake", "stateless"] = Field("auto", description="The protocol era to speak.")
+    isolation: Literal["shared", "connection"] = Field("shared", description="Whether HTTP clients share a process.")
+    start_timeout: float | None = Field(None, gt=0, description="Overrides the general setting.")
+    call_timeout: float | None = Field(None, gt=0, description="Overrides the general setting.")
+    idle_timeout: float | None = Field(None, gt=0, description="Overrides the general setting.")
 
     @model_validator(mode="after")
     def _says_where_the_server_is(self) -> Self:
