@@ -9,14 +9,14 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.fleet import Roster
 
 # They only lead to other tools, so an allow list need not name them.
-_DOORS = ("ce_route", "ce_read", "ce_call", "ce_result")
+_META_TOOLS = ("ce_route", "ce_read", "ce_call", "ce_result")
 _ANY_NAME = "\0"
 
 
 def may_use(rules: ToolRules | None, tool: Tool) -> bool:
     if rules is None:
         return True
-    if tool.server == BUILTIN_SERVER and tool.original in _DOORS:
+    if tool.server == BUILTIN_SERVER and tool.original in _META_TOOLS:
         return not rules.denies(*tool.aliases)
     return rules.permits(tool.name, *tool.aliases, *spellings(tool.server, tool.original))
 

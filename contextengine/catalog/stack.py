@@ -68,9 +68,9 @@ class CallStack:
         return Reviewed(Traced(budgeted, self._events), server, self.registry)
 
     def around_builtins(self, builtins: Sequence[Builtin]) -> Toolset:
-        return Traced(Budgeted(Admitted(self.around_doors(builtins), builtins), self.results), self._events)
+        return Traced(Budgeted(Admitted(self.around_meta_tools(builtins), builtins), self.results), self._events)
 
-    def around_doors(self, builtins: Sequence[Builtin]) -> Toolset:
+    def around_meta_tools(self, builtins: Sequence[Builtin]) -> Toolset:
         """For `ce_route`, `ce_read` and `ce_call`, which leave tracing and the budget to what they route or call."""
         return Guarded(SchemaOnError(Builtins(builtins, self._settings.separator)))
 

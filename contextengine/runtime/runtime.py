@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from contextengine.calls.builtin import Builtin
 from contextengine.calls.quotas import Quotas
+from contextengine.catalog.call_tools import call_tools
 from contextengine.catalog.dispatcher import Catalog
-from contextengine.catalog.doors import door_tools
 from contextengine.catalog.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
@@ -107,7 +107,7 @@ class Runtime:
                 *self.planner.tools(),
             ]
 
-        catalog.add(lambda: stack.around_doors([route_tool(self.router), *door_tools(catalog)]))
+        catalog.add(lambda: stack.around_meta_tools([route_tool(self.router), *call_tools(catalog)]))
         catalog.add(lambda: stack.around_builtins(builtins()))
 
         records, turns = RecordStore(database), TurnStore(database)

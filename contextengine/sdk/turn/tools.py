@@ -36,7 +36,7 @@ _BRIEF_CHARACTERS = 200
 _SHARE = "the tools' share"
 _SPARE = 4
 _RECENT = 6
-_DOORS = ("ce_route", "ce_read", "ce_call", READER)
+_META_TOOLS = ("ce_route", "ce_read", "ce_call", READER)
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class ToolChoice:
         if settings.exposure == "all":
             wanted, share = Wanted(required, [*pinned, *matches, *served], (), most=None), room * 3 // 4
         elif settings.exposure == "stable":
-            wanted = Wanted([*required, *_known(inventory, _DOORS)], pinned, ())
+            wanted = Wanted([*required, *_known(inventory, _META_TOOLS)], pinned, ())
             cards = [replace(card, id=f"{card.id}-card", kind=CARD) for card in tool_cards(ranking, count)]
             cards = within(as_notes(cards, Priority.TOOL, count), min(settings.route_budget, share), "`route_budget`")
         else:

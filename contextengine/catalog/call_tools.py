@@ -12,7 +12,7 @@ from contextengine.core.payloads import Json, well_formed
 from contextengine.packing.forms import clip
 
 
-class DoorArguments(Arguments):
+class CallArguments(Arguments):
     name: str
     # Some clients would send an object with no declared properties empty, unless it is open in so many words.
     arguments: Annotated[Any, WithJsonSchema({"type": "object", "additionalProperties": True})] = None
@@ -27,14 +27,14 @@ class DoorArguments(Arguments):
         return given
 
 
-def door_tools(catalog: Catalog) -> list[Builtin]:
-    async def read(given: DoorArguments, context: CallContext) -> Json:
+def call_tools(catalog: Catalog) -> list[Builtin]:
+    async def read(given: CallArguments, context: CallContext) -> Json:
         return await catalog.call(given.name, given.arguments, replace(context, indirect=True, read_only=True))
 
-    async def call(given: DoorArguments, context: CallContext) -> Json:
+    async def call(given: CallArguments, context: CallContext) -> Json:
         return await catalog.call(given.name, given.arguments, replace(context, indirect=True))
 
     return [
-        Builtin("ce_read", "Call a read-only tool found by ce_route.", DoorArguments, read, "reads", listed=True),
-        Builtin("ce_call", "Call any tool found by ce_route.", DoorArguments, call, "destroys", listed=True),
+        Builtin("ce_read", "Call a read-only tool found by ce_route.", CallArguments, read, "reads", listed=True),
+        Builtin("ce_call", "Call any tool found by ce_route.", CallArguments, call, "destroys", listed=True),
     ]
