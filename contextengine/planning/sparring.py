@@ -27,8 +27,7 @@ from contextengine.packing.forms import clip
 from contextengine.planning import checks
 from contextengine.planning.checks import RESULT_ID, Finding, call
 from contextengine.planning.inner import as_caller
-from contextengine.planning.plans import prompts
-from contextengine.planning.plans.drafting import PlanModel
+from contextengine.planning.plans.drafting import PlanModel, describe_plan
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.references import as_text
@@ -134,7 +133,7 @@ class Sparring:
             if verdict.status == "not checked"
         ]
         if draft:
-            objections = await self._challenge(given, [*known, *evidence, *map(prompts.of_plan, plans)], context)
+            objections = await self._challenge(given, [*known, *evidence, *map(describe_plan, plans)], context)
             findings += objections or []
             notes += ["No model challenged the draft."] if objections is None else []
         if (more := len(findings) - _MOST_FINDINGS) > 0:

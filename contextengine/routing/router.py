@@ -1,27 +1,29 @@
 """Answers "which tools does this request need?" within the route budget."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from contextengine.catalog.dispatcher import Catalog
-from contextengine.catalog.inventory import View
+from contextengine.catalog.inventory import Inventory, View
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background, release_freed_memory, repeat
-from contextengine.core.blocks import Block
+from contextengine.core.blocks import Block, Form
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import CatalogChanged, Events, SubsetChanged
 from contextengine.core.names import nearest
+from contextengine.core.payloads import compact
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import record_pack, record_tokens, span, trace
 from contextengine.downstream.fleet import Fleet
 from contextengine.models.embedder import Embedder
 from contextengine.models.llm import LanguageModels
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
+from contextengine.packing.packer import pack_text
 from contextengine.routing.index.indexer import Indexer
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm.chooser import Chooser
@@ -30,9 +32,9 @@ from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.intent import with_intent
 from contextengine.routing.rank.ranking import NEAR_MISSES, Match, Ranking, rank
 from contextengine.routing.render import answer
-from contextengine.routing.render.composer import Composer, Route
+from contextengine.routing.render.answer import Composer, Route
+from contextengine.routing.render.cards import Count
 from contextengine.routing.render.costs import ListingCost
-from contextengine.routing.render.subset import next_subset
 from contextengine.routing.usage.learning import Learner
 from contextengine.store.catalog.usage import UsageStore
 from contextengine.store.catalog.vectors import VectorCache
@@ -243,7 +245,7 @@ class Router:
         close = nearest(name, known) or known[:30]
         raise CallRefused(f"There is no server named `{name[:100]}`. Leave `server` out, or try: {', '.join(close)}.")
 
-    def _remember(self, route: Route, context: CallContext, keep: bool, count: answer.Count) -> int:
+    def _remember(self, route: Route, context: CallContext, keep: bool, count: Count) -> int:
         """Returns what the routed part of the connection's list now costs."""
         connection, view = context.connection, self._catalog.of(context.scope)
         tools = [match.tool for match in route.matches]
@@ -278,3 +280,31 @@ class Router:
             await changed.wait()
 
         await repeat(index_then_wait, 0.1)  # changes come in bursts
+
+
+def next_subset(
+    current: dict[str, int],
+    routed: Sequence[Tool],
+    inventory: Inventory,
+    *,
+    keep: bool,
+    budget: int,
+    count: Callable[[str], int],
+) -> tuple[dict[str, int], int]:
+    """The newest route's tools go first, best first; with `keep`, earlier routes' fill the rest, newest first.
+
+    Returns the subset and what its definitions cost.
+    """
+    number = max(current.values(), default=0) + 1
+    candidates = {tool.name: (tool, number) for tool in routed if not tool.pinned}
+    for name, earlier in current.items() if keep else ():
+        if found := inventory.find(name):
+            candidates.setdefault(name, (found[0], earlier))
+    blocks = []
+    for name, (tool, route) in candidates.items():
+        definition = compact(tool.listed)
+        blocks.append(Block(name, "tool", (Form("definition", definition, count(definition)),), priority=route))
+    packed, _ = pack_text(blocks, budget, lambda pack: ",".join(form.text for _, form in pack.chosen), count)
+    chosen = {block.id: block.priority for block, _ in packed.chosen}
+    # Tools that stay keep their places, so that the client's cached prompt changes as late as possible.
+    return {name: chosen[name] for name in [*current, *chosen] if name in chosen}, packed.tokens

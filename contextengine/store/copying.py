@@ -12,7 +12,7 @@ from contextengine import store
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.store.database import Database, metadata
-from contextengine.store.records.fulltext import add_postings
+from contextengine.store.records.index import add_postings
 from contextengine.store.records.tables import record_terms
 from contextengine.store.tombstones import tombstones
 

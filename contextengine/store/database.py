@@ -5,26 +5,44 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 from weakref import WeakValueDictionary
 
 from sqlalchemy import Connection, Insert, MetaData, Table, event
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from contextengine.config.database import IN_MEMORY, POSTGRESQL, normal_location
 from contextengine.core.advice import missing_extra
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
-from contextengine.store.backend import Backend, Transaction
 from contextengine.store.migrations import migrate
 from contextengine.store.sqlite import Sqlite
 
+Transaction = AbstractAsyncContextManager[AsyncConnection]
 metadata = MetaData()
 
 FILE_NAME = "contextengine.db"
 
 Check = Callable[[AsyncConnection, Sequence[Json]], Awaitable[None]]
+
+
+class Backend(Protocol):
+    """`Database` says what each method promises. Every failure leaves as a `StoreError`."""
+
+    name: str
+    engine: AsyncEngine
+    has_lanes: bool
+    transactions: int
+    """How many snapshots may be open at once, and how many writes."""
+
+    async def open(self) -> None: ...
+    async def close(self) -> None: ...
+    def read(self) -> Transaction: ...
+    def snapshot(self) -> Transaction: ...
+    def write(self, lanes: Sequence[str]) -> Transaction: ...
+    async def scrub(self, patience: float) -> bool: ...
+    def job(self, name: str) -> AbstractAsyncContextManager[None]: ...
 
 
 def upsert(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import CANCELLED, RPC_ERROR
-from contextengine.store.traces.totals import Group
+from contextengine.store.traces.queries import Group
 
 _TROUBLE = ("failed", "needs login", "unavailable", "misconfigured")
 

@@ -10,8 +10,7 @@ from contextengine.core.payloads import Json
 from contextengine.models.prices import input_rates
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
-from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, TraceFilter, TraceStore
-from contextengine.store.traces.totals import Group, TraceTotals
+from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, Group, TraceFilter, TraceStore, TraceTotals
 from contextengine.telemetry.health import KnownServer, server_health, telling_times
 from contextengine.telemetry.savings import savings
 

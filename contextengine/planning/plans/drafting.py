@@ -15,9 +15,9 @@ from contextengine.memory.recall.rendering import Hit, line
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
 from contextengine.planning.inner import InnerCalls, as_caller
-from contextengine.planning.plans import prompts
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import PlanStep, Spec, check_calls, merged_constraints
+from contextengine.planning.references import as_text
 from contextengine.planning.steps import parsed, with_ids
 from contextengine.routing.router import Router
 
@@ -27,6 +27,25 @@ _ANSWER_TOKENS = 4000
 _RECORD_CHARACTERS = 1500
 _MOST_QUERIES = 6
 _TRIES = 2
+_OUTPUT_CHARACTERS = 24_000
+_STEPS = """A step is {"id", "tool", "arguments", "description", "after": [ids to wait for], "for_each", \
+"constraints": [names of the constraints that it depends on]}. Use only the tools shown, by their exact names. In \
+arguments, "${id}" or "${id.path[0]}" is an earlier step's output, and "${constraints.name}" a constraint's value: \
+refer to a constraint rather than copy it. "for_each" is a list, or a reference to one, and calls the tool once per \
+"${item}". Write nothing that the goal does not ask for."""
+
+DRAFT = f"""Plan the tool calls that reach the goal. Answer with one JSON object: \
+{{"constraints": {{name: value}}, "criteria": [...], "steps": [...]}}. Add the constraints that the goal or memory \
+states and that are not listed yet. {_STEPS} A criterion says when the goal is reached. Where a program can check it, \
+write {{"text", "output": "id.path"}} with any of "equals", "contains", "lacks", "matches" (a regular expression), \
+"min" and "max"; otherwise only its text."""
+
+REVISE = f"""A plan of tool calls cannot go on as it is. Answer with one JSON object, {{"steps": [...]}}, that \
+replaces all the unfinished steps. Never repeat a finished step; refer to its output. Keep the id of a step that \
+has the same purpose as before, since criteria refer to it. If nothing can help, give no steps. {_STEPS}"""
+
+JUDGE = """Judge each numbered criterion by the steps' outputs alone. Answer with one JSON object: \
+{"verdicts": [{"criterion": number, "met": true, false or null if the outputs do not tell, "reason": a few words}]}."""
 
 
 class PlanModel(MemoryModel):
@@ -64,7 +83,7 @@ class Drafter:
             criteria = spec.criteria or answer.get("criteria")
             return {"constraints": constraints, "criteria": criteria, "steps": with_ids(answer["steps"])}
 
-        return await self._ask("plan_draft", prompts.DRAFT, plan, calls, [], remembered + background, drafted)
+        return await self._ask("plan_draft", DRAFT, plan, calls, [], remembered + background, drafted)
 
     async def redraft(self, plan: Plan, troubled: Sequence[PlanStep], why: str, calls: InnerCalls) -> Spec | None:
         """Whatever the model says, the steps that are finished or wait for the caller stay as they are."""
@@ -76,7 +95,7 @@ class Drafter:
             return {"steps": [*fixed.values(), *(step for step in new if step.id not in fixed)]}
 
         queries = [step.description or step.tool for step in troubled]
-        return await self._ask("plan_revision", prompts.REVISE, plan, calls, queries, why, redrafted)
+        return await self._ask("plan_revision", REVISE, plan, calls, queries, why, redrafted)
 
     async def _ask(
         self,
@@ -92,12 +111,10 @@ class Drafter:
         offers = [await self.tools_for(query, calls) for query in [plan.spec.goal, *queries][:_MOST_QUERIES]]
         cards = pack(list({card.id: card for offer in offers for card in offer}.values()), _TOOL_TOKENS)
         tools = "\n\n".join(form.text for _, form in cards.chosen)
-        material = f"Tools:\n{tools}\n\n{await asyncio.to_thread(prompts.of_plan, plan)}\n\n{more}"
+        material = f"Tools:\n{tools}\n\n{await asyncio.to_thread(describe_plan, plan)}\n\n{more}"
         problem = "It gave no steps, or no usable answer."
         for _ in range(_TRIES):
-            answer = await self.model.json(
-                purpose, plan.scope, task, material, _ANSWER_TOKENS, asked_for=task is prompts.DRAFT
-            )
+            answer = await self.model.json(purpose, plan.scope, task, material, _ANSWER_TOKENS, asked_for=task is DRAFT)
             if not answer or not answer.get("steps"):
                 break
             try:
@@ -117,3 +134,18 @@ async def revised(spec: Spec, calls: InnerCalls, **changes: Any) -> Spec:
     known = {step.id: step for step in spec.steps}
     await check_calls([step for step in new.steps if step != known.get(step.id)], calls)
     return new
+
+
+def describe_plan(plan: Plan) -> str:
+    spec = plan.spec
+    lines = [f"Goal: {spec.goal}", f"Constraints: {compact(spec.constraints)}"]
+    lines += [f"Criterion: {compact(criterion.model_dump(exclude_unset=True))}" for criterion in spec.criteria]
+    share = _OUTPUT_CHARACTERS // max(len(spec.steps), 1)
+    for step in spec.steps:
+        outcome = plan.outcomes[step.id]
+        lines.append(f"Step {clip(compact(step.model_dump(exclude_defaults=True)), max(share, 400))}")
+        if outcome.status == "ok":
+            lines.append(f"  finished, with the output: {clip(as_text(outcome.output(step)), share)}")
+        else:
+            lines.append(f"  {outcome.status} {clip(outcome.error, share)}")
+    return "\n".join(lines)

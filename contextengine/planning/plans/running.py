@@ -9,9 +9,8 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.packing.forms import clip
 from contextengine.planning.executor import Outcome, StepExecutor
 from contextengine.planning.inner import InnerCalls
-from contextengine.planning.plans import prompts
 from contextengine.planning.plans.criteria import Verdict, checked
-from contextengine.planning.plans.drafting import Drafter, PlanModel, revised
+from contextengine.planning.plans.drafting import JUDGE, Drafter, PlanModel, describe_plan, revised
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.spec import PlanStep, Spec
 from contextengine.planning.references import CONSTRAINTS
@@ -35,8 +34,8 @@ async def judge(plan: Plan, model: PlanModel) -> list[Verdict]:
 
 async def _by_model(plan: Plan, criteria: dict[int, str], model: PlanModel) -> dict[int, Verdict]:
     asked = "\n".join(f"{number}. {words}" for number, words in criteria.items())
-    material = f"{await asyncio.to_thread(prompts.of_plan, plan)}\n\nJudge these:\n{asked}"
-    answer = await model.json("plan_judgement", plan.scope, prompts.JUDGE, material, _ANSWER_TOKENS) or {}
+    material = f"{await asyncio.to_thread(describe_plan, plan)}\n\nJudge these:\n{asked}"
+    answer = await model.json("plan_judgement", plan.scope, JUDGE, material, _ANSWER_TOKENS) or {}
     given = answer["verdicts"] if isinstance(answer.get("verdicts"), list) else []
     by_number = {str(said.get("criterion")): said for said in map(as_object, given)}
     verdicts = {}

@@ -31,13 +31,11 @@ from contextengine.routing.llm.prompts import OUTLINE_SERVER
 from contextengine.store.catalog.caches import HierarchyCache
 from contextengine.store.database import Database
 
+log = logging.getLogger(__name__)
+
 _ANSWER_TOKENS = 4096
 _SECONDS = 60
 _LABEL_CHARACTERS = 40
-__all__ = ["Hierarchies", "Hierarchy"]
-
-log = logging.getLogger(__name__)
-
 _AT_ONCE = 4
 _FAILURES_IN_A_ROW = 4
 _RETRY_SECONDS = 3600

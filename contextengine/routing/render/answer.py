@@ -1,16 +1,30 @@
 """The text of a route's answer: tool cards, their servers' instructions, and notes on what is missing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
+from contextengine.catalog.inventory import View
+from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Pack
-from contextengine.core.context import Connection
+from contextengine.core.context import CallContext, Connection
+from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.trace import span
 from contextengine.downstream.server import Downstream, ServerStatus
+from contextengine.models.embedder import Embedder
+from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip, counted
-from contextengine.routing.rank.ranking import Ranking
-from contextengine.routing.render.cards import SHORTENED, card_forms
+from contextengine.packing.packer import pack_text
+from contextengine.routing.index.categories import Hierarchy
+from contextengine.routing.index.tool_index import ToolIndex
+from contextengine.routing.llm.hierarchy import Hierarchies
+from contextengine.routing.rank.confidence import Confidence
+from contextengine.routing.rank.ranking import Match, Ranking
+from contextengine.routing.render import directory
+from contextengine.routing.render.cards import SHORTENED, Count, card_forms
+from contextengine.routing.render.costs import remembering
 
-Count = Callable[[str], int]
-
+_MAPPED_SERVERS = {"weak": 12, "none": 80}
 NOTE_PRIORITY = 2
 _NAMED_TOOL_PRIORITY = 1
 _LAST = -1000.0  # below any tool's score
@@ -23,6 +37,78 @@ _NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
 _DOUBT = "No tool clearly matches; these are only the nearest, and may all be wrong."
 _SERVERS = "Servers and their categories (ce_route with only `server` lists one's tools):"
 _TROUBLE = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
+
+
+@dataclass(frozen=True)
+class Route:
+    text: str
+    tokens: int
+    matches: list[Match]
+    """Exactly the tools that the text shows, best first."""
+    ranking: str
+    pack: Pack
+    confidence: Confidence
+    unavailable: Sequence[str]
+    """The servers whose tools are unknown or cannot be called."""
+    intents: Sequence[str]
+
+
+class Composer:
+    def __init__(
+        self, settings: Settings, view: View, tokenizers: Tokenizers, embedder: Embedder, hierarchies: Hierarchies
+    ) -> None:
+        self._settings = settings
+        self._view = view
+        self._tokenizers = tokenizers
+        self._embedder = embedder
+        self._hierarchies = hierarchies
+        self._said_lexical = False
+
+    async def counter(self) -> Count:
+        return remembering((await self._tokenizers.ready()).count)
+
+    async def answer(self, ranking: Ranking, near: list[Match], index: ToolIndex, context: CallContext) -> Route:
+        count = await self.counter()
+        strangers = (server for server in self._view.servers if server.name not in context.connection.introduced)
+        blocks = [*tool_cards(ranking, count), *instructions(strangers, ranking, count)]
+        missing = unavailable(self._view.servers.statuses(context.connection))
+        blocks += missing_servers(missing, count)
+        blocks += intents(ranking, count)
+        if ranking.method == "lexical" and not self._said_lexical:
+            self._said_lexical = True
+            why = self._embedder.problem or "the embedding model is not ready yet"
+            blocks.append(note("lexical", f"Ranking is lexical (by words only): {why}.", count))
+        if ranking.notice:
+            blocks.append(note("notice", ranking.notice, count))
+        if ranking.confidence != "good":
+            likely = (match.tool.server for match in [*ranking.matches, *near])
+            most = _MAPPED_SERVERS[ranking.confidence]
+            blocks += directory.server_map(self._hierarchies.of(index), likely, most, count)
+        servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
+        how = how_to_call(context.connection)
+        to_text = partial(render, how=how, doubtful=ranking.confidence != "good", server_count=servers)
+        return self._packed(ranking, blocks, to_text, missing)
+
+    async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
+        count = await self.counter()
+        hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}, described=False))
+        tools, blocks = directory.contents(server, hierarchy, count)
+        missing = unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
+        blocks += missing_servers(missing, count)
+        method = "hybrid" if index.tool_vectors and self._embedder.ready else "lexical"
+        to_text = partial(render_contents, how=how_to_call(context.connection))
+        return self._packed(Ranking([Match(tool, 0.0) for tool in tools], method), blocks, to_text, missing)
+
+    def _packed(
+        self, ranking: Ranking, blocks: Sequence[Block], render: Callable[[Pack], str], missing: Sequence[ServerStatus]
+    ) -> Route:
+        count = lru_cache(1)(self._tokenizers.current.count)  # the packer has just counted the final text
+        with span("pack", budget=self._settings.route_budget):
+            packed, text = pack_text(blocks, self._settings.route_budget, render, count)
+        shown = {block.id for block, _ in packed.chosen if block.kind == "tool"}
+        matches = [match for match in ranking.matches if match.tool.name in shown]
+        down = [status.name for status in missing]
+        return Route(text, count(text), matches, ranking.method, packed, ranking.confidence, down, [*ranking.intents])
 
 
 def how_to_call(connection: Connection) -> str:

@@ -8,6 +8,8 @@ from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.tools import Tool
 from contextengine.packing.forms import clip, counted
 
+Count = Callable[[str], int]
+
 SHORTENED = "shortened"
 
 _NOISE = frozenset({"title", "$schema"})

@@ -6,9 +6,8 @@ from contextengine.core.blocks import Block
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.server import Downstream
 from contextengine.packing.forms import clip, counted
-from contextengine.routing.llm.hierarchy import Hierarchy
-from contextengine.routing.render.answer import Count
-from contextengine.routing.render.cards import signature
+from contextengine.routing.index.categories import Hierarchy
+from contextengine.routing.render.cards import Count, signature
 
 MAX_DESCRIPTION_BYTES = 2000  # Claude Code cuts a description at 2 KB
 _MAX_DIRECTORY_TOKENS = 430  # keeps the listed built-in tools within 1,400 together

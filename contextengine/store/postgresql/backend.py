@@ -10,7 +10,6 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from contextengine.core.errors import StoreError
-from contextengine.store.backend import Transaction
 from contextengine.store.postgresql import dialect
 from contextengine.store.postgresql.server import FAILURES, Server, lock_key
 
@@ -52,10 +51,10 @@ class Postgresql:
         await self._server.close()
         await self.engine.dispose()
 
-    def read(self) -> Transaction:
+    def read(self) -> AbstractAsyncContextManager[AsyncConnection]:
         return self._connection(self.engine)
 
-    def snapshot(self) -> Transaction:
+    def snapshot(self) -> AbstractAsyncContextManager[AsyncConnection]:
         return self._connection(self._snapshots)
 
     @asynccontextmanager

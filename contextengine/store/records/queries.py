@@ -15,8 +15,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Database
-from contextengine.store.records.fulltext import add_postings
-from contextengine.store.records.index import RecordIndex
+from contextengine.store.records.index import RecordIndex, add_postings
 from contextengine.store.records.tables import (
     batches,
     lane,

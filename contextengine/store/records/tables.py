@@ -85,7 +85,7 @@ record_sources = Table(
 )
 
 # A plain table, not FTS5, whose BM25 counts every role's and entity's rows and which keeps deleted terms.
-# Only SQLite has it, so go through `fulltext`.
+# Only SQLite has it, so go through `index.py`.
 record_terms = Table(
     "record_terms",
     metadata,

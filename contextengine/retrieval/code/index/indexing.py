@@ -17,9 +17,18 @@ import numpy as np
 
 from contextengine.core.version import VERSION
 from contextengine.retrieval.code.index.imports import Modules, imported_names
-from contextengine.retrieval.code.index.repository import ROLE, Index, Indexed
+from contextengine.retrieval.code.index.repository import (
+    DEFINES,
+    NAME,
+    PATH,
+    ROLE,
+    TEXT,
+    Index,
+    Indexed,
+    Vocabulary,
+    key,
+)
 from contextengine.retrieval.code.index.roles import role_of
-from contextengine.retrieval.code.index.vocabulary import DEFINES, NAME, PATH, TEXT, Vocabulary, key
 from contextengine.retrieval.files.chunking import chunk, lines_of
 from contextengine.retrieval.files.walking import FileEntry, read, walk
 from contextengine.store.code_index import IndexFile

@@ -1,22 +1,61 @@
 """What is remembered about a repository between packs: its chunks, their terms, and who imports whom."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, chain
+from string import punctuation
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from contextengine.retrieval.files.chunking import Chunk
+from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Integers, Postings
 
+# A term's field is the first character of what is hashed.
+TEXT, NAME, PATH, DEFINES = "t", "n", "p", "d"
+
+_BREAKS = bytes.maketrans(punctuation.replace("_", "").encode(), b" " * (len(punctuation) - 1))
+_COMPOUND = re.compile(r"_*[A-Za-z0-9]+(?:_+[A-Za-z0-9]+)+_*")
+_REMEMBERED_WORDS = 300_000
 # The columns of `Index.files` and of `Index.chunks`.
 SIZE, CHANGED, ROLE, CHUNKS = range(4)
 START, END, SIGNATURE, LENGTH, POSTINGS = range(5)
 
 _LISTS = ("paths", "imports", "names")
+
+
+def key(field: str, term: str) -> int:
+    return crc32((field + term).encode("utf-8", "replace"))
+
+
+class Vocabulary(dict[bytes, tuple[int, ...]]):
+    """Analyses each different word once. Code repeats itself so much that this is most of the speed of indexing."""
+
+    def __init__(self, field: str) -> None:
+        self._field = field
+
+    def keys_in(self, text: str) -> Iterator[int]:
+        words: Iterable[bytes] = text.encode("utf-8", "replace").translate(_BREAKS).split()
+        return chain.from_iterable(map(self.__getitem__, words))
+
+    def __missing__(self, word: bytes) -> tuple[int, ...]:
+        written = word.decode()
+        if "_" not in written:
+            keys = tuple([key(self._field, term) for term in terms(written)])
+        else:  # its pieces have mostly been seen before
+            pieces = word.split(b"_")
+            if _COMPOUND.fullmatch(written):  # `set_group_by` as a whole, and the same as `setGroupBy`
+                pieces.append(b"".join(pieces).lower())
+            keys = tuple(chain.from_iterable(map(self.__getitem__, pieces)))
+        if len(self) > _REMEMBERED_WORDS:
+            self.clear()
+        self[word] = keys
+        return keys
 
 
 class Indexed(NamedTuple):

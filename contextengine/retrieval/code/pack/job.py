@@ -10,10 +10,9 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.profiles import DEFAULT_VOCABULARY, profile_of
 from contextengine.models.tokens import Tokenizer
-from contextengine.retrieval.code.pack.codebase import Codebase, Repository
-from contextengine.retrieval.code.pack.options import Options
+from contextengine.retrieval.code.pack.options import Options, Repository
 from contextengine.retrieval.code.pack.runs import HEADER
-from contextengine.retrieval.code.pack.selection import Selection, Selector
+from contextengine.retrieval.code.pack.selection import Codebase, Selection, Selector
 
 _DEFAULT_MAX_TOKENS = 30_000
 LONGEST_TASK = 500_000

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import Field, StrictInt, ValidationError, model_validator
 
@@ -13,13 +13,19 @@ from contextengine.config.layouts import is_within
 from contextengine.config.section import Section
 from contextengine.core.errors import ConfigError
 from contextengine.packing.policy import Risk
-from contextengine.retrieval.code.pack.codebase import Repository
 
 Location = str | os.PathLike[str]
 
 _CONFIG_NAMES = (".contextengine.toml", "contextengine.toml")
 _Positive = Annotated[StrictInt, Field(gt=0)]
 _Model = TypeVar("_Model", bound=Section)
+
+
+class Repository(NamedTuple):
+    root: Path
+    prefix: str = ""
+    """In a workspace, its name and a slash."""
+    exclude: tuple[str, ...] = ()
 
 
 class Options(Section):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,14 @@ from contextengine.models.profiles import Compression
 from contextengine.packing.forms import counted
 from contextengine.packing.packer import pack_text
 from contextengine.packing.policy import Risk
-from contextengine.retrieval.code.index.repository import SIZE
-from contextengine.retrieval.code.pack.codebase import Codebase
-from contextengine.retrieval.code.pack.render import Part
-from contextengine.retrieval.code.rank.ranking import CodeRanking
+from contextengine.retrieval.code.index.indexing import refreshed
+from contextengine.retrieval.code.index.repository import SIZE, Index
+from contextengine.retrieval.code.pack.options import Repository
+from contextengine.retrieval.code.pack.render import FileRenderer, Part
+from contextengine.retrieval.code.rank.ranking import CodeRanking, rank
 from contextengine.retrieval.files.chunking import Chunk
+from contextengine.retrieval.files.git import recency
+from contextengine.retrieval.files.walking import read
 from contextengine.search.fusion import best
 
 # A file of up to this many bytes is offered whole: its pieces would save little and be harder to follow.
@@ -27,6 +31,30 @@ _OUTLINE_ROWS = 8
 _OVERSUPPLY = 1.2  # counting is the costly step, so the packer is offered only a little more than fits
 _CLOSE_TO_BEST = 0.9
 _FAINT = 0.05
+
+
+class Codebase:
+    def __init__(self, repositories: Sequence[Repository], data_dir: Path) -> None:
+        self._repositories = repositories
+        self._renderers: dict[int, FileRenderer | None] = {}
+        indexes = {repo.prefix: refreshed(repo.root, data_dir, repo.exclude) for repo in repositories}
+        self.index = Index.joined({prefix: index for prefix, (index, _) in indexes.items()})
+        self.files_read = sum(count for _, count in indexes.values())
+
+    def rank(self, task: str) -> CodeRanking:
+        recent = {
+            repo.prefix + path: score for repo in self._repositories for path, score in recency(repo.root).items()
+        }
+        return rank(self.index, task, recent)
+
+    def renderer(self, file: int) -> FileRenderer | None:
+        """None for a file that has gone since it was indexed."""
+        if file not in self._renderers:
+            path = self.index.paths[file]
+            repo = next(repo for repo in self._repositories if path.startswith(repo.prefix))
+            text = read(repo.root, path.removeprefix(repo.prefix))
+            self._renderers[file] = FileRenderer.of(path, text) if text else None
+        return self._renderers[file]
 
 
 class Selection(NamedTuple):

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contextengine.retrieval.code.index.repository import CHUNKS, LENGTH, ROLE, Index
+from contextengine.retrieval.code.index.repository import CHUNKS, LENGTH, NAME, PATH, ROLE, TEXT, Index
 from contextengine.retrieval.code.index.roles import Role, is_named_as_test, is_stub, subject_of
-from contextengine.retrieval.code.index.vocabulary import NAME, PATH, TEXT
-from contextengine.retrieval.code.rank.clues import Clues, mentioned
+from contextengine.retrieval.code.rank.query import Clues, mentioned
 from contextengine.search.bm25 import Integers, Postings
 from contextengine.search.fusion import Scores, best, fuse
 

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contextengine.retrieval.code.index.repository import Index
+from contextengine.retrieval.code.index.repository import DEFINES, Index, Vocabulary, key
 from contextengine.retrieval.code.index.roles import Role
-from contextengine.retrieval.code.index.vocabulary import DEFINES, Vocabulary, key
 from contextengine.search.fusion import Scores
 
 _TITLE = 2.0
