@@ -1,1 +1,1 @@
-"""The one database: its tables, migrations and queries. No SQL stands anywhere else."""
+"""The store: the one database, with its tables, migrations and queries. No other package holds SQL."""

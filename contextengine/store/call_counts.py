@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, Column, Double, Table, Text, case
 
-from contextengine.store.database import Database, metadata, upsert
+from contextengine.store.database import Store, metadata, upsert
 
 call_counts = Table(
     "call_counts",
@@ -19,16 +19,13 @@ MINUTE = 60.0
 
 
 class Minute(NamedTuple):
-    """It begins with the first call after the last one has ended."""
+    """A rate-limit window. It begins with the first call after the previous window has ended."""
 
     ends: float
     calls: int
 
 
-class CallCounts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class CallCounts(Store):
     async def add(self, workspace: str, calls: int) -> Minute:
         now, old = time.time(), call_counts.c
         async with self._database.write(f"calls of {workspace}") as connection:

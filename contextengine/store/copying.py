@@ -28,7 +28,7 @@ def all_tables() -> list[Table]:
 
 
 async def copy_store(source: Database, target: Database) -> dict[str, int]:
-    """How many rows each table had. What a replica's mere start has left in the target, such as listings, stays."""
+    """Returns how many rows each table had. Rows that a replica writes just by starting, such as listings, stay."""
     tables = all_tables()
     async with source.snapshot() as reading, target.write() as writing:
         for table in tables:
@@ -41,7 +41,7 @@ async def copy_store(source: Database, target: Database) -> dict[str, int]:
 
 
 def _merges(table: Table) -> bool:
-    """Numbered rows would collide, rows with no key would double, and what was erased would come back."""
+    """Whether rows can join the target's own. Numbered rows would collide, keyless ones double, erased ones return."""
     return bool(table.primary_key) and table.autoincrement_column is None and table is not tombstones
 
 

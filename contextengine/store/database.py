@@ -1,14 +1,14 @@
-"""Opens the database, wherever it is, and hands out transactions that mean the same on SQLite and PostgreSQL."""
+"""The database, on SQLite or PostgreSQL, and the helpers that every table's queries share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 from weakref import WeakValueDictionary
 
-from sqlalchemy import Connection, Insert, MetaData, Table, event
+from sqlalchemy import Column, ColumnElement, Connection, Executable, Insert, MetaData, Table, Text, event
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -16,10 +16,15 @@ from contextengine.config.database import IN_MEMORY, POSTGRESQL, normal_location
 from contextengine.core.advice import missing_extra
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
+from contextengine.core.scope import Scope
 from contextengine.store.migrations import migrate
 from contextengine.store.sqlite import Sqlite
 
 Transaction = AbstractAsyncContextManager[AsyncConnection]
+T = TypeVar("T")
+
+_VALUES_PER_QUERY = 500
+
 metadata = MetaData()
 
 FILE_NAME = "contextengine.db"
@@ -28,7 +33,10 @@ Check = Callable[[AsyncConnection, Sequence[Json]], Awaitable[None]]
 
 
 class Backend(Protocol):
-    """`Database` says what each method promises. Every failure leaves as a `StoreError`."""
+    """What differs between SQLite and PostgreSQL, apart from the SQL that SQLAlchemy writes.
+
+    `Database` says what each method promises. Every failure is raised as a `StoreError`.
+    """
 
     name: str
     engine: AsyncEngine
@@ -45,10 +53,27 @@ class Backend(Protocol):
     def job(self, name: str) -> AbstractAsyncContextManager[None]: ...
 
 
+def scoped_columns() -> list[Column[str]]:
+    """The columns of a table whose rows each have an id and belong to one scope."""
+    return [Column("id", Text, primary_key=True), Column("workspace", Text, nullable=False), Column("role", Text)]
+
+
+def in_scope(table: Table, scope: Scope) -> ColumnElement[bool]:
+    """The rows that a scope may see: a role's own, or the whole workspace for the owner."""
+    in_workspace = table.c.workspace == scope.workspace
+    return in_workspace if scope.role is None else in_workspace & (table.c.role == scope.role)
+
+
+def batches(values: Collection[T]) -> Iterator[list[T]]:
+    """Splits values into lists that are short enough for an IN clause."""
+    listed = list(values)
+    return (listed[start : start + _VALUES_PER_QUERY] for start in range(0, len(listed), _VALUES_PER_QUERY))
+
+
 def upsert(
     connection: AsyncConnection, table: Table, changes: Callable[[Any], Mapping[str, Any]] | None = None
 ) -> Insert:
-    """The new row replaces the old. Or `changes` takes the new row's columns and gives what to set in the old one:
+    """An insert whose row replaces the old one. Or `changes` takes the new row's columns and gives what to set:
 
     `upsert(connection, uses, lambda new: {"times": uses.c.times + new.times})`
     """
@@ -63,6 +88,8 @@ def upsert(
 
 
 class Database:
+    """The open database. It hands out transactions that mean the same on SQLite and PostgreSQL."""
+
     def __init__(self, data_dir: Path, location: str | None = None) -> None:
         """`location` is the `database` setting: a PostgreSQL URL, a file (within `data_dir` if relative) or memory."""
         try:
@@ -106,12 +133,25 @@ class Database:
         await self.close()
 
     def read(self) -> Transaction:
-        """For reads that each stand alone."""
+        """A connection for reads that need not agree with one another."""
         return self._backend.read()
+
+    async def rows(self, query: Executable, parameters: Json | None = None) -> Sequence[Any]:
+        async with self.read() as connection:
+            return (await connection.execute(query, parameters)).all()
+
+    async def scalars(self, query: Executable) -> list[Any]:
+        """The first column of each row."""
+        return [row[0] for row in await self.rows(query)]
+
+    async def execute(self, statement: Executable, *lanes: str, rows: Sequence[Json] | None = None) -> None:
+        """Runs one writing statement in a transaction of its own."""
+        async with self.write(*lanes) as connection:
+            await connection.execute(statement, rows)
 
     @asynccontextmanager
     async def snapshot(self) -> AsyncIterator[AsyncConnection]:
-        """For several reads that have to agree with one another, and for one that is streamed."""
+        """A transaction for reads that have to agree with one another, or for one that is streamed."""
         async with self._snapshots, self._backend.snapshot() as connection:
             yield connection
 
@@ -139,7 +179,7 @@ class Database:
         return await self._backend.scrub(patience)
 
     def job(self, name: str) -> AbstractAsyncContextManager[None]:
-        """Around background work, which so runs on one replica at a time. The next in line finds it done."""
+        """A lock around background work, so that one replica does it at a time. The next finds it done."""
         return self._backend.job(name)
 
     def _note_inserts(
@@ -148,6 +188,13 @@ class Database:
         statement = run.invoked_statement
         if isinstance(statement, Insert) and statement.table in self._checks:
             self._unchecked[connection].setdefault(statement.table, []).extend(run.compiled_parameters)
+
+
+class Store:
+    """The base of the classes that each hold one feature's queries."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def _postgresql(url: str) -> Backend:

@@ -1,6 +1,6 @@
-"""Plans, each in several parts, so that noting one step's progress does not write the others' outputs again.
+"""Stored plans. Each is several rows, so that saving one step's progress does not rewrite the others' outputs.
 
-They are no Records, which are redacted and never change: a step's output has to stay exact for the steps after it.
+They are not Records, which are redacted and never change: a step's output has to stay exact for the steps after it.
 """
 
 import asyncio
@@ -12,15 +12,14 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Double, Table, Text, and_, delete, func, insert, select, update
+from sqlalchemy import Column, Double, Table, Text, and_, delete, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json, encode
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Database, Store, in_scope, metadata
 from contextengine.store.tombstones import under_way
-from contextengine.store.traces.queries import in_scope
 
 plans = Table(
     "plans",
@@ -36,8 +35,8 @@ plans = Table(
 
 HEAD = "head"
 _CLAIM = "claim"
-_BEAT_SECONDS = 1.0
-_SILENT_SECONDS = 4.0
+_HEARTBEAT_SECONDS = 1.0
+_DEAD_AFTER_SECONDS = 4.0
 _POLL_SECONDS = 0.1
 
 
@@ -50,19 +49,16 @@ class StoredPlan:
     parts: Json
 
 
-class PlanStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class PlanStore(Store):
+    """Adds, reads and expires plans. Changing one takes a `Claim`."""
 
     async def add(self, plan: StoredPlan) -> None:
         rows = await asyncio.to_thread(_rows, plan, plan.parts)
-        async with self._database.write(f"plan {plan.id}") as connection:
-            await connection.execute(insert(plans), rows)
+        await self._database.execute(insert(plans), f"plan {plan.id}", rows=rows)
 
     async def get(self, id: str, scope: Scope) -> StoredPlan:
         """The refusal is the same for another role's plan as for one that never was."""
-        async with self._database.read() as connection:
-            rows = (await connection.execute(select(plans).where(plans.c.id == id, *in_scope(plans, scope)))).all()
+        rows = await self._database.rows(select(plans).where(plans.c.id == id, in_scope(plans, scope)))
         if not rows:
             raise CallRefused(f"There is no plan {id}. ce_plan with no arguments lists yours.")
         parts = await asyncio.to_thread(lambda: {row.part: json.loads(row.body) for row in rows})
@@ -70,18 +66,14 @@ class PlanStore:
 
     async def heads(self, scope: Scope, limit: int) -> dict[str, Json]:
         """By id, the last one changed first."""
-        query = select(*plans.c["id", "body"]).where(plans.c.part == HEAD, *in_scope(plans, scope))
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.order_by(plans.c.written.desc()).limit(limit))
-            return {id: json.loads(body) for id, body in rows}
+        query = select(*plans.c["id", "body"]).where(plans.c.part == HEAD, in_scope(plans, scope))
+        rows = await self._database.rows(query.order_by(plans.c.written.desc()).limit(limit))
+        return {id: json.loads(body) for id, body in rows}
 
     async def expire(self, ttl: float) -> None:
         old = select(plans.c.id).group_by(plans.c.id).having(func.max(plans.c.written) < time.time() - ttl)
-        async with self._database.read() as connection:  # seldom is there a reason to take the write lock
-            due = await connection.scalar(old.limit(1))
-        if due:
-            async with self._database.write() as connection:
-                await connection.execute(delete(plans).where(plans.c.id.in_(old)))
+        if await self._database.rows(old.limit(1)):  # mostly spares the write lock
+            await self._database.execute(delete(plans).where(plans.c.id.in_(old)))
 
     @asynccontextmanager
     async def claimed(self, id: str, scope: Scope) -> AsyncIterator["Claim"]:
@@ -89,16 +81,19 @@ class PlanStore:
         with under_way():
             claim = Claim(self._database, await self.get(id, scope))
             await claim.take(scope)
-            beating = asyncio.create_task(claim.keep_beating())
+            heartbeats = asyncio.create_task(claim.send_heartbeats())
             try:
                 claim.plan = await self.get(id, scope)  # as its last claimant left it
                 yield claim
             finally:
-                await asyncio.shield(claim.release(beating))
+                await asyncio.shield(claim.release(heartbeats))
 
 
 class Claim:
-    """Every save checks it first. So a claimant that was taken for dead stops before its next write to a tool."""
+    """A lease on one plan, kept alive by a heartbeat.
+
+    Every save checks it first, so a holder that was presumed dead stops before its next writing tool call.
+    """
 
     def __init__(self, database: Database, plan: StoredPlan) -> None:
         self.plan = plan
@@ -110,38 +105,36 @@ class Claim:
         self._released = asyncio.Event()
 
     async def take(self, scope: Scope) -> None:
-        """A claim whose heartbeat stands still is a killed process's. No two machines' clocks are compared."""
-        async with self._database.read() as connection:
-            first = beat = await self._beat(connection)
-        deadline = time.monotonic() + _SILENT_SECONDS
-        while beat is not None and beat == first and time.monotonic() < deadline:
+        """Takes the lease. One whose heartbeat has stopped is a killed process's; no two clocks are compared."""
+        heartbeat = select(plans.c.written).where(self._row)
+        first = latest = await self._database.scalars(heartbeat)
+        deadline = time.monotonic() + _DEAD_AFTER_SECONDS
+        while latest and latest == first and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-            async with self._database.read() as connection:
-                beat = await self._beat(connection)
+            latest = await self._database.scalars(heartbeat)
         async with self._database.write(self._lane) as connection:
-            if await self._beat(connection) not in (None, first):
+            latest = list(await connection.scalars(heartbeat))
+            if latest and latest != first:
                 raise CallRefused(f"Plan {self.plan.id} is running in another call. Its id alone shows how far it is.")
             await connection.execute(delete(plans).where(self._row))
-            held = select(plans.c.role).where(self._part(HEAD), *in_scope(plans, scope))
+            held = select(plans.c.role).where(plans.c.id == self.plan.id, plans.c.part == HEAD, in_scope(plans, scope))
             if head := (await connection.execute(held)).first():
                 holder = replace(self.plan, scope=Scope(scope.workspace, head.role))
                 await connection.execute(insert(plans), _rows(holder, {_CLAIM: self._token}))
 
-    async def keep_beating(self) -> None:
+    async def send_heartbeats(self) -> None:
         while not self._released.is_set():
             try:
-                await asyncio.wait_for(self._released.wait(), _BEAT_SECONDS)
+                await asyncio.wait_for(self._released.wait(), _HEARTBEAT_SECONDS)
             except TimeoutError:
                 with suppress(StoreError):  # the next save reports it
-                    async with self._database.write(self._lane) as connection:
-                        await connection.execute(update(plans).where(self._own).values(written=time.time()))
+                    await self._database.execute(update(plans).where(self._own).values(written=time.time()), self._lane)
 
-    async def release(self, beating: asyncio.Task[None]) -> None:
+    async def release(self, heartbeats: asyncio.Task[None]) -> None:
         self._released.set()
-        await beating
+        await heartbeats
         with suppress(StoreError):  # it lapses by itself
-            async with self._database.write(self._lane) as connection:
-                await connection.execute(delete(plans).where(self._own))
+            await self._database.execute(delete(plans).where(self._own), self._lane)
 
     async def save(self, parts: Mapping[str, Any]) -> None:
         """A part that is None is deleted. The others are inserted anew, which is what an erasure checks."""
@@ -165,13 +158,6 @@ class Claim:
             if not await connection.scalar(select(plans.c.id).where(self._own)):
                 raise CallRefused(f"Plan {self.plan.id} was erased or taken over meanwhile, so this call stopped.")
             yield connection
-
-    async def _beat(self, connection: AsyncConnection) -> float | None:
-        beat: float | None = await connection.scalar(select(plans.c.written).where(self._row))
-        return beat
-
-    def _part(self, name: str) -> ColumnElement[bool]:
-        return and_(plans.c.id == self.plan.id, plans.c.part == name)
 
 
 def _rows(plan: StoredPlan, parts: Mapping[str, Any]) -> list[Json]:

@@ -10,15 +10,13 @@ from sqlalchemy.sql import ColumnElement
 from contextengine.core.errors import StoreError
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, in_scope, metadata, scoped_columns
 
 # The large columns come last, so that SQLite reads the others without them.
 results = Table(
     "results",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("workspace", Text, nullable=False),
-    Column("role", Text),
+    *scoped_columns(),
     Column("created", Double, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("text", Text, nullable=False),  # all that the result says, so the one column that an erasure must search
@@ -29,9 +27,8 @@ results = Table(
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
-class ResultStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class ResultStore(Store):
+    """The large results that `ce_result` reads, limited by age and by total size."""
 
     async def put(self, id: str, scope: Scope, text: str, structured: str | None, ttl: float, max_bytes: int) -> None:
         """Older results make room for this one."""
@@ -46,22 +43,17 @@ class ResultStore:
     async def get(self, id: str, scope: Scope, ttl: float) -> tuple[str, str | None] | None:
         """The text and the JSON of `structuredContent`, if this scope may read them."""
         query = select(results.c.text, results.c.exact, results.c.structured).where(
-            results.c.id == _UNSTORABLE.sub("", id),
-            results.c.workspace == scope.workspace,
-            results.c.created >= time.time() - ttl,
+            results.c.id == _UNSTORABLE.sub("", id), in_scope(results, scope), results.c.created >= time.time() - ttl
         )
-        if scope.role is not None:
-            query = query.where(results.c.role == scope.role)
-        async with self._database.read() as connection:
-            row = (await connection.execute(query)).first()
-        return None if row is None else (_decoded(row.exact) or row.text, _decoded(row.structured))
+        if not (rows := await self._database.rows(query)):
+            return None
+        text, exact, structured = rows[0]
+        return _decoded(exact) or text, _decoded(structured)
 
     async def expire(self, ttl: float, max_bytes: int) -> None:
-        async with self._database.read() as connection:  # seldom is there a reason to take the write lock
-            due = await connection.scalar(select(results.c.id).where(_expired(ttl, max_bytes)).limit(1))
-        if due:
-            async with self._database.write("results") as connection:
-                await connection.execute(delete(results).where(_expired(ttl, max_bytes)))
+        expired = _expired(ttl, max_bytes)
+        if await self._database.rows(select(results.c.id).where(expired).limit(1)):  # mostly spares the write lock
+            await self._database.execute(delete(results).where(expired), "results")
 
 
 def _expired(ttl: float, max_bytes: int) -> ColumnElement[bool]:

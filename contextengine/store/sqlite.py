@@ -20,6 +20,8 @@ _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
 
 
 class Sqlite:
+    """The SQLite backend. It has one write lock, so lanes mean nothing to it."""
+
     has_lanes = False
     transactions = 3
 
@@ -28,7 +30,7 @@ class Sqlite:
         self._path = path
         self.name = str(path or "in memory")
         self._shared_memory = f"file:/{secrets.token_hex(8)}?vfs=memdb"
-        self._anchor: sqlite3.Connection | None = None
+        self._keep_alive: sqlite3.Connection | None = None
         self.engine = create_async_engine(
             URL.create("sqlite+aiosqlite", database=str(path or self._shared_memory)),
             connect_args={"timeout": _BUSY_SECONDS},
@@ -45,14 +47,14 @@ class Sqlite:
             if self._path:
                 await asyncio.to_thread(_prepare, self._path)
             else:  # the memory is freed with its last connection, and the pool may drop all of its own
-                self._anchor = sqlite3.connect(self._shared_memory, uri=True, check_same_thread=False)
+                self._keep_alive = sqlite3.connect(self._shared_memory, uri=True, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from error
 
     async def close(self) -> None:
         await self.engine.dispose()
-        if self._anchor:
-            self._anchor.close()
+        if self._keep_alive:
+            self._keep_alive.close()
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[AsyncConnection]:
@@ -101,7 +103,7 @@ def _prepare(path: Path) -> None:
     if not path.exists():  # closing a descriptor would drop the locks that this process holds on the file
         path.touch(mode=0o600)
     with closing(sqlite3.connect(path)) as connection:
-        _insist(connection, "PRAGMA journal_mode=WAL", _BUSY_SECONDS)
+        _retry_while_busy(connection, "PRAGMA journal_mode=WAL", _BUSY_SECONDS)
 
 
 def _scrub(path: Path, patience: float) -> None:
@@ -109,10 +111,10 @@ def _scrub(path: Path, patience: float) -> None:
     with closing(sqlite3.connect(path, timeout=0.1, isolation_level=None)) as connection:
         # The log is emptied first too, or each try would add a copy of the database to one that cannot be emptied.
         for statement in (_EMPTY_LOG, "PRAGMA secure_delete=ON", "VACUUM", _EMPTY_LOG):
-            _insist(connection, statement, patience)
+            _retry_while_busy(connection, statement, patience)
 
 
-def _insist(connection: sqlite3.Connection, statement: str, seconds: float) -> None:
+def _retry_while_busy(connection: sqlite3.Connection, statement: str, seconds: float) -> None:
     """For the statements that ignore the busy timeout."""
     deadline = time.monotonic() + seconds
     while True:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, fields
 from sqlalchemy import Column, Double, Table, Text, insert, or_, select, update
 
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, metadata
 
 tokens = Table(
     "tokens",
@@ -23,7 +23,7 @@ tokens = Table(
 )
 
 FROM_FILE = "token_file"
-"""The name of the token that the setting of that name brought."""
+"""The name of the token that is read from the `token_file` setting."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Token:
         return Scope(self.workspace, self.role)
 
 
-_DESCRIBED = select(*(tokens.c[field.name] for field in fields(Token)))
+_WITHOUT_HASH = select(*(tokens.c[field.name] for field in fields(Token)))
 
 
 def token_hash(secret: str) -> str:
@@ -48,15 +48,14 @@ def token_hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-class TokenStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class TokenStore(Store):
+    """The bearer tokens that the HTTP server accepts."""
 
     async def add(self, secret: str, workspace: str, role: str, name: str) -> Token:
         """A secret that is known keeps its token as it is. A new one from the file revokes the file's earlier ones."""
         token, hashed = Token(secrets.token_hex(6), workspace, role, name, time.time()), token_hash(secret)
         async with self._database.write("tokens") as connection:
-            if known := (await connection.execute(_DESCRIBED.where(tokens.c.hash == hashed))).first():
+            if known := (await connection.execute(_WITHOUT_HASH.where(tokens.c.hash == hashed))).first():
                 return Token(*known)
             if name == FROM_FILE:
                 earlier = update(tokens).where(tokens.c.name == name, tokens.c.revoked.is_(None))
@@ -65,23 +64,19 @@ class TokenStore:
         return token
 
     async def find(self, hashed: str) -> Token | None:
-        async with self._database.read() as connection:
-            row = (await connection.execute(_DESCRIBED.where(tokens.c.hash == hashed))).first()
-        return Token(*row) if row else None
+        rows = await self._database.rows(_WITHOUT_HASH.where(tokens.c.hash == hashed))
+        return Token(*rows[0]) if rows else None
 
     async def any(self) -> bool:
-        async with self._database.read() as connection:
-            return await connection.scalar(select(tokens.c.id).limit(1)) is not None
+        return bool(await self._database.rows(select(tokens.c.id).limit(1)))
 
     async def all(self) -> list[Token]:
-        async with self._database.read() as connection:
-            return [Token(*row) for row in await connection.execute(_DESCRIBED.order_by(tokens.c.created))]
+        return [Token(*row) for row in await self._database.rows(_WITHOUT_HASH.order_by(tokens.c.created))]
 
     async def revoke(self, id_or_secret: str) -> Token | None:
         meant = or_(tokens.c.id == id_or_secret, tokens.c.hash == token_hash(id_or_secret))
+        active = update(tokens).where(meant, tokens.c.revoked.is_(None))
         async with self._database.write("tokens") as connection:
-            await connection.execute(
-                update(tokens).where(meant, tokens.c.revoked.is_(None)).values(revoked=time.time())
-            )
-            row = (await connection.execute(_DESCRIBED.where(meant))).first()
+            await connection.execute(active.values(revoked=time.time()))
+            row = (await connection.execute(_WITHOUT_HASH.where(meant))).first()
         return Token(*row) if row else None

@@ -1,4 +1,4 @@
-"""What stays of an erasure for a day, so that work which was under way cannot bring anything back.
+"""Tombstones: what stays of an erasure for a day, so that work which was under way cannot bring anything back.
 
 A tombstone holds record ids, which are random, and salted hashes of the entity's name. It holds no text.
 """
@@ -15,14 +15,12 @@ from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, Table, Tex
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.scope import Scope
-from contextengine.store.database import metadata
+from contextengine.store.database import metadata, scoped_columns
 
 tombstones = Table(
     "tombstones",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("workspace", Text, nullable=False),
-    Column("role", Text),
+    *scoped_columns(),
     Column("erased", Double, nullable=False),
     Column("entity_hash", Text, nullable=False),
     Column("name_hash", Text),
@@ -55,7 +53,7 @@ class Tombstone(NamedTuple):
 
 @contextmanager
 def under_way() -> Iterator[None]:
-    """Around a call. What is stored from within it gives way to any erasure that came after it began."""
+    """Marks when a call began. What it stores is checked against every erasure since then."""
     token = _began.set(_began.get() or time.time())
     try:
         yield
@@ -67,8 +65,10 @@ def work_began() -> float:
     return _began.get() or time.time()
 
 
-async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], name: str | None) -> str:
-    """`name` is what no late row may hold, in lower case. Gives the id to `seal` after the commit."""
+async def add_tombstone(
+    connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], name: str | None
+) -> str:
+    """Returns the id for `set_erased_time`. `name`, in lower case, is what no row written late may hold."""
     salt = secrets.token_hex(16)
     row = {
         "id": salt,
@@ -85,8 +85,8 @@ async def bury(connection: AsyncConnection, reach: Scope, entity: str, ids: Coll
     return salt
 
 
-async def seal(connection: AsyncConnection, id: str) -> None:
-    """Gives it its true time, which only now is known: until the commit, new work could still read what was erased."""
+async def set_erased_time(connection: AsyncConnection, id: str) -> None:
+    """Replaces the estimated time after the commit, until which new work could still read what was erased."""
     await connection.execute(update(tombstones).where(tombstones.c.id == id).values(erased=time.time()))
 
 
@@ -103,7 +103,7 @@ async def erased_since(connection: AsyncConnection, workspace: str, entity: str,
 
 
 async def any_erased_since(connection: AsyncConnection, workspace: str, began: float) -> bool:
-    """For what may speak of any entity."""
+    """Whether anything in the workspace was erased since then. For text that may mention any entity."""
     return any(tombstone.workspace == workspace for tombstone in await since(connection, began))
 
 

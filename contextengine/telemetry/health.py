@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import CANCELLED, RPC_ERROR
-from contextengine.store.traces.queries import Group
+from contextengine.store.traces.queries import TraceGroup
 
 _TROUBLE = ("failed", "needs login", "unavailable", "misconfigured")
 
@@ -32,7 +32,7 @@ class KnownServer:
     """Why its entry in the config cannot be used."""
 
 
-def telling_times(groups: Sequence[Group]) -> set[float]:
+def telling_times(groups: Sequence[TraceGroup]) -> set[float]:
     """The starts of the traces that say most: the latest, and the latest failure, of each kind for each server."""
     latest: dict[tuple[str, str | None, bool], float] = {}
     for group in groups:
@@ -43,7 +43,7 @@ def telling_times(groups: Sequence[Group]) -> set[float]:
     return set(latest.values())
 
 
-def server_health(known: Sequence[KnownServer], groups: Sequence[Group], telling: Sequence[Json]) -> list[Json]:
+def server_health(known: Sequence[KnownServer], groups: Sequence[TraceGroup], telling: Sequence[Json]) -> list[Json]:
     """Troubled servers first, then the busiest. `telling` holds the traces at `telling_times`, newest first."""
     rows = {server.name: _blank(server.name) for server in known}
     for group in groups:

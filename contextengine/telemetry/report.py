@@ -10,7 +10,7 @@ from contextengine.core.payloads import Json
 from contextengine.models.prices import input_rates
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
-from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, Group, TraceFilter, TraceStore, TraceTotals
+from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, TraceFilter, TraceGroup, TraceStore, TraceTotals
 from contextengine.telemetry.health import KnownServer, server_health, telling_times
 from contextengine.telemetry.savings import savings
 
@@ -90,11 +90,11 @@ async def _over_time(totals: TraceTotals, period: tuple[float, float] | None) ->
     return step, await totals.over_time(range(origin, last + 1, step))
 
 
-def _count(groups: Sequence[Group]) -> int:
+def _count(groups: Sequence[TraceGroup]) -> int:
     return sum(len(group.microseconds) for group in groups)
 
 
-def _latency(groups: Sequence[Group]) -> Json:
+def _latency(groups: Sequence[TraceGroup]) -> Json:
     times = sorted(each for group in groups for each in group.microseconds)
 
     def percentile(share: float) -> float | None:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from sqlalchemy import JSON, Column, Double, Table, Text, delete, insert, select
 
 from contextengine.core.payloads import Json
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, metadata
 
 listings = Table(
     "listings",
@@ -25,29 +25,24 @@ hierarchies = Table(
 )
 
 
-class JsonCache:
+class JsonCache(Store):
+    """A table of JSON values by key. Each write also deletes the values that have expired."""
+
     table: ClassVar[Table]
     """Its columns are the key, the time of writing and the value, in that order."""
     kept_days: ClassVar[int]
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._key, self._written, self._value = self.table.columns
-
     async def get(self, keys: Collection[str]) -> dict[str, tuple[Json, float]]:
         """Each known key's value, and when it was written."""
-        async with self._database.read() as connection:
-            rows = await connection.execute(select(self.table).where(self._key.in_(keys)))
-            return {key: (value, written) for key, written, value in rows}
+        rows = await self._database.rows(select(self.table).where(self.table.c.key.in_(keys)))
+        return {key: (value, written) for key, written, value in rows}
 
     async def put(self, key: str, value: Json) -> None:
-        now = time.time()
-        outdated = (self._key == key) | (self._written < now - self.kept_days * 86_400)
+        now, written = time.time(), self.table.c[1]
+        outdated = (self.table.c.key == key) | (written < now - self.kept_days * 86_400)
         async with self._database.write(self.table.name) as connection:
             await connection.execute(delete(self.table).where(outdated))
-            await connection.execute(
-                insert(self.table).values({self._key: key, self._written: now, self._value: value})
-            )
+            await connection.execute(insert(self.table).values((key, now, value)))
 
 
 class ListingCache(JsonCache):

@@ -8,7 +8,7 @@ from sqlalchemy import JSON, Column, Double, Index, Table, Text, delete, func, i
 
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.tools import Tool
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, metadata
 
 definitions = Table(
     "definitions",
@@ -34,17 +34,15 @@ class DefinitionVersion:
     approved: float | None
 
 
-class DefinitionStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class DefinitionStore(Store):
+    """The versions of tool definitions that have been seen, and which of them are approved."""
 
     async def approved(self) -> dict[str, set[str]]:
         """Each known server's trusted revisions. One row a server, from the index alone, since a start waits for it."""
         revisions = func.aggregate_strings(definitions.c.revision, " ")
         query = select(definitions.c.server, revisions).where(definitions.c.approved.is_not(None))
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.group_by(definitions.c.server))
-            return {server: set(joined.split()) for server, joined in rows}
+        rows = await self._database.rows(query.group_by(definitions.c.server))
+        return {server: set(joined.split()) for server, joined in rows}
 
     async def record(self, server: str, tools: Sequence[Tool]) -> set[str]:
         """Keeps these versions, as trusted if the server was never seen before. Returns its trusted revisions."""
@@ -76,10 +74,9 @@ class DefinitionStore:
         waiting = select(definitions.c.tool).where(of_server, definitions.c.approved.is_(None))
         query = select(definitions).where(of_server, definitions.c.tool.in_(waiting)).order_by(definitions.c.seen)
         found: dict[str, list[DefinitionVersion]] = {}
-        async with self._database.read() as connection:
-            for row in await connection.execute(query):
-                version = DefinitionVersion(row.revision, row.definition, row.seen, row.approved)
-                found.setdefault(row.definition.get("name", ""), []).append(version)
+        for row in await self._database.rows(query):
+            version = DefinitionVersion(row.revision, row.definition, row.seen, row.approved)
+            found.setdefault(row.definition.get("name", ""), []).append(version)
         return found
 
     async def approve(self, versions: Iterable[tuple[str, str]]) -> None:

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 
 from sqlalchemy import (
     Column,
-    ColumnElement,
     Double,
     Index,
     Integer,
@@ -22,14 +21,12 @@ from sqlalchemy import (
 
 from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, in_scope, metadata, scoped_columns
 
 tool_uses = Table(
     "tool_uses",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("workspace", Text, nullable=False),
-    Column("role", Text),
+    *scoped_columns(),
     Column("query", Text, nullable=False),
     Column("server", Text, nullable=False),
     Column("tool", Text, nullable=False),
@@ -70,9 +67,8 @@ class StoredUse:
     vector: bytes | None
 
 
-class UsageStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class UsageStore(Store):
+    """The routes' queries and the tools that were then called, which routing learns from."""
 
     async def add(self, uses: Sequence[Use], now: float) -> None:
         async with self._database.write("tool_uses") as connection:
@@ -88,14 +84,12 @@ class UsageStore:
 
     async def version(self, workspace: str) -> tuple[int, float | None]:
         """Differs after any process has added, repeated or deleted a use."""
-        async with self._database.read() as connection:
-            count, moments = (await connection.execute(_VERSION, {"workspace": workspace})).one()
+        [(count, moments)] = await self._database.rows(_VERSION, {"workspace": workspace})
         return count, moments
 
     async def all(self, scope: Scope, model: str) -> list[StoredUse]:
-        """With the vectors that this model made."""
-        async with self._database.read() as connection:
-            rows = await connection.execute(select(tool_uses).where(_within(scope)))
+        """Every use in the scope. A vector that another model made is left out."""
+        rows = await self._database.rows(select(tool_uses).where(in_scope(tool_uses, scope)))
         return [
             StoredUse(
                 row.id,
@@ -111,25 +105,18 @@ class UsageStore:
     async def totals(self, scope: Scope) -> list[Json]:
         """For each tool, how often it was used and for how many different requests; the most used first."""
         tool, uses = (tool_uses.c.server, tool_uses.c.tool), func.sum(tool_uses.c.times).label("uses")
-        query = select(*tool, uses, func.count(tool_uses.c.query.distinct()).label("requests")).where(_within(scope))
-        async with self._database.read() as connection:
-            return [
-                row._asdict() for row in await connection.execute(query.group_by(*tool).order_by(uses.desc(), *tool))
-            ]
+        query = select(*tool, uses, func.count(tool_uses.c.query.distinct()).label("requests"))
+        query = query.where(in_scope(tool_uses, scope)).group_by(*tool).order_by(uses.desc(), *tool)
+        return [row._asdict() for row in await self._database.rows(query)]
 
     async def set_vectors(self, vectors: Mapping[str, bytes], model: str) -> None:
-        async with self._database.write("tool_uses") as connection:
-            for key, vector in vectors.items():
-                await connection.execute(
-                    update(tool_uses).where(tool_uses.c.id == key).values(model=model, vector=vector)
-                )
+        rows = [{"key": key, "model": model, "vector": vector} for key, vector in vectors.items()]
+        await self._database.execute(
+            update(tool_uses).where(tool_uses.c.id == bindparam("key")), "tool_uses", rows=rows
+        )
 
     async def reset(self, scope: Scope) -> int:
         """Forgets the workspace's uses, or a role's own. Returns how many there were."""
+        deleted = delete(tool_uses).where(in_scope(tool_uses, scope)).returning(tool_uses.c.times)
         async with self._database.write("tool_uses") as connection:
-            return sum(await connection.scalars(delete(tool_uses).where(_within(scope)).returning(tool_uses.c.times)))
-
-
-def _within(scope: Scope) -> ColumnElement[bool]:
-    workspace = tool_uses.c.workspace == scope.workspace
-    return workspace if scope.role is None else workspace & (tool_uses.c.role == scope.role)
+            return sum(await connection.scalars(deleted))

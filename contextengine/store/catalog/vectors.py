@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Column, LargeBinary, Table, Text, delete, insert, select
 
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, batches, metadata
 
 vectors = Table(
     "vectors",
@@ -13,20 +13,11 @@ vectors = Table(
     Column("vector", LargeBinary, nullable=False),
 )
 
-_KEYS_PER_QUERY = 500
 
-
-class VectorCache:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class VectorCache(Store):
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}
-        async with self._database.read() as connection:
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                query = select(vectors).where(vectors.c.key.in_(keys[start : start + _KEYS_PER_QUERY]))
-                found.update((row.key, row.vector) for row in await connection.execute(query))
-        return found
+        queries = (select(vectors).where(vectors.c.key.in_(some)) for some in batches(keys))
+        return {key: vector for query in queries for key, vector in await self._database.rows(query)}
 
     async def put(self, fresh: Mapping[str, bytes]) -> None:
         async with self._database.write("vectors") as connection:

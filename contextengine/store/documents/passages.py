@@ -25,9 +25,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Database, batches, metadata
 from contextengine.store.documents.uses import passage_uses
-from contextengine.store.records.tables import batches
 
 corpora = Table(
     "corpora",
@@ -95,7 +94,7 @@ class SourceContent(NamedTuple):
 
 
 class PassageWriter:
-    """For one corpus."""
+    """Writes one corpus: its sources, their passages and their vectors."""
 
     def __init__(self, database: Database, corpus: str) -> None:
         self._database = database
@@ -120,17 +119,16 @@ class PassageWriter:
         """A passage that a changed source still holds keeps its vector."""
         changed = [reading.source for reading in readings if reading.passages is not None]
         replaced = self._own & passages.c.source.in_(changed)
+        embedded = select(*passages.c["heading", "text", "vector_model", "vector"])
         async with self._database.write() as connection:
-            before = await connection.execute(
-                select(*passages.c["heading", "text", "vector_model", "vector"]).where(replaced)
-            )
+            before = await connection.execute(embedded.where(replaced))
             vectors = {(row.heading, row.text): row[2:] for row in before}
-            rows = [
-                {"corpus": self._corpus, "source": reading.source, "terms": terms, **passage._asdict()}
-                | dict(zip(("vector_model", "vector"), vectors.get(passage[:2], (None, None)), strict=True))
-                for reading in readings
-                for passage, terms in reading.passages or ()
-            ]
+            rows = []
+            for reading in readings:
+                for passage, terms in reading.passages or ():
+                    model, vector = vectors.get((passage.heading, passage.text), (None, None))
+                    row = {"corpus": self._corpus, "source": reading.source, **passage._asdict()}
+                    rows.append({**row, "terms": terms, "vector_model": model, "vector": vector})
             await connection.execute(delete(passages).where(replaced))
             if rows:
                 await connection.execute(insert(passages), rows)
@@ -174,9 +172,8 @@ class PassageWriter:
         await connection.execute(delete(sources).where(sources.c.corpus == self._corpus, sources.c.source.in_(names)))
 
     async def _revise(self, connection: AsyncConnection, column: str) -> None:
-        await connection.execute(
-            update(corpora).where(corpora.c.id == self._corpus).values({column: secrets.token_hex(8)})
-        )
+        revision = {column: secrets.token_hex(8)}
+        await connection.execute(update(corpora).where(corpora.c.id == self._corpus).values(revision))
 
 
 async def drop_other_corpora(database: Database, config: str, kept: Collection[str]) -> None:
@@ -206,6 +203,8 @@ class PassageEntry(NamedTuple):
 
 
 class PassageIndex:
+    """Reads the passages of the corpora that a search covers."""
+
     def __init__(self, database: Database, corpus_ids: Collection[str]) -> None:
         self._database = database
         self._ids = corpus_ids

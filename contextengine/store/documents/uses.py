@@ -7,14 +7,12 @@ from sqlalchemy import Column, Double, Index, Integer, LargeBinary, Table, Text,
 
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Store, metadata, scoped_columns
 
 passage_uses = Table(
     "passage_uses",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("workspace", Text, nullable=False),
-    Column("role", Text),
+    *scoped_columns(),
     Column("query", Text, nullable=False),
     Column("corpus", Text, nullable=False),
     Column("source", Text, nullable=False),
@@ -38,9 +36,8 @@ class PassageUse(NamedTuple):
     times: int = 1
 
 
-class PassageUses:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class PassageUses(Store):
+    """The searches and the sources that proved useful, which document ranking learns from."""
 
     async def add(self, scope: Scope, uses: Sequence[PassageUse], model: str) -> None:
         column = passage_uses.c
@@ -60,6 +57,5 @@ class PassageUses:
         column = passage_uses.c
         vector = case((column.model == model, column.vector))
         query = select(*column["query", "corpus", "source", "used"], vector, column.times)
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.where(column.workspace == workspace, column.corpus.in_(corpus_ids)))
-            return list(map(PassageUse._make, rows))
+        rows = await self._database.rows(query.where(column.workspace == workspace, column.corpus.in_(corpus_ids)))
+        return list(map(PassageUse._make, rows))

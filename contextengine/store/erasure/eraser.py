@@ -11,42 +11,42 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.records import EVIDENCE, USER
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database
+from contextengine.store.database import Database, batches, in_scope
 from contextengine.store.erasure.mentions import (
-    HOLDERS,
-    delete_late,
+    PLANS,
+    TEXT_TABLES,
+    delete_holding,
+    delete_late_rows,
     delete_mentions,
-    delete_plans,
     ids_citing,
     ids_holding,
 )
 from contextengine.store.plans import plans
 from contextengine.store.records.queries import Records
-from contextengine.store.records.tables import batches, readable, record_links, record_sources, records
-from contextengine.store.tombstones import bury, drop_old, seal, tombstones
-from contextengine.store.traces.queries import in_scope
+from contextengine.store.records.tables import readable, record_links, record_sources, records
+from contextengine.store.tombstones import add_tombstone, drop_old, set_erased_time, tombstones
 from contextengine.store.turns.tables import SUMMARY, SUMMARY_BLOCK, conversations, turn_texts, turns
 
-_TELLING_LENGTH = 8
-"""A shorter text, such as "yes", stands in a trace or a result by chance."""
+_MIN_PHRASE_LENGTH = 8
+"""A shorter text, such as "yes", may be in a trace or a result by chance."""
 _VERSIONS_SOUGHT = 100
 _PATIENCE_SECONDS = 2.0
 
 
-def naming(entity: str) -> list[str]:
-    """`user` is in every other text."""
+def _name_phrases(entity: str) -> list[str]:
+    """The phrases that name an entity. `user` has none, because that word is in too many texts."""
     return [] if entity == USER else [entity]
 
 
-def maybe_about(table: Table, entity: str) -> ColumnElement[bool]:
-    """Filed under this entity, or under none. Elsewhere a record's words, such as "enterprise", are another's."""
+def _maybe_about(table: Table, entity: str) -> ColumnElement[bool]:
+    """The rows filed under this entity or under none. The same words in another entity's rows are its own."""
     return table.c.entity.in_([entity, USER])
 
 
-async def quoting_results(
+async def _quoting_results(
     connection: AsyncConnection, reach: Scope, phrases: Sequence[str], *among: ColumnElement[bool]
 ) -> list[str]:
-    """A tool's result is filed under the entity of its turn, whomever it speaks of. Documents stay, as notes do."""
+    """The stored tool results that hold a phrase, whichever entity they are filed under. Documents stay."""
 
     def result(details: str) -> str:
         held = json.loads(details)
@@ -56,32 +56,35 @@ async def quoting_results(
     return await ids_holding(connection, query.where(*among), phrases, result)
 
 
-async def erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str) -> None:
+async def _erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str) -> None:
     for table in (conversations, turn_texts):
-        await connection.execute(delete(table).where(*in_scope(table, reach), table.c.entity == entity))
+        await connection.execute(delete(table).where(in_scope(table, reach), table.c.entity == entity))
     # A Source's own ids are all that a turn holds which could name anyone.
-    query = select(*turns.c["id", "names"]).where(*in_scope(turns, reach))
-    for some in batches(await ids_holding(connection, query, naming(entity))):
+    query = select(*turns.c["id", "names"]).where(in_scope(turns, reach))
+    for some in batches(await ids_holding(connection, query, _name_phrases(entity))):
         await connection.execute(delete(turns).where(turns.c.id.in_(some)))
 
 
-async def erase_copies(
+async def _erase_copies(
     connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], phrases: Sequence[str]
 ) -> None:
-    """A summary does not say which of its words came from where, so the entity's all go, and are written anew."""
+    """Deletes the turn texts that quote or cite what is erased, and all the entity's summaries.
+
+    A summary does not say where its words came from. It is written anew when it is needed.
+    """
     texts, in_workspace = select(*turn_texts.c["id", "body"]), turn_texts.c.workspace == reach.workspace
-    doomed = await ids_holding(connection, texts.where(*in_scope(turn_texts, reach)), phrases)
+    to_delete = await ids_holding(connection, texts.where(in_scope(turn_texts, reach)), phrases)
     if ids:
-        doomed += await ids_citing(connection, texts.where(in_workspace), ids)
+        to_delete += await ids_citing(connection, texts.where(in_workspace), ids)
         summaries = (turn_texts.c.entity == entity, turn_texts.c.kind.in_([SUMMARY, SUMMARY_BLOCK]))
         await connection.execute(delete(turn_texts).where(in_workspace, *summaries))
-    for some in batches(doomed):
+    for some in batches(to_delete):
         await connection.execute(delete(turn_texts).where(turn_texts.c.id.in_(some)))
 
 
-async def clear_task_states(connection: AsyncConnection, reach: Scope, entity: str, phrases: Sequence[str]) -> None:
+async def _clear_task_states(connection: AsyncConnection, reach: Scope, entity: str, phrases: Sequence[str]) -> None:
     states = select(*conversations.c["id", "task_state"])
-    states = states.where(*in_scope(conversations, reach), maybe_about(conversations, entity))
+    states = states.where(in_scope(conversations, reach), _maybe_about(conversations, entity))
     for some in batches(await ids_holding(connection, states, phrases)):
         await connection.execute(update(conversations).where(conversations.c.id.in_(some)).values(task_state=""))
 
@@ -99,28 +102,30 @@ class Erased:
 
 
 class Erasure:
+    """Erases an entity or a record, with everything that was derived from it or quotes it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        for holder in HOLDERS:
-            database.check_inserts(holder.table, partial(delete_late, holder))
+        for source in TEXT_TABLES:
+            database.check_inserts(source.table, partial(delete_late_rows, source))
 
     async def entity(self, scope: Scope, entity: str, *, hidden_too: bool) -> Erased:
         reach = Scope(scope.workspace) if hidden_too else scope
         async with self._database.write() as connection:
-            quoting = await quoting_results(connection, reach, naming(entity))
+            quoting = await _quoting_results(connection, reach, _name_phrases(entity))
             ids, count = await _delete(
-                connection, scope, and_(readable(reach), records.c.entity == entity), entity, quoting
+                connection, scope, readable(reach) & (records.c.entity == entity), entity, quoting
             )
-            await erase_turns_of(connection, reach, entity)
-            await erase_copies(connection, reach, entity, ids, naming(entity))
-            await clear_task_states(connection, reach, entity, naming(entity))
+            await _erase_turns_of(connection, reach, entity)
+            await _erase_copies(connection, reach, entity, ids, _name_phrases(entity))
+            await _clear_task_states(connection, reach, entity, _name_phrases(entity))
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
-            await connection.execute(delete(plans).where(plans.c.entity == entity, *in_scope(plans, reach)))
-            await delete_plans(connection, naming(entity), *in_scope(plans, reach))
+            await connection.execute(delete(plans).where(plans.c.entity == entity, in_scope(plans, reach)))
+            await delete_holding(connection, PLANS, _name_phrases(entity), in_scope(plans, reach))
             await delete_mentions(connection, reach, ids, [entity])
-            tombstone = await bury(connection, reach, entity, ids, entity.lower())
+            tombstone = await add_tombstone(connection, reach, entity, ids, entity.lower())
         return await self._finish(tombstone, count, hidden_too)
 
     async def record(self, scope: Scope, id: str, *, hidden_too: bool) -> Erased | None:
@@ -135,16 +140,16 @@ class Erasure:
             if key is not None:
                 chosen = and_(records.c.entity == entity, records.c.kind == kind, records.c.key == key)
                 found = await Records(connection, reach).find(entity=entity, kind=kind, key=key)
-            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _TELLING_LENGTH]
-            quoting = await quoting_results(connection, reach, texts, maybe_about(records, entity))
+            texts = [record.text for record in found[-_VERSIONS_SOUGHT:] if len(record.text) >= _MIN_PHRASE_LENGTH]
+            quoting = await _quoting_results(connection, reach, texts, _maybe_about(records, entity))
             ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity, quoting)
-            await erase_copies(connection, reach, entity, ids, texts)
-            await clear_task_states(connection, reach, entity, texts)
-            await delete_plans(connection, texts, *in_scope(plans, reach), maybe_about(plans, entity))
-            # What names the entity may be where the record came from. But `user` is in every other text.
+            await _erase_copies(connection, reach, entity, ids, texts)
+            await _clear_task_states(connection, reach, entity, texts)
+            await delete_holding(connection, PLANS, texts, in_scope(plans, reach), _maybe_about(plans, entity))
+            # A row that names the entity may be where the record came from. But `user` is in too many texts.
             name = None if entity == USER else entity.lower()
             await delete_mentions(connection, reach, ids, [*texts, name] if name else texts)
-            tombstone = await bury(connection, reach, entity, ids, name)
+            tombstone = await add_tombstone(connection, reach, entity, ids, name)
         return await self._finish(tombstone, count, hidden_too)
 
     async def finish_pending(self) -> None:
@@ -153,14 +158,13 @@ class Erasure:
 
     async def _finish(self, tombstone: str, count: int, hidden_too: bool) -> Erased:
         async with self._database.write() as connection:
-            await seal(connection, tombstone)
+            await set_erased_time(connection, tombstone)
         scrubbed = await self._scrub(time.time(), _PATIENCE_SECONDS)
         return Erased(count, pending=not scrubbed, hidden_too=hidden_too, logical=self._database.on_server)
 
     async def _scrub(self, erased_by: float, patience: float) -> bool:
         query = select(tombstones.c.id).where(tombstones.c.pending, tombstones.c.erased <= erased_by)
-        async with self._database.read() as connection:
-            waiting = list(await connection.scalars(query))
+        waiting = await self._database.scalars(query)
         if not waiting:
             return True
         if not await self._database.scrub(patience):
@@ -184,21 +188,21 @@ async def _delete(
     derived = query.where(
         records.c.workspace == scope.workspace, or_(records.c.kind != "handoff", records.c.entity == entity)
     )
-    doomed: dict[str, bool] = {}
+    to_delete: dict[str, bool] = {}
     fresh: dict[str, bool] = dict((await connection.execute(query.where(chosen))).all())
     for some in batches(also):
         fresh.update((await connection.execute(derived.where(records.c.id.in_(some)))).all())
     while fresh:
-        doomed |= fresh
+        to_delete |= fresh
         fresh = {
             id: seen
             for some in batches(fresh)
             for id, seen in await connection.execute(derived.where(_cites(some)))
-            if id not in doomed
+            if id not in to_delete
         }
-    for some in batches(doomed):
+    for some in batches(to_delete):
         await connection.execute(delete(records).where(records.c.workspace == scope.workspace, records.c.id.in_(some)))
-    return set(doomed), sum(doomed.values())
+    return set(to_delete), sum(to_delete.values())
 
 
 def _cites(ids: list[str]) -> ColumnElement[bool]:

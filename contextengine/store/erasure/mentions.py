@@ -17,12 +17,12 @@ from contextengine.core.payloads import Json
 from contextengine.core.records import ID_PATTERN
 from contextengine.core.scope import Scope
 from contextengine.store.catalog.usage import tool_uses
+from contextengine.store.database import batches, in_scope
 from contextengine.store.documents.uses import passage_uses
 from contextengine.store.plans import plans
-from contextengine.store.records.tables import batches
 from contextengine.store.results import results
 from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
-from contextengine.store.traces.queries import in_scope, trace_mentions, traces
+from contextengine.store.traces.queries import trace_mentions, traces
 
 # Anywhere but inside a word of a script that spaces its words: `customer_42` is not in `customer_421`.
 _LETTER = "[0-9a-z_\u00c0-\u052f]"
@@ -41,14 +41,14 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(part)
 
 
-def _said_in_trace(body: str) -> str:
-    """Without the trace's own keys and fields, so that an entity called `name` or `default` does not take them all."""
+def _trace_text(body: str) -> str:
+    """A trace's attributes and errors. Its own keys are left out, or erasing `name` would delete every trace."""
     trace = json.loads(body)
     return "\n".join(_strings([[step["attributes"], step["error"]] for step in trace["spans"]]))
 
 
-def _said_in_result(text: str) -> str:
-    """Much of it is JSON, where a name may be escaped or follow a `\\n`, and a string may hold JSON in its turn."""
+def _unescaped(text: str) -> str:
+    """The text and its unescaped forms. In JSON a name may be escaped or follow a `\\n`, and JSON may be nested."""
     readings = [text]
     while len(readings) <= _JSON_WITHIN_JSON and _ESCAPES.search(readings[-1]):
         readings.append(_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), readings[-1]))
@@ -56,117 +56,119 @@ def _said_in_result(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Holder:
-    """A table with `id`, `workspace` and `role`, and a column that may name what is erased."""
+class TextTable:
+    """A table with `id`, `workspace` and `role`, and a text column that may mention what is erased."""
 
     table: Table
     column: str
-    said: Callable[[str], str]
+    text_of: Callable[[str], str]
     began: Callable[[Json], float]
     """When the work that is inserting this row may have begun."""
     rows_at_once: int
 
 
-_PLANS = Holder(plans, "body", _said_in_result, lambda _: work_began(), 1)  # its parts share an id, so all of them go
-HOLDERS = (
-    Holder(traces, "body", _said_in_trace, lambda row: row["started"], 500),
-    Holder(results, "text", _said_in_result, lambda _: work_began(), 1),
-    Holder(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
-    Holder(passage_uses, "query", str, lambda row: row["used"], 500),
-    _PLANS,
+# A plan's parts share an id, so all of them are deleted together.
+PLANS = TextTable(plans, "body", _unescaped, lambda _: work_began(), 1)
+_RESULTS = TextTable(results, "text", _unescaped, lambda _: work_began(), 1)
+TEXT_TABLES = (
+    TextTable(traces, "body", _trace_text, lambda row: row["started"], 500),
+    _RESULTS,
+    TextTable(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
+    TextTable(passage_uses, "query", str, lambda row: row["used"], 500),
+    PLANS,
 )
 
 
 async def delete_mentions(
     connection: AsyncConnection, reach: Scope, ids: Collection[str], phrases: Sequence[str]
 ) -> None:
-    """Deletes anyone's rows that cite one of these records, and the short-lived within reach that hold a phrase."""
+    """Deletes anyone's rows that cite one of these records, and the rows within `reach` that hold a phrase.
+
+    Plans that only hold a phrase stay: they are somebody's work, so the caller says which may go.
+    """
     for some in batches(ids):
         cited = (trace_mentions.c.kind == "record") & trace_mentions.c.value.in_(some)
         await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
     if ids:
-        await _sweep(connection, HOLDERS[1], partial(_cites, ids), results.c.workspace == reach.workspace)
-        await _sweep(connection, _PLANS, partial(_cites, ids), plans.c.workspace == reach.workspace)
-    for holder in HOLDERS:
-        if holder is not _PLANS:
-            await _delete_holding(connection, holder, phrases, *in_scope(holder.table, reach))
+        for source in (_RESULTS, PLANS):
+            await _delete_matching(
+                connection, source, partial(_cites, ids), source.table.c.workspace == reach.workspace
+            )
+    for source in TEXT_TABLES:
+        if source is not PLANS:
+            await delete_holding(connection, source, phrases, in_scope(source.table, reach))
 
 
-async def delete_plans(connection: AsyncConnection, phrases: Sequence[str], *among: ColumnElement[bool]) -> None:
-    """A plan is somebody's work, so the caller says whose may go."""
-    await _delete_holding(connection, _PLANS, phrases, *among)
-
-
-async def _delete_holding(
-    connection: AsyncConnection, holder: Holder, phrases: Sequence[str], *among: ColumnElement[bool]
+async def delete_holding(
+    connection: AsyncConnection, source: TextTable, phrases: Sequence[str], *among: ColumnElement[bool]
 ) -> None:
     if lowered := _lowered(phrases):
-        likely = _likely(holder.table.c[holder.column], lowered)
-        await _sweep(connection, holder, partial(_holds, lowered), *among, *likely)
+        narrowed = _prefilter(source.table.c[source.column], lowered)
+        await _delete_matching(connection, source, partial(_holds, lowered), *among, *narrowed)
 
 
-async def delete_late(holder: Holder, connection: AsyncConnection, inserted: Sequence[Json]) -> None:
-    """Takes back, before they are committed, the new rows that an erasure would have deleted had they been there."""
-    began = {row["id"]: holder.began(row) for row in inserted}
+async def delete_late_rows(source: TextTable, connection: AsyncConnection, inserted: Sequence[Json]) -> None:
+    """Deletes, before their commit, the new rows that an erasure would have deleted had they been there."""
+    began = {row["id"]: source.began(row) for row in inserted}
     for tombstone in await since(connection, min(began.values())):
         late = [id for id, moment in began.items() if moment <= tombstone.erased]
-        reach = list(in_scope(holder.table, Scope(tombstone.workspace, tombstone.role)))
+        reach = in_scope(source.table, Scope(tombstone.workspace, tombstone.role))
         for some in batches(late):
-            among, deleted = holder.table.c.id.in_(some), 0
-            deleted += await _sweep(connection, holder, partial(_cites, set(tombstone.record_ids)), among)
-            deleted += await _sweep(connection, holder, partial(_names, tombstone), among, *reach)
+            among = source.table.c.id.in_(some)
+            deleted = await _delete_matching(connection, source, partial(_cites, set(tombstone.record_ids)), among)
+            deleted += await _delete_matching(connection, source, partial(_names, tombstone), among, reach)
             if deleted:  # a large row reaches the log before its transaction ends
                 await connection.execute(update(tombstones).where(tombstones.c.id == tombstone.id).values(pending=True))
 
 
-async def _sweep(
-    connection: AsyncConnection, holder: Holder, dooms: Callable[[str], bool], *conditions: ColumnElement[bool]
+async def _delete_matching(
+    connection: AsyncConnection, source: TextTable, matches: Callable[[str], bool], *conditions: ColumnElement[bool]
 ) -> int:
-    table = holder.table
-    query = select(*table.c["id", holder.column]).where(*conditions)
-    doomed = await _judged(connection, query, holder.said, dooms, holder.rows_at_once)
-    for some in batches(doomed):
+    table = source.table
+    query = select(*table.c["id", source.column]).where(*conditions)
+    ids = await _matching_ids(connection, query, source.text_of, matches, source.rows_at_once)
+    for some in batches(ids):
         await connection.execute(delete(table).where(table.c.id.in_(some)))
-    return len(doomed)
+    return len(ids)
 
 
 async def ids_holding(
     connection: AsyncConnection, query: Select[Any, Any], phrases: Sequence[str], part: Callable[[str], str] = str
 ) -> list[str]:
-    """`query` gives an id and a text, of which only this `part` counts."""
+    """The ids of the rows that hold a phrase. `query` selects an id and a text, of which only `part` is searched."""
     if not phrases:
         return []
     lowered = _lowered(phrases)
-    likely = query.where(*_likely(query.selected_columns[1], lowered))
-    return await _judged(connection, likely, lambda text: _said_in_result(part(text)), partial(_holds, lowered))
+    narrowed = query.where(*_prefilter(query.selected_columns[1], lowered))
+    return await _matching_ids(connection, narrowed, lambda text: _unescaped(part(text)), partial(_holds, lowered))
 
 
 async def ids_citing(connection: AsyncConnection, query: Select[Any, Any], ids: Collection[str]) -> list[str]:
-    return await _judged(connection, query, str, partial(_cites, ids))
+    return await _matching_ids(connection, query, str, partial(_cites, ids))
 
 
-async def _judged(
+async def _matching_ids(
     connection: AsyncConnection,
     query: Select[Any, Any],
-    said: Callable[[str], str],
-    dooms: Callable[[str], bool],
+    text_of: Callable[[str], str],
+    matches: Callable[[str], bool],
     rows_at_once: int = 50,
 ) -> list[str]:
-    def judge(rows: Sequence[Any]) -> list[str]:
-        return [id for id, text in rows if dooms(unicodedata.normalize("NFC", said(text)))]
+    def matching(rows: Sequence[Any]) -> list[str]:
+        return [id for id, text in rows if matches(unicodedata.normalize("NFC", text_of(text)))]
 
-    doomed: list[str] = []
+    ids: list[str] = []
     async with connection.stream(query) as rows:
         async for part in rows.partitions(rows_at_once):
-            doomed += await asyncio.to_thread(judge, part)
-    return doomed
+            ids += await asyncio.to_thread(matching, part)
+    return ids
 
 
 def _lowered(phrases: Sequence[str]) -> list[str]:
     return [unicodedata.normalize("NFC", phrase).lower() for phrase in phrases]
 
 
-def _likely(column: ColumnElement[str], phrases: Sequence[str]) -> list[ColumnElement[bool]]:
+def _prefilter(column: ColumnElement[str], phrases: Sequence[str]) -> list[ColumnElement[bool]]:
     """Lets the database pass over most rows, by a part of each phrase that no escaping changes."""
     parts = [max(_ASCII_WORD.findall(phrase), key=len, default="")[:100] for phrase in phrases]
     return [or_(*(column.icontains(part, autoescape=True) for part in parts))] if all(parts) else []

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 from contextengine.core.errors import StoreError
 from contextengine.store.postgresql import dialect
-from contextengine.store.postgresql.server import FAILURES, Server, lock_key
+from contextengine.store.postgresql.server import FAILURES, PostgresServer, lock_key
 
 _MAX_LANES = 32  # the server's table of locks is small
 _GOING_AWAY = ("08", "57P", "53300")  # SQLSTATEs: a broken connection, a restart, no connection to spare
@@ -24,11 +24,13 @@ _IN_LANES = (
 
 
 class Postgresql:
+    """The PostgreSQL backend."""
+
     has_lanes = True
     transactions = 7
 
     def __init__(self, url: str) -> None:
-        self._server = Server(url)
+        self._server = PostgresServer(url)
         self.name = self._server.name
         self.engine = create_async_engine(
             dialect.URL,
@@ -77,7 +79,7 @@ class Postgresql:
 
     @asynccontextmanager
     async def _connection(self, engine: AsyncEngine) -> AsyncIterator[AsyncConnection]:
-        self._server.require()
+        self._server.require_up()
         try:
             async with engine.connect() as connection:
                 yield connection

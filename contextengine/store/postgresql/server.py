@@ -23,12 +23,12 @@ _HEADER = struct.Struct(">HH")  # of a halfvec: its dimensions, and a field that
 FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 _ANSWER_SECONDS = 5
-_PULSE_SECONDS = 1
+_PING_SECONDS = 1
 _RETRY_SECONDS = 0.25
 # A replica that freezes or loses its network must not keep its locks.
 _SESSION = "SET lock_timeout = '30s'; SET idle_in_transaction_session_timeout = '60s'; SET jit = off"
-_WATCH_SESSION = "SET idle_session_timeout = '30s'"
-_ENCODE = "Write it as postgresql://USER@HOST:PORT/NAME, and percent-encode any @ : / ? # [ ] in a password."
+_MONITOR_SESSION = "SET idle_session_timeout = '30s'"
+_URL_ADVICE = "Write it as postgresql://USER@HOST:PORT/NAME, and percent-encode any @ : / ? # [ ] in a password."
 
 
 async def _check_requirements(connection: asyncpg.Connection, name: str, lock: int) -> None:
@@ -89,51 +89,53 @@ def lock_key(name: str) -> int:
     return int(digest(["contextengine", name])[:15], 16)
 
 
-class Server:
-    """A pool of connections, and one more that asks each second whether the server is up.
+class PostgresServer:
+    """Makes the pool's connections, and keeps one more that checks each second whether the server is up.
 
-    That one also holds the locks of the jobs that this replica runs. While the server is away, work fails at once
-    instead of queueing up behind a timeout.
+    That one also holds the locks of the jobs that this replica runs. During an outage, work fails at once instead of
+    queueing up behind a timeout.
     """
 
     def __init__(self, url: str) -> None:
         self._url = url
         self.name = _without_secrets(url)
         self._connections: WeakSet[asyncpg.Connection] = WeakSet()
-        self._watch: asyncpg.Connection = None
-        self._asking = asyncio.Lock()
-        self._absence: str | None = None
-        self._watching = Background()
+        self._monitor: asyncpg.Connection = None
+        self._monitor_lock = asyncio.Lock()
+        self._outage: str | None = None
+        self._background = Background()
 
     async def open(self) -> None:
         try:
-            await self._attach()
-            await _check_requirements(self._watch, self.name, lock_key("pgvector"))
+            await self._connect_monitor()
+            await _check_requirements(self._monitor, self.name, lock_key("pgvector"))
         except ValueError:  # its text may quote a part of the password
-            raise ConfigError(f'"database" is not a usable URL, or one of its options is wrong. {_ENCODE}') from None
+            raise ConfigError(
+                f'"database" is not a usable URL, or one of its options is wrong. {_URL_ADVICE}'
+            ) from None
         except FAILURES as error:
             raise StoreError(
-                f"Cannot connect to the database {self.name}: {_words(error)}. "
+                f"Cannot connect to the database {self.name}: {_describe(error)}. "
                 'Check that PostgreSQL 14 or later runs there, and the "database" setting.'
             ) from None
-        self._watching.spawn(self._keep_watch())
+        self._background.spawn(self._keep_monitoring())
 
     async def close(self) -> None:
-        await self._watching.close()
-        self._cut_off()
+        await self._background.close()
+        self._terminate_all()
 
     async def connect(self) -> asyncpg.Connection:
         connection = await self._session(_SESSION)
         await _install_codecs(connection)
         return connection
 
-    def require(self) -> None:
-        if self._absence:
-            raise self.unreachable(self._absence)
+    def require_up(self) -> None:
+        if self._outage:
+            raise self.unreachable(self._outage)
 
     def unreachable(self, cause: BaseException | str) -> StoreUnreachable:
         return StoreUnreachable(
-            f"The database is unreachable ({_words(cause)}). Try again shortly: the connection comes back by itself."
+            f"The database is unreachable ({_describe(cause)}). Try again shortly: the connection comes back by itself."
         )
 
     @asynccontextmanager
@@ -142,22 +144,22 @@ class Server:
         key = lock_key(f"job {name}")
         try:
             with suppress(StoreUnreachable):  # work that needs the database finds that out for itself
-                while not await self._ask("SELECT pg_try_advisory_lock($1)", key):
+                while not await self._lock_query("SELECT pg_try_advisory_lock($1)", key):
                     await asyncio.sleep(_RETRY_SECONDS)
             yield
         finally:
             with suppress(StoreUnreachable):  # then the session has ended, and the lock with it
-                await asyncio.shield(self._ask("SELECT pg_advisory_unlock($1)", key))
+                await asyncio.shield(self._lock_query("SELECT pg_advisory_unlock($1)", key))
 
-    async def _ask(self, question: str, key: int) -> bool:
-        self.require()
-        async with self._asking:
+    async def _lock_query(self, query: str, key: int) -> bool:
+        self.require_up()
+        async with self._monitor_lock:
             try:
-                if self._watch.is_closed():
-                    await self._attach()
-                return bool(await self._watch.fetchval(question, key, timeout=_ANSWER_SECONDS))
+                if self._monitor.is_closed():
+                    await self._connect_monitor()
+                return bool(await self._monitor.fetchval(query, key, timeout=_ANSWER_SECONDS))
             except FAILURES as error:
-                self._watch.terminate()
+                self._monitor.terminate()
                 raise self.unreachable(error) from error
 
     async def _session(self, settings: str) -> asyncpg.Connection:
@@ -167,34 +169,34 @@ class Server:
             await connection.execute(settings)
         return connection
 
-    async def _attach(self) -> None:
-        self._watch = await self._session(_WATCH_SESSION)
+    async def _connect_monitor(self) -> None:
+        self._monitor = await self._session(_MONITOR_SESSION)
 
-    async def _keep_watch(self) -> None:
+    async def _keep_monitoring(self) -> None:
         while True:
-            await asyncio.sleep(_RETRY_SECONDS if self._absence else _PULSE_SECONDS)
-            async with self._asking:
+            await asyncio.sleep(_RETRY_SECONDS if self._outage else _PING_SECONDS)
+            async with self._monitor_lock:
                 try:
-                    await self._pulse()
+                    await self._ping()
                 except FAILURES as error:
-                    if not self._absence:
-                        log.warning("The database %s is unreachable: %s", self.name, _words(error))
-                    self._absence = _words(error)
-                    self._cut_off()
+                    if not self._outage:
+                        log.warning("The database %s is unreachable: %s", self.name, _describe(error))
+                    self._outage = _describe(error)
+                    self._terminate_all()
                 else:
-                    if self._absence:
+                    if self._outage:
                         log.info("The database %s is back", self.name)
-                    self._absence = None
+                    self._outage = None
 
-    async def _pulse(self) -> None:
+    async def _ping(self) -> None:
         """One lost connection, or a stall of this process, does not make the server absent: a new one has to fail."""
         try:
-            await self._watch.execute("SELECT 1", timeout=_ANSWER_SECONDS)
+            await self._monitor.execute("SELECT 1", timeout=_ANSWER_SECONDS)
         except FAILURES:
-            self._watch.terminate()
-            await self._attach()
+            self._monitor.terminate()
+            await self._connect_monitor()
 
-    def _cut_off(self) -> None:
+    def _terminate_all(self) -> None:
         """Ends the queries that wait on a server which no longer answers."""
         for connection in list(self._connections):
             connection.terminate()
@@ -206,11 +208,11 @@ def _without_secrets(url: str) -> str:
     except ValueError:
         parts = None
     if parts is None or parts.netloc.count("@") > 1 or parts.fragment or "@" in (parts.path or parts.query):
-        raise ConfigError(f'"database" is not a usable URL. {_ENCODE}')
+        raise ConfigError(f'"database" is not a usable URL. {_URL_ADVICE}')
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def _words(cause: BaseException | str) -> str:
+def _describe(cause: BaseException | str) -> str:
     if isinstance(cause, TimeoutError):
         return f"no answer within {_ANSWER_SECONDS} seconds"
     if isinstance(cause, ConnectionRefusedError):

@@ -14,24 +14,23 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from contextengine.core.payloads import Json
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database
+from contextengine.store.database import Store, batches
 from contextengine.store.records.index import RecordIndex, add_postings
 from contextengine.store.records.tables import (
-    batches,
     lane,
+    partition,
     readable,
     record_links,
     record_readers,
     record_sources,
     record_terms,
     records,
-    shelf,
 )
 from contextengine.store.tombstones import any_erased_since, erased_since
 
-_AS_THEY_ARE = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
+_PLAIN_FIELDS = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
 _TIMES = ("time", "written", "used", "expires")
-_WHOLE = select(*records.c[(*_AS_THEY_ARE, *_TIMES, "visibility", "sources", "cold", "text", "compressed")])
+_WHOLE_RECORD = select(*records.c[(*_PLAIN_FIELDS, *_TIMES, "visibility", "sources", "cold", "text", "compressed")])
 # A subquery and not a join, which SQLite would plan as a pass over the workspace for each record.
 _citing = records.alias("citing")
 _CITING_KIND = (
@@ -44,6 +43,8 @@ _SUMMARISED = exists().where(record_sources.c.source == records.c.id, _CITING_KI
 
 
 class Graph:
+    """The links between things that records state, as far as one scope may see them."""
+
     def __init__(self, connection: AsyncConnection, scope: Scope) -> None:
         self._connection = connection
         self._scope = scope
@@ -63,7 +64,7 @@ class Graph:
 
 
 class KeyVersion(NamedTuple):
-    """Enough of a keyed record to tell which version stands."""
+    """Enough of a keyed record to tell which version is current."""
 
     id: str
     entity: str
@@ -181,7 +182,7 @@ class Records:
         dependents: defaultdict[Table, list[Json]] = defaultdict(list)
         for record, terms, links in entries:
             own = {"seq": seq_of[record.id]}
-            place = {**own, "shelf": shelf(self.scope.workspace, record.entity)}
+            place = {**own, "shelf": partition(self.scope.workspace, record.entity)}
             dependents[record_readers] += ({**own, "role": role} for role in set(record.visibility or ()))
             dependents[record_sources] += ({**own, "source": source} for source in set(record.sources))
             dependents[record_terms] += ({**place, "term": term, "times": n} for term, n in Counter(terms).items())
@@ -204,13 +205,12 @@ class Records:
             await self._connection.execute(update(records).where(self._readable, records.c.id == record.id), values)
 
     async def _where(self, *conditions: ColumnElement[bool]) -> list[Record]:
-        query = _WHOLE.where(self._readable, *conditions).order_by(records.c.written, records.c.seq)
+        query = _WHOLE_RECORD.where(self._readable, *conditions).order_by(records.c.written, records.c.seq)
         return [_record(row) for row in await self._connection.execute(query)]
 
 
-class RecordStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class RecordStore(Store):
+    """Memory's records. It opens a `Records` for one scope, to read or to write."""
 
     @asynccontextmanager
     async def reading(self, scope: Scope) -> AsyncIterator[Records]:
@@ -227,9 +227,8 @@ class RecordStore:
         """Each workspace and entity with that many warm records unused since then."""
         place = records.c["workspace", "entity"]
         query = select(*place).where(~records.c.cold, ~records.c.pinned, records.c.used < before.timestamp())
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.group_by(*place).having(func.count() >= at_least))
-            return [(workspace, entity) for workspace, entity in rows]
+        rows = await self._database.rows(query.group_by(*place).having(func.count() >= at_least))
+        return [(workspace, entity) for workspace, entity in rows]
 
 
 def _stored_text(text: str, *, cold: bool) -> Json:
@@ -238,9 +237,10 @@ def _stored_text(text: str, *, cold: bool) -> Json:
 
 def _row(entry: IndexedRecord, workspace: str) -> Json:
     record = entry.record
+    times = {name: getattr(record, name) for name in _TIMES}
     return {
-        **{name: getattr(record, name) for name in (*_AS_THEY_ARE, "digest", "visibility", "sources", "cold")},
-        **{name: moment.timestamp() if (moment := getattr(record, name)) else None for name in _TIMES},
+        **{name: getattr(record, name) for name in (*_PLAIN_FIELDS, "digest", "visibility", "sources", "cold")},
+        **{name: moment.timestamp() if moment else None for name, moment in times.items()},
         **_stored_text(record.text, cold=record.cold),
         "workspace": workspace,
         "restricted": record.visibility is not None,

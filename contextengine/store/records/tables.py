@@ -1,7 +1,4 @@
-"""The tables of records. Whatever hangs on a record goes when its row does."""
-
-from collections.abc import Collection, Iterator
-from typing import TypeVar
+"""The tables of memory's records. Deleting a record deletes its rows in the other tables."""
 
 from sqlalchemy import (
     JSON,
@@ -16,19 +13,13 @@ from sqlalchemy import (
     LargeBinary,
     Table,
     Text,
-    and_,
     exists,
-    or_,
 )
 
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
 from contextengine.store.database import metadata
 from contextengine.store.halfvec import HalfVector
-
-T = TypeVar("T")
-
-_VALUES_PER_QUERY = 500
 
 records = Table(
     "records",
@@ -70,8 +61,8 @@ records = Table(
 )
 
 
-def _record(*, primary_key: bool = True) -> Column[int]:
-    return Column("seq", Integer, ForeignKey(records.c.seq, ondelete="CASCADE"), primary_key=primary_key)
+def _record() -> Column[int]:
+    return Column("seq", Integer, ForeignKey(records.c.seq, ondelete="CASCADE"), primary_key=True)
 
 
 record_readers = Table("record_readers", metadata, _record(), Column("role", Text, primary_key=True))
@@ -114,20 +105,14 @@ def readable(scope: Scope) -> ColumnElement[bool]:
     if scope.role is None:
         return in_workspace
     listed = exists().where(record_readers.c.seq == records.c.seq, record_readers.c.role == scope.role)
-    return and_(in_workspace, or_(~records.c.restricted, listed))
+    return in_workspace & (~records.c.restricted | listed)
 
 
-def shelf(workspace: str, entity: str) -> int:
-    """Keeps an entity's terms together, so that searching it costs the same however many others there are."""
+def partition(workspace: str, entity: str) -> int:
+    """The `shelf` column: it keeps an entity's terms together, so that other entities do not slow its search."""
     return int(digest([workspace, entity])[:12], 16)
 
 
 def lane(workspace: str, entity: str) -> str:
     """What a write of this entity's records locks."""
-    return f"records {shelf(workspace, entity)}"
-
-
-def batches(values: Collection[T]) -> Iterator[list[T]]:
-    """Few enough at a time for an IN clause."""
-    listed = list(values)
-    return (listed[start : start + _VALUES_PER_QUERY] for start in range(0, len(listed), _VALUES_PER_QUERY))
+    return f"records {partition(workspace, entity)}"

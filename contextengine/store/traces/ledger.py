@@ -8,8 +8,7 @@ from sqlalchemy import BigInteger, Column, Double, Index, Table, Text, func, ins
 from contextengine.core.events import ModelCalled
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, metadata
-from contextengine.store.traces.queries import in_scope
+from contextengine.store.database import Store, in_scope, metadata
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
@@ -34,9 +33,8 @@ class Charge:
     usd: float | None
 
 
-class Ledger:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class Ledger(Store):
+    """The record of what model calls cost."""
 
     async def add(self, charges: Sequence[Charge]) -> None:
         rows = [
@@ -49,8 +47,7 @@ class Ledger:
             }
             for charge in charges
         ]
-        async with self._database.write("model_calls") as connection:
-            await connection.execute(insert(model_calls), rows)
+        await self._database.execute(insert(model_calls), "model_calls", rows=rows)
 
     async def totals(self, scope: Scope, since: float | None = None) -> list[Json]:
         """One row for each role, purpose and model. `usd` leaves out the `unpriced` calls."""
@@ -62,7 +59,6 @@ class Ledger:
             *(func.sum(column[name]).label(name) for name in _TOKENS),
             func.sum(column.usd).label("usd"),
             (func.count() - func.count(column.usd)).label("unpriced"),
-        ).where(*in_scope(model_calls, scope), column.time >= (since or 0))
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.group_by(*keys).order_by(*(key.nulls_first() for key in keys)))
-            return [dict(row) for row in rows.mappings()]
+        ).where(in_scope(model_calls, scope), column.time >= (since or 0))
+        rows = await self._database.rows(query.group_by(*keys).order_by(*(key.nulls_first() for key in keys)))
+        return [row._asdict() for row in rows]

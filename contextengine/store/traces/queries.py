@@ -1,8 +1,9 @@
-"""Finished traces: each one whole, beside the plain columns that filters, reports and erasure read."""
+"""Finished traces, and sums over them. Each is stored whole, beside the plain columns that filters and reports read."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -29,7 +30,7 @@ from sqlalchemy import (
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.scope import Scope
 from contextengine.core.trace import Trace
-from contextengine.store.database import Database, metadata
+from contextengine.store.database import Database, Store, in_scope, metadata, scoped_columns
 
 TOKEN_KINDS = ("tools", "memory", "history", "results")
 DEFINITION_COUNTS = ("direct", "direct_fresh", "proxied", "proxied_fresh", "answers")
@@ -38,9 +39,7 @@ COUNTS = (*TOKEN_KINDS, "other", "trimmed", *DEFINITION_COUNTS, "list_changes")
 traces = Table(
     "traces",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("workspace", Text, nullable=False),
-    Column("role", Text),
+    *scoped_columns(),
     Column("kind", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("server", Text),
@@ -52,7 +51,7 @@ traces = Table(
     *(Column(name, BigInteger, nullable=False) for name in COUNTS),
     Column("query", Text),
     Column("body", Text, nullable=False),
-    # Both cover their reports, which so never read a body.
+    # Covering indexes, so that a report never reads a body.
     Index("traces_by_time", "workspace", "started", "role", "bytes", *COUNTS),
     Index(
         "traces_by_name", "workspace", "kind", "server", "name", "started", "role", "microseconds", "failed", "followed"
@@ -73,7 +72,7 @@ _ROWS_AT_ONCE = 100  # between two such slices, the event loop serves calls
 _PRUNED_AT_ONCE = 1000
 _ROW_OVERHEAD = 350  # bytes of plain columns and index entries
 _NO_COUNTS = dict.fromkeys(COUNTS, 0)
-# An attribute that is no JSON is kept as its text, so that it cannot cost the batch.
+# An attribute that JSON cannot hold is stored as its text, so that it does not fail the whole batch.
 serialize = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False, skipkeys=True).encode
 _column = traces.c
 
@@ -96,11 +95,12 @@ class TraceFilter:
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         column = traces.c
-        yield from in_scope(traces, self.scope)
+        yield in_scope(traces, self.scope)
         if self.since is not None:
             yield column.started >= self.since
         if self.id is not None:
-            yield column.id.between(start := well_formed(self.id).strip().lower(), f"{start}g")
+            start = well_formed(self.id).strip().lower()
+            yield column.id.between(start, f"{start}g")  # "g" sorts after every hex digit
         if self.kind is not None:
             yield column.kind == well_formed(self.kind)
         if self.server is not None:
@@ -116,15 +116,8 @@ class TraceFilter:
             yield column.microseconds >= self.slower_than * 1e6
 
 
-def in_scope(table: Table, scope: Scope) -> Iterator[ColumnElement[bool]]:
-    yield table.c.workspace == scope.workspace
-    if scope.role is not None:
-        yield table.c.role == scope.role
-
-
-class TraceStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class TraceStore(Store):
+    """Writes, finds and prunes traces."""
 
     async def write(self, batch: Sequence[Trace]) -> None:
         async with self._database.write("traces") as connection:
@@ -144,32 +137,25 @@ class TraceStore:
         """Newest first."""
         ids = select(traces.c.id).where(*selection.conditions()).order_by(traces.c.started.desc()).limit(limit)
         query = select(traces.c.body).where(traces.c.id.in_(ids)).order_by(traces.c.started.desc())
-        async with self._database.read() as connection:
-            return [json.loads(body) for body in await connection.scalars(query)]
+        return [json.loads(body) for body in await self._database.scalars(query)]
 
     async def prune(self, workspace: str, before: float, max_bytes: float) -> None:
         """Deletes the oldest traces until none is too old and the rest fit, a few at a time, as others also write."""
+        own = _column.workspace == workspace
+        oldest = select(_column.id, _column.started, _column.bytes).where(own).order_by(_column.started)
         async with self._database.job(f"pruning {workspace}"):  # two at once would each take the whole excess
-            await self._prune(workspace, before, max_bytes)
-
-    async def _prune(self, workspace: str, before: float, max_bytes: float) -> None:
-        column = traces.c
-        own = column.workspace == workspace
-        async with self._database.read() as connection:
-            excess = (await connection.scalar(select(func.sum(column.bytes)).where(own)) or 0) - max_bytes
-        oldest = select(column.id, column.started, column.bytes).where(own).order_by(column.started)
-        while True:
-            doomed = []
-            async with self._database.read() as connection:
-                candidates = oldest if excess > 0 else oldest.where(column.started < before)
-                for row in await connection.execute(candidates.limit(_PRUNED_AT_ONCE)):
+            [size] = await self._database.scalars(select(func.sum(_column.bytes)).where(own))
+            excess = (size or 0) - max_bytes
+            while True:
+                ids = []
+                candidates = oldest if excess > 0 else oldest.where(_column.started < before)
+                for row in await self._database.rows(candidates.limit(_PRUNED_AT_ONCE)):
                     if excess > 0 or row.started < before:
-                        doomed.append(row.id)
+                        ids.append(row.id)
                         excess -= row.bytes
-            if not doomed:
-                return
-            async with self._database.write("traces") as connection:
-                await connection.execute(delete(traces).where(column.id.in_(doomed)))
+                if not ids:
+                    return
+                await self._database.execute(delete(traces).where(_column.id.in_(ids)), "traces")
 
 
 def _row(trace: Trace) -> Json:
@@ -218,8 +204,7 @@ def _text(value: object) -> str | None:
     return well_formed(value) if isinstance(value, str) else None
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class TraceGroup(NamedTuple):
     """The traces of one kind, server and name."""
 
     kind: str
@@ -234,6 +219,8 @@ class Group:
 
 
 class TraceTotals:
+    """Sums over one scope's traces. Each query reads one covering index and no body, which keeps a report quick."""
+
     def __init__(self, database: Database, scope: Scope, since: float | None) -> None:
         self._database = database
         self._scope = scope
@@ -243,10 +230,9 @@ class TraceTotals:
     async def period(self) -> tuple[float, float] | None:
         """When the first and the last trace started."""
         times = select(_column.started).where(*self._where).limit(1)
-        async with self._database.read() as connection:
-            first = await connection.scalar(times.order_by(_column.started))
-            last = await connection.scalar(times.order_by(_column.started.desc()))
-        return None if first is None or last is None else (first, last)
+        first = await self._database.scalars(times.order_by(_column.started))
+        last = await self._database.scalars(times.order_by(_column.started.desc()))
+        return (first[0], last[0]) if first and last else None
 
     async def over_time(self, starts: range) -> list[dict[str, int]]:
         """The sum of every count in each stretch of time. A range scan each, since grouping would sort every row."""
@@ -258,12 +244,11 @@ class TraceTotals:
             )
             for start in starts
         )
-        async with self._database.read() as connection:
-            rows = await connection.execute(union_all(*stretches))
-            found = {start: [int(total or 0) for total in totals] for *totals, start in rows}
+        rows = await self._database.rows(union_all(*stretches))
+        found = {start: [int(total or 0) for total in totals] for *totals, start in rows}
         return [{"start": start, **dict(zip(COUNTS, found[start], strict=True))} for start in starts]
 
-    async def groups(self) -> list[Group]:
+    async def groups(self) -> list[TraceGroup]:
         keys = (_column.kind, _column.server, _column.name)
         query = select(
             *keys,
@@ -273,28 +258,23 @@ class TraceTotals:
             func.max(case((_column.failed, _column.started))),
             func.aggregate_strings(cast(_column.microseconds, Text), ","),  # a row each would cost ten times more
         )
-        async with self._database.read() as connection:
-            rows = await connection.execute(query.where(*self._where).group_by(*keys))
-            return [Group(*row[:-1], sorted(json.loads(f"[{row[-1]}]"))) for row in rows]
+        rows = await self._database.rows(query.where(*self._where).group_by(*keys))
+        return [TraceGroup._make([*row, sorted(json.loads(f"[{times}]"))]) for *row, times in rows]
 
     async def inner_calls(self) -> set[str]:
         """The tools that were called as a step of another trace."""
         mention = trace_mentions.c
         selected = select(_column.id).where(_column.id == mention.trace_id, *self._where).exists()
-        async with self._database.read() as connection:
-            return set(
-                await connection.scalars(select(mention.value).where(mention.kind == "tool", selected).distinct())
-            )
+        query = select(mention.value).where(mention.kind == "tool", selected).distinct()
+        return set(await self._database.scalars(query))
 
     async def unfollowed_routes(self, limit: int) -> list[float]:
-        """When the latest of them started."""
+        """The start times of the latest routes that no call followed."""
         routes = select(_column.started).where(*self._where, _column.kind == "route", ~_column.followed)
-        async with self._database.read() as connection:
-            # Sorting by an expression keeps the planner off the index by time, through which it would read every row.
-            return list(await connection.scalars(routes.order_by(-_column.started).limit(limit)))
+        # Sorting by an expression keeps the planner off the index by time, through which it would read every row.
+        return await self._database.scalars(routes.order_by(-_column.started).limit(limit))
 
     async def started_at(self, times: Collection[float]) -> list[Json]:
         """The whole traces behind times that the other queries gave, newest first."""
         query = select(_column.body).where(*self._where, _column.started.in_(times)).order_by(_column.started.desc())
-        async with self._database.read() as connection:
-            return [json.loads(body) for body in await connection.scalars(query)]
+        return [json.loads(body) for body in await self._database.scalars(query)]

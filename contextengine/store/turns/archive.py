@@ -13,10 +13,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from contextengine.core.payloads import Json, compact
 from contextengine.core.records import EVIDENCE
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database
-from contextengine.store.records.tables import batches, record_sources, records
+from contextengine.store.database import Store, batches, in_scope
+from contextengine.store.records.tables import record_sources, records
 from contextengine.store.tombstones import any_erased_since
-from contextengine.store.traces.queries import in_scope
 from contextengine.store.turns.tables import BLOCK, SUMMARY, SUMMARY_BLOCK, turn_texts, turns
 
 Texts = Mapping[str, tuple[str, Callable[[], Any]]]
@@ -25,16 +24,15 @@ Texts = Mapping[str, tuple[str, Callable[[], Any]]]
 
 @dataclass(frozen=True)
 class Origin:
-    """Whose a text is, and since when it was in the making. An erasure since then wins over it."""
+    """Whose a text is, and when work on it began. If anything was erased since then, it is not stored."""
 
     scope: Scope
     entity: str
     began: float
 
 
-class TurnStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class TurnStore(Store):
+    """The SDK's past turns, kept for replay, and its rolling summaries."""
 
     async def save(self, origin: Origin, id: str, body: Json, names: str, texts: Texts) -> None:
         """`names` are the words in `body` that came from outside."""
@@ -44,23 +42,22 @@ class TurnStore:
                 texts = {}
             row = {"id": id, "workspace": scope.workspace, "role": scope.role, "time": time.time()}
             await connection.execute(insert(turns), {**row, "names": names, "body": compact(body)})
-            await _keep(connection, origin, texts)
+            await _store_texts(connection, origin, texts)
 
     async def keep_summary(self, origin: Origin, id: str, text: str) -> str:
-        """Gives the one that stands, which is another's if they were first."""
+        """Stores a summary and returns it, or returns the one that another caller stored first."""
         async with self._database.write(_lane(origin.scope)) as connection:
             if not await any_erased_since(connection, origin.scope.workspace, origin.began):
-                await _keep(connection, origin, {id: (SUMMARY, lambda: text)})
-            return str((await _texts(connection, origin.scope, [id])).get(id, text))
+                await _store_texts(connection, origin, {id: (SUMMARY, lambda: text)})
+            return str((await _read_texts(connection, origin.scope, [id])).get(id, text))
 
     async def turn(self, scope: Scope, id: str) -> Json | None:
-        async with self._database.read() as connection:
-            body = await connection.scalar(select(turns.c.body).where(turns.c.id == id, *in_scope(turns, scope)))
-        return json.loads(body) if body else None
+        bodies = await self._database.scalars(select(turns.c.body).where(turns.c.id == id, in_scope(turns, scope)))
+        return json.loads(bodies[0]) if bodies else None
 
     async def texts(self, scope: Scope, ids: Collection[str]) -> dict[str, Any]:
         async with self._database.read() as connection:
-            return await _texts(connection, scope, ids)
+            return await _read_texts(connection, scope, ids)
 
     async def prune(self, workspace: str, turns_before: float, summaries_before: float) -> None:
         """Also takes expired evidence, unless something that is stored refers to it."""
@@ -78,7 +75,7 @@ def _lane(scope: Scope) -> str:
     return f"turns:{scope.workspace}"
 
 
-async def _keep(connection: AsyncConnection, origin: Origin, texts: Texts) -> None:
+async def _store_texts(connection: AsyncConnection, origin: Origin, texts: Texts) -> None:
     now, held = time.time(), set[str]()
     for some in batches(texts):
         touch = update(turn_texts).where(turn_texts.c.id.in_(some)).values(used=now)
@@ -91,8 +88,8 @@ async def _keep(connection: AsyncConnection, origin: Origin, texts: Texts) -> No
         await connection.execute(insert(turn_texts), [{**shared, "used": now, **row} for row in rows])
 
 
-async def _texts(connection: AsyncConnection, scope: Scope, ids: Collection[str]) -> dict[str, Any]:
-    query = select(*turn_texts.c["id", "body"]).where(*in_scope(turn_texts, scope))
+async def _read_texts(connection: AsyncConnection, scope: Scope, ids: Collection[str]) -> dict[str, Any]:
+    query = select(*turn_texts.c["id", "body"]).where(in_scope(turn_texts, scope))
     return {
         id: json.loads(body)
         for some in batches(ids)

@@ -10,10 +10,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json, digest
 from contextengine.core.scope import Scope
-from contextengine.store.database import Database, upsert
+from contextengine.store.database import Store, in_scope, upsert
 from contextengine.store.records.queries import Records
 from contextengine.store.records.tables import records
-from contextengine.store.traces.queries import in_scope
 from contextengine.store.turns.tables import conversation_chunks as chunks
 from contextengine.store.turns.tables import conversation_messages, conversations
 
@@ -24,7 +23,7 @@ class Head(NamedTuple):
 
 
 class Conversation:
-    """On one connection. Each role has its own conversation under a session's id."""
+    """One stored conversation, on one connection. Each role has its own under a session's id."""
 
     def __init__(self, connection: AsyncConnection, scope: Scope, session: str) -> None:
         self.records = Records(connection, scope)
@@ -82,9 +81,8 @@ class Conversation:
         return chunks.c.conversation == self._id, chunks.c.stream == stream
 
 
-class ConversationStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+class ConversationStore(Store):
+    """The SDK's stored conversations. It opens one, to read or to write."""
 
     @asynccontextmanager
     async def reading(self, scope: Scope, session: str) -> AsyncIterator[Conversation]:
@@ -107,9 +105,8 @@ class ConversationStore:
 
     async def roles(self, scope: Scope, session: str) -> list[str | None]:
         """Those that have a conversation under this id, as far as the caller may know."""
-        query = select(conversations.c.role).where(conversations.c.session == session, *in_scope(conversations, scope))
-        async with self._database.read() as connection:
-            return list(await connection.scalars(query))
+        query = select(conversations.c.role).where(conversations.c.session == session, in_scope(conversations, scope))
+        return await self._database.scalars(query)
 
 
 def _conversation_id(scope: Scope, session: str) -> str:

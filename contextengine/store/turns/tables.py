@@ -2,20 +2,16 @@
 
 from sqlalchemy import Column, Double, ForeignKey, Index, Integer, Table, Text
 
-from contextengine.store.database import metadata
+from contextengine.store.database import metadata, scoped_columns
 from contextengine.store.records.tables import records
 
 BLOCK, SUMMARY, SUMMARY_BLOCK = "block", "summary", "summary-block"
 
 
-def _scoped() -> list[Column[str]]:
-    return [Column("id", Text, primary_key=True), Column("workspace", Text, nullable=False), Column("role", Text)]
-
-
 conversations = Table(
     "conversations",
     metadata,
-    *_scoped(),
+    *scoped_columns(),
     Column("session", Text, nullable=False),
     Column("entity", Text, nullable=False),
     Column("task_state", Text, nullable=False),
@@ -54,7 +50,7 @@ conversation_chunks = Table(
 turns = Table(
     "turns",
     metadata,
-    *_scoped(),
+    *scoped_columns(),
     Column("time", Double, nullable=False),
     Column("names", Text, nullable=False),
     Column("body", Text, nullable=False),
@@ -65,7 +61,7 @@ turns = Table(
 turn_texts = Table(
     "turn_texts",
     metadata,
-    *_scoped(),
+    *scoped_columns(),
     Column("entity", Text, nullable=False),
     Column("kind", Text, nullable=False),
     Column("used", Double, nullable=False),
