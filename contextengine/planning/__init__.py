@@ -1,1 +1,1 @@
-"""Many calls for one turn of the model: pipelines, scripts and plans."""
+"""Planning: pipelines, scripts and plans, which make many tool calls in one turn. Start at `planner.py`."""

@@ -1,4 +1,4 @@
-"""The reasons not to answer yet that can be told without a model. It does no I/O."""
+"""The checks of `ce_spar` that need no model. They do no I/O."""
 
 import re
 from collections import defaultdict
@@ -27,6 +27,8 @@ _NO_CLAIM = re.compile(rf"(?m){ID_PATTERN.pattern}|{RESULT_ID.pattern}|\bp[0-9a-
 
 @dataclass(frozen=True)
 class Finding:
+    """One reason not to answer yet, with the call that would settle it."""
+
     kind: Kind
     place: Literal["memory", "evidence", "the plan", "the draft"]
     text: str
@@ -38,13 +40,14 @@ def call(name: str, /, **arguments: Any) -> Json:
     return {"name": name, "arguments": arguments}
 
 
-def looking_up(words: str) -> Json:
+def route_call(words: str) -> Json:
     return call("ce_route", query=clip(words, 200))
 
 
 def alike(one: str, other: str) -> bool:
     words, others = set(terms(one)), set(terms(other))
-    return bool(shared := words & others) and len(shared) >= _ENOUGH * min(len(words), len(others))
+    shared = words & others
+    return bool(shared) and len(shared) >= _ENOUGH * min(len(words), len(others))
 
 
 def in_memory(words: str, draft: str, recalled: Sequence[Record], facts: Sequence[Record]) -> list[Finding]:
@@ -64,13 +67,13 @@ def in_memory(words: str, draft: str, recalled: Sequence[Record], facts: Sequenc
         elif current.expires and current.expired:
             if about_it:
                 text = f"{key} expired on {when(current.expires)} [{current.id}]."
-                findings.append(Finding("stale", "memory", text, looking_up(current.source or f"{key} of {entity}")))
+                findings.append(Finding("stale", "memory", text, route_call(current.source or f"{key} of {entity}")))
         elif (values or about_it) and (old := _outdated(history, said)):
             text = f"The draft says {clip(old.text, 120)}, but {key} is now {clip(current.text, 120)} [{current.id}]."
             findings.append(Finding("contradictory", "memory", text, again))
         elif values and current.source and now() - current.time > _TOOL_FACT_LIFE:
             text = f"{key} was read from {current.source} on {when(current.time)} [{current.id}]."
-            findings.append(Finding("stale", "memory", text, looking_up(current.source)))
+            findings.append(Finding("stale", "memory", text, route_call(current.source)))
     return findings
 
 
@@ -99,23 +102,23 @@ def in_plan(plan: Plan) -> Iterator[Finding]:
 
 
 def unknown(question: str, known: Sequence[str]) -> list[Finding]:
-    """For when nothing has been looked up: whether what is stored has most of the question's words."""
+    """A finding if what is known lacks most of the question's words. For when nothing has been looked up."""
     held, wanted = {term for text in known for term in terms(text)}, set(terms(question))
     if len(wanted & held) >= _ENOUGH * len(wanted):
         return []
     absent = [word for word in keywords(question) if held.isdisjoint(terms(word))]
     text = f"Nothing remembered or looked up speaks of: {clip(', '.join(absent) or question, 200)}."
-    return [Finding("missing", "memory", text, looking_up(question))]
+    return [Finding("missing", "memory", text, route_call(question))]
 
 
 def unsupported(draft: str, question: str, stated: Sequence[str]) -> list[Finding]:
-    """The draft's figures that stand in none of the material. A single digit is mostly a count of its own."""
+    """A finding if the draft has figures that are in none of the material. Single digits are not checked."""
     claimed = [figure for figure in dict.fromkeys(_figures(_NO_CLAIM.sub(" ", draft))) if len(figure) > 1]
     held = {figure for text in stated for figure in _figures(text)} if claimed else set()
     if not (absent := [figure for figure in claimed if figure not in held]):
         return []
     text = f"These figures of the draft stand in no memory, evidence or output: {clip(', '.join(absent), 200)}."
-    return [Finding("missing", "evidence", text, looking_up(question))]
+    return [Finding("missing", "evidence", text, route_call(question))]
 
 
 def _figures(text: str) -> Iterator[str]:
@@ -128,7 +131,7 @@ def _outdated(history: Sequence[Record], said: str) -> Record | None:
     """An earlier value that the draft states without stating the current one."""
     if _spaced(history[-1].text) in said:
         return None
-    return next((old for old in reversed(history[:-1]) if (words := _spaced(old.text)).strip() and words in said), None)
+    return next((old for old in reversed(history[:-1]) if terms(old.text) and _spaced(old.text) in said), None)
 
 
 def _spaced(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Runs steps, each as soon as those that it needs are done. Pipelines and plans share it."""
+"""The executor of steps, which pipelines and plans share."""
 
 import asyncio
 from collections import Counter
@@ -34,6 +34,8 @@ class Outcome:
 
 
 class StepExecutor:
+    """Runs steps, each as soon as those that it needs are done, and records their outcomes."""
+
     def __init__(
         self,
         steps: Sequence[Step],
@@ -59,11 +61,11 @@ class StepExecutor:
             async with asyncio.TaskGroup() as group:
                 for id in due:
                     earlier = [tasks[name] for name in self._needs[id] if name in tasks]
-                    tasks[id] = group.create_task(self._settle(self._steps[id], earlier))
+                    tasks[id] = group.create_task(self._run_step(self._steps[id], earlier))
         except ExceptionGroup as failures:  # such as a checkpoint that could not be written
             raise _first(failures) from None
 
-    async def _settle(self, step: Step, earlier: Sequence[asyncio.Task[None]]) -> None:
+    async def _run_step(self, step: Step, earlier: Sequence[asyncio.Task[None]]) -> None:
         if earlier:
             await asyncio.wait(earlier)
         outcome = self._outcomes[step.id]
@@ -74,7 +76,7 @@ class StepExecutor:
                 outcome.status = "pending"
                 outcome.error = await self._perform(step, outcome)
                 outcome.status = traced.attributes["status"] = "failed" if outcome.error else "ok"
-        await self._note(step)
+        await self._save_checkpoint(step)
         self._calls.progress.advance(f"{step.id}: {outcome.status}")
 
     async def _perform(self, step: Step, outcome: Outcome) -> str:
@@ -110,7 +112,7 @@ class StepExecutor:
             error, unsure = "", False
             if writes := self._calls.may_write(step.tool):
                 outcome.unsure.append(key)
-                await self._note(step)
+                await self._save_checkpoint(step)
             try:
                 outcome.values[key] = await self._calls.make(step.tool, arguments)
             except CallFailed as failure:
@@ -119,11 +121,11 @@ class StepExecutor:
                 outcome.unsure.remove(key)
             if step.for_each is not None:
                 if writes:
-                    await self._note(step)
-                self._calls.progress.nudge(f"{step.id}: {len(outcome.values)} of {len(outcome.calls)}")
+                    await self._save_checkpoint(step)
+                self._calls.progress.advance_partly(f"{step.id}: {len(outcome.values)} of {len(outcome.calls)}")
             return error
 
-    async def _note(self, step: Step) -> None:
+    async def _save_checkpoint(self, step: Step) -> None:
         if self._checkpoint:
             await self._checkpoint(step.id)
 

@@ -39,8 +39,8 @@ class CallFailed(ContextEngineError):
 
 
 @dataclass
-class _Spent:
-    """Shared with whatever is nested, so that nesting buys nothing."""
+class _Usage:
+    """What has been used of the limits. Nested pipelines and scripts share it, so nesting cannot get round them."""
 
     calls: int = 0
     characters: int = 0
@@ -50,6 +50,8 @@ _outer: ContextVar["InnerCalls | None"] = ContextVar("outer_calls", default=None
 
 
 class InnerCalls:
+    """Makes the tool calls of one pipeline, script or plan, within its limits on depth, number and size."""
+
     def __init__(
         self, settings: Settings, catalog: Catalog, quotas: Quotas, context: CallContext, parallel: int | None = None
     ) -> None:
@@ -63,16 +65,18 @@ class InnerCalls:
         self.slots = asyncio.Semaphore(min(parallel or settings.max_parallel_calls, settings.max_parallel_calls))
         self.fallbacks: dict[str, str] = {}
         """Each tool that failed, with the one that answered for it."""
-        self._spent: _Spent = outer._spent if outer else _Spent()
+        self._usage: _Usage = outer._usage if outer else _Usage()
         self.limit = settings.max_inner_calls
         self.outer = context
-        self.context = replace(context.inner(), channel=context.channel and _Narrated(context.channel, self.progress))
+        self.context = replace(
+            context.inner(), channel=context.channel and _ProgressChannel(context.channel, self.progress)
+        )
 
     def reserve(self, calls: int = 1) -> None:
         """Counts calls before any of them is made."""
-        if self._spent.calls + calls > self.limit:
+        if self._usage.calls + calls > self.limit:
             raise CallFailed(f"It would pass the limit of {self.limit:,} calls (`max_inner_calls`). Split the work.")
-        self._spent.calls += calls
+        self._usage.calls += calls
 
     def tool(self, name: str) -> Tool | None:
         found = self.catalog.of(self.context.scope).inventory.find(name)
@@ -83,7 +87,7 @@ class InnerCalls:
 
     async def make(self, name: str, arguments: Any) -> Any:
         """The tool's structured content, or else its text. The caller has reserved the call and holds a slot."""
-        if self._spent.characters > _MAX_CHARACTERS:
+        if self._usage.characters > _MAX_CHARACTERS:
             raise CallFailed(f"The results so far pass the limit of {_MAX_CHARACTERS:,} characters. Split the work.")
         token = _outer.set(self)
         try:
@@ -99,7 +103,7 @@ class InnerCalls:
         if answered := as_object(as_object(result.get("_meta")).get(ANSWERED_BY)):
             self.fallbacks[name] = str(answered.get("tool"))
         text, structured = joined_text(without_note(result)), result.get("structuredContent")
-        self._spent.characters += len(text)
+        self._usage.characters += len(text)
         return text if structured is None else structured
 
     def notes(self) -> list[str]:
@@ -108,8 +112,9 @@ class InnerCalls:
 
 @contextmanager
 def traced(events: Events, tool: str, context: CallContext) -> Iterator[CallContext]:
-    """For what the SDK's caller runs. A call by the tool's name has its trace already."""
-    named = (opened := open_trace()) and opened.kind == "call"
+    """Opens a trace for a call from the SDK. A call of the tool by name has one already."""
+    opened = open_trace()
+    named = opened is not None and opened.kind == "call"
     with nullcontext() if named else trace(events, "call", tool, context, server=BUILTIN_SERVER, tool=tool):
         yield context
 
@@ -119,21 +124,21 @@ def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
 
 
 class Progress:
-    """Whole numbers for what is finished, and fractions in between, since progress must rise with each message."""
+    """Reports progress: whole numbers for what is finished, and fractions between, since it must always rise."""
 
     def __init__(self, context: CallContext) -> None:
         self.total: int | None = None
         self._context = context
         self._done = 0
-        self._nudges = 0
+        self._partial_steps = 0
 
     def advance(self, message: str) -> None:
-        self._done, self._nudges = self._done + 1, 0
+        self._done, self._partial_steps = self._done + 1, 0
         self._send(self._done, message)
 
-    def nudge(self, message: str) -> None:
-        self._nudges += 1
-        self._send(self._done + self._nudges / (self._nudges + 1), message)
+    def advance_partly(self, message: str) -> None:
+        self._partial_steps += 1
+        self._send(self._done + self._partial_steps / (self._partial_steps + 1), message)
 
     def expect(self, more: int) -> None:
         self.total = self._done + more
@@ -143,8 +148,8 @@ class Progress:
         self._context.progress({"progress": progress, **total, "message": message})
 
 
-class _Narrated:
-    """A channel on which the inner calls' own progress, each counting from zero, becomes the outer call's."""
+class _ProgressChannel:
+    """A channel that reports the inner calls' progress, each counting from zero, as the outer call's."""
 
     def __init__(self, channel: Channel, progress: Progress) -> None:
         self._channel = channel
@@ -152,7 +157,7 @@ class _Narrated:
 
     def notify(self, method: str, params: Json) -> None:
         if method == _PROGRESS:
-            self._progress.nudge(str(params.get("message") or "working"))
+            self._progress.advance_partly(str(params.get("message") or "working"))
         else:
             self._channel.notify(method, params)
 

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import AliasChoices, BeforeValidator, Field, WithJsonSchema
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
@@ -14,7 +14,7 @@ from contextengine.planning import reports
 from contextengine.planning.executor import Outcome, StepExecutor, check_tools
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.references import as_template
-from contextengine.planning.steps import MAX_STEPS, Step, also, needs_of, refusing, with_ids
+from contextengine.planning.steps import MAX_STEPS, Step, needs_of, refusing, with_ids
 
 DESCRIPTION = (
     "Run a pipeline: chain or batch several tool calls in one turn, in parallel where they can, and get back only the "
@@ -30,7 +30,7 @@ class PipelineArguments(Arguments):
     steps: Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS), BeforeValidator(with_ids), STEPS_SCHEMA]
     wanted: reports.Outputs | None = Field(
         None,
-        validation_alias=also("outputs", "output", "return"),
+        validation_alias=AliasChoices("outputs", "output", "return"),
         description="Ids or id.path. Default: the last steps",
     )
     parallel: int | None = Field(None, ge=1, description="Calls at once, at most")
@@ -38,6 +38,8 @@ class PipelineArguments(Arguments):
 
 @dataclass(frozen=True)
 class PipelineRun:
+    """What a pipeline did: each step's outcome, and the outputs."""
+
     steps: list[Step]
     outcomes: dict[str, Outcome]
     outputs: Json
@@ -70,7 +72,8 @@ async def step_reports(run: PipelineRun, scope: Scope, results: Results) -> tupl
         line = f"{step.id} ({step.tool or 'no tool yet'}): {reports.told(step, outcome)}"
         left_out = outcome.values and as_template(step.id) not in shown
         if left_out and (id := await reports.kept(results, outcome.output(step), scope)):
-            entry["result"], line = id, f"{line} [ce_result id {id}]"
+            entry["result"] = id
+            line += f" [ce_result id {id}]"
         lines.append(line)
         about.append(entry)
     return lines, about

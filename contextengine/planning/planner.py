@@ -40,7 +40,10 @@ Run = Callable[[Any, CallContext], Awaitable[Json]]
 
 
 class Planner:
-    """What the caller has to change raises CallRefused."""
+    """Runs pipelines, scripts, plans and spars, for their `ce_*` tools and for the SDK.
+
+    Input that the caller has to change raises CallRefused.
+    """
 
     def __init__(
         self,
@@ -71,14 +74,17 @@ class Planner:
     def tools(self) -> list[Builtin]:
         about_scripts = scripts.DESCRIPTION if MONTY.installed else scripts.DESCRIPTION_WHEN_OFF
         return [
-            Composite("ce_pipeline", pipelines.DESCRIPTION, PipelineArguments, _answering(self._pipeline), "destroys"),
-            Composite("ce_script", about_scripts, ScriptArguments, _answering(self._script), "destroys"),
-            Composite("ce_plan", plan_tool.DESCRIPTION, PlanArguments, _answering(self._plan), "destroys"),
-            Builtin("ce_spar", sparring.DESCRIPTION, SparArguments, _answering(self._spar), "reads"),
+            Composite("ce_pipeline", pipelines.DESCRIPTION, PipelineArguments, _as_tool(self._pipeline), "destroys"),
+            Composite("ce_script", about_scripts, ScriptArguments, _as_tool(self._script), "destroys"),
+            Composite("ce_plan", plan_tool.DESCRIPTION, PlanArguments, _as_tool(self._plan), "destroys"),
+            Builtin("ce_spar", sparring.DESCRIPTION, SparArguments, _as_tool(self._spar), "reads"),
         ]
 
     def start(self) -> None:
-        self._background.spawn(self._keep_expiring())
+        def pause() -> float:
+            return min(self._settings.plan_ttl, _EXPIRY_SECONDS)
+
+        self._background.spawn(repeat(lambda: self._store.expire(self._settings.plan_ttl), pause))
 
     async def close(self) -> None:
         await self._background.close()
@@ -143,19 +149,15 @@ class Planner:
     def _calls(self, context: CallContext, parallel: int | None = None) -> InnerCalls:
         return InnerCalls(self._settings, self._catalog, self._quotas, context, parallel)
 
-    async def _keep_expiring(self) -> None:
-        settings = self._settings
-        await repeat(lambda: self._store.expire(settings.plan_ttl), lambda: min(settings.plan_ttl, _EXPIRY_SECONDS))
 
-
-def _answering(run: Run) -> Run:
+def _as_tool(run: Run) -> Run:
     async def call(given: Any, context: CallContext) -> Json:
         try:
             result = await run(given, context)
         except CallRefused as refusal:  # as a result, because an exception's words would go into the trace
             result = error_result(str(refusal))
-        # Half an emoji in one output would make a Python client refuse the whole account of what ran.
-        mended: Json = await asyncio.to_thread(well_formed_json, result)
-        return mended
+        # A lone surrogate in one output would make a Python client reject the whole result.
+        well_formed_result: Json = await asyncio.to_thread(well_formed_json, result)
+        return well_formed_result
 
     return call

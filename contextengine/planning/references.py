@@ -31,7 +31,7 @@ class Reference(NamedTuple):
 
 
 def as_template(given: str) -> str:
-    """For a field that can only be a reference, and so may be written without its marks."""
+    """Adds `${…}` around a reference that was written without it, in a field that can only be a reference."""
     return given if _MARKED.search(given) else f"${{{given.strip().strip('{}')}}}"
 
 
@@ -46,7 +46,10 @@ def references(template: Any, known: Collection[str]) -> Iterator[Reference]:
 
 
 def filled(template: Any, values: Mapping[str, Any]) -> Any:
-    """A reference that is a whole text keeps its value's type. What is filled in is never read for references."""
+    """The template with its references replaced by their values, which are never searched for more references.
+
+    A reference that is a whole text keeps its value's type.
+    """
     if whole := _whole(template, values):
         return _value(whole, values)
     if isinstance(template, dict):
@@ -58,7 +61,8 @@ def filled(template: Any, values: Mapping[str, Any]) -> Any:
     def text_of(mark: re.Match[str]) -> str:
         nonlocal room
         text = "${" if mark[1] is None else as_text(_value(_parsed(mark[1]), values))
-        if (room := room - len(text)) < 0:
+        room -= len(text)
+        if room < 0:
             raise CallRefused(f"An argument grows past the limit of {MAX_MESSAGE_BYTES:,} characters.")
         return text
 
@@ -90,7 +94,10 @@ def decoded(value: Any) -> Any:
 
 
 def _whole(template: Any, known: Collection[str]) -> Reference | None:
-    """`$step.path`, `{{step.path}}` and `{"$ref": …}` are also plain data, so they count only if they name a step."""
+    """The reference that the whole template is, if any.
+
+    `$step.path`, `{{step.path}}` and `{"$ref": …}` may also be plain data, so they count only if they name a step.
+    """
     if isinstance(template, dict) and template.keys() == {"$ref"}:
         inside = template["$ref"]
     elif not isinstance(template, str):

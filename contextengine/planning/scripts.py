@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from datetime import date, time
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import AliasChoices, Field, field_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
@@ -25,7 +25,6 @@ from contextengine.packing.forms import clip
 from contextengine.planning import reports
 from contextengine.planning.inner import CallFailed, InnerCalls
 from contextengine.planning.references import as_text
-from contextengine.planning.steps import also
 
 MAX_OUTPUT = 4_000_000
 """In characters: of all that is printed, of the last expression, and of one call's arguments."""
@@ -43,7 +42,7 @@ _CALLS_LISTED = 20
 
 
 def from_sandbox(value: Any) -> Any:
-    """As JSON would hold it. The size is counted on the way, since a list of shared lists is small only in memory."""
+    """A sandbox's value as plain JSON. The size is counted on the way, since shared lists expand when written."""
     room = MAX_OUTPUT
     shared: dict[tuple[int, int], tuple[Any, Any, int]] = {}
 
@@ -52,7 +51,8 @@ def from_sandbox(value: Any) -> Any:
         nonlocal room
         if not isinstance(item, dict | list | tuple):
             return converted(item, depth)
-        if (key := (id(item), depth)) in shared and shared[key][2] <= room:
+        key = (id(item), depth)
+        if key in shared and shared[key][2] <= room:
             room -= shared[key][2]
         else:
             before = room
@@ -61,7 +61,11 @@ def from_sandbox(value: Any) -> Any:
 
     def converted(item: Any, depth: int) -> Any:
         nonlocal room
-        room -= 2 + (len(item) if isinstance(item, str | bytes) else item.bit_length() // 3 if type(item) is int else 0)
+        room -= 2
+        if isinstance(item, str | bytes):
+            room -= len(item)
+        elif type(item) is int:
+            room -= item.bit_length() // 3  # about its number of digits
         if room < 0 or depth > MAX_NESTING:
             raise ValueError(f"A value passes the output limit of {MAX_OUTPUT:,} characters or {MAX_NESTING} levels.")
         if isinstance(item, str) and item.startswith("<coroutine external_future("):
@@ -82,12 +86,12 @@ def from_sandbox(value: Any) -> Any:
 
 
 class ScriptArguments(Arguments):
-    code: str = Field(min_length=1, max_length=1_000_000, validation_alias=also("code", "script", "source"))
+    code: str = Field(min_length=1, max_length=1_000_000, validation_alias=AliasChoices("code", "script", "source"))
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False, description="Seconds")
 
     @field_validator("code")
     @classmethod
-    def _as_python_takes_it(cls, code: str) -> str:
+    def _unfenced(cls, code: str) -> str:
         fenced = _FENCED.fullmatch(code)
         return textwrap.dedent(well_formed(fenced[1] if fenced else code).removeprefix("\ufeff"))
 
@@ -96,12 +100,14 @@ class ScriptArguments(Arguments):
 class MadeCall:
     tool: str
     arguments: str
-    """Their start."""
+    """The start of their JSON."""
     status: str = "cut off, and may have had an effect"
 
 
 @dataclass
 class ScriptRun:
+    """What a script did: its value, what it printed, and the calls that it made."""
+
     value: Any = None
     """The last expression, as JSON would hold it."""
     printed: str = ""
@@ -114,6 +120,8 @@ class ScriptRun:
 
 
 class Script:
+    """One run of a script in its sandbox."""
+
     def __init__(self, calls: InnerCalls, sandboxes: asyncio.Semaphore, seconds: float) -> None:
         self._calls = calls
         self._sandboxes = sandboxes
@@ -122,24 +130,24 @@ class Script:
         self._printed: list[str] = []
         self._room = MAX_OUTPUT
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._clock: asyncio.Timeout | None = None
+        self._timeout: asyncio.Timeout | None = None
 
     async def run(self, code: str) -> ScriptRun:
-        if self._calls.depth > 1 and self._sandboxes.locked():  # waiting could be for its own caller
+        if self._calls.depth > 1 and self._sandboxes.locked():  # waiting could deadlock on its own caller
             raise CallRefused(f"At most {MAX_SANDBOXES} scripts run at once. Call the tools from one script.")
         run = self._run
         if notice := await asyncio.to_thread(MONTY.notice):
             raise ConfigError(notice)
         try:
             # The sandbox's own clock stands still during calls and sleeps.
-            async with asyncio.timeout(self._seconds) as self._clock, self._sandboxes:
+            async with asyncio.timeout(self._seconds) as self._timeout, self._sandboxes:
                 await self._evaluate(code)
                 while self._tasks:  # a call that was sent is seen to its end, so that the answer can say how it went
                     await asyncio.wait(self._tasks)
         except TimeoutError:
             run.error = run.error or f"It was stopped at its time limit of {self._seconds:g} s (timeout)."
         finally:
-            self._clock = None
+            self._timeout = None
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -199,7 +207,7 @@ class Script:
             arguments = {**(arguments or {}), **more}
         async with self._calls.slots:
             try:
-                arguments, said = await asyncio.to_thread(_sent, arguments)
+                arguments, said = await asyncio.to_thread(_arguments_and_preview, arguments)
             except ValueError as error:
                 return error
             if self._run.error:
@@ -226,15 +234,15 @@ class Script:
         self._run.error = self._run.error or cause
 
     def _stop(self, cause: str) -> None:
-        """From outside, since a script can catch whatever is raised in it."""
+        """Ends the script through its timeout, since a script can catch whatever is raised inside it."""
         self._fail(cause)
-        if self._clock and not self._clock.expired():
-            self._clock.reschedule(0)
+        if self._timeout and not self._timeout.expired():
+            self._timeout.reschedule(0)
 
 
 @contextmanager
 def _killed_if_cancelled(pid: int | None) -> Iterator[None]:
-    """Now and then, the pool lets a busy worker run on after its caller has gone."""
+    """Kills the worker on cancellation, since the pool sometimes lets a busy one run on."""
     try:
         yield
     except asyncio.CancelledError:
@@ -244,7 +252,7 @@ def _killed_if_cancelled(pid: int | None) -> Iterator[None]:
         raise
 
 
-def _sent(arguments: Any) -> tuple[Any, str]:
+def _arguments_and_preview(arguments: Any) -> tuple[Any, str]:
     plain = from_sandbox(arguments)
     return plain, clip(compact(plain or {}), 100)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
@@ -31,7 +31,7 @@ from contextengine.planning.plans.drafting import PlanModel, describe_plan
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.references import as_text
-from contextengine.planning.steps import also, listed
+from contextengine.planning.steps import listed
 from contextengine.store.records.queries import RecordStore
 
 DESCRIPTION = (
@@ -50,14 +50,15 @@ _MATERIAL_CHARACTERS = 24_000
 
 def _texts(given: Any) -> list[str]:
     parts = given if isinstance(given, list | tuple) else [given]
-    return [p.id if isinstance(p, Ref) else compact(p) if isinstance(p, dict | list) else str(p) for p in parts]
+    named = (part.id if isinstance(part, Ref) else part for part in parts)
+    return [compact(part) if isinstance(part, dict | list) else str(part) for part in named]
 
 
 class SparArguments(Arguments):
     question: str = Field(
-        min_length=1, max_length=MAX_TEXT, validation_alias=also("question", "request", "query", "goal")
+        min_length=1, max_length=MAX_TEXT, validation_alias=AliasChoices("question", "request", "query", "goal")
     )
-    draft: str = Field("", max_length=MAX_TEXT, validation_alias=also("draft", "answer"))
+    draft: str = Field("", max_length=MAX_TEXT, validation_alias=AliasChoices("draft", "answer"))
     evidence: Annotated[list[str], Field(max_length=200), BeforeValidator(_texts)] = Field(
         default_factory=list, description="What tools told you: texts, or ce_result or record ids"
     )
@@ -67,6 +68,8 @@ class SparArguments(Arguments):
 
 @dataclass(frozen=True)
 class Spar:
+    """The answer of a spar: what speaks against answering now."""
+
     findings: list[Finding]
     notes: list[str]
     """What could not be checked."""
@@ -81,9 +84,8 @@ class Spar:
         return self.findings[0].next_call if self.findings else None
 
     def __str__(self) -> str:
-        lines = [
-            "Answer now: nothing was found missing, contradictory or stale." if self.ready else "Learn more first."
-        ]
+        ready = "Answer now: nothing was found missing, contradictory or stale."
+        lines = [ready if self.ready else "Learn more first."]
         for finding in self.findings:
             lines.append(f"- {finding.kind.capitalize()}, in {finding.place}: {finding.text}")
             lines.append(f"  Next: {finding.next_call['name']} {compact(finding.next_call['arguments'])}")
@@ -94,24 +96,17 @@ class Spar:
         return text_result(str(self), spar={"ready": self.ready, "findings": findings})
 
 
+@dataclass
 class Sparring:
-    def __init__(
-        self,
-        settings: Settings,
-        catalog: Catalog,
-        memory: Memory,
-        records: RecordStore,
-        results: Results,
-        plans: Callable[[CallContext], Plans],
-        model: PlanModel,
-    ) -> None:
-        self._settings = settings
-        self._catalog = catalog
-        self._memory = memory
-        self._records = records
-        self._results = results
-        self._plans = plans
-        self._model = model
+    """Checks a question and a draft answer against memory, evidence, documents and plans."""
+
+    settings: Settings
+    catalog: Catalog
+    memory: Memory
+    records: RecordStore
+    results: Results
+    plans: Callable[[CallContext], Plans]
+    model: PlanModel
 
     async def spar(self, given: SparArguments, context: CallContext, background: Sequence[str] = ()) -> Spar:
         question, draft = given.question, given.draft
@@ -134,19 +129,20 @@ class Sparring:
         ]
         if draft:
             objections = await self._challenge(given, [*known, *evidence, *map(describe_plan, plans)], context)
+            if objections is None:
+                notes.append("No model challenged the draft.")
             findings += objections or []
-            notes += ["No model challenged the draft."] if objections is None else []
-        if (more := len(findings) - _MOST_FINDINGS) > 0:
-            notes.append(f"{more} more findings are not shown.")
+        if len(findings) > _MOST_FINDINGS:
+            notes.append(f"{len(findings) - _MOST_FINDINGS} more findings are not shown.")
         return Spar(findings[:_MOST_FINDINGS], notes)
 
     async def _in_memory(self, given: SparArguments, context: CallContext) -> tuple[list[Record], list[Finding]]:
-        if not self._settings.memory:
+        if not self.settings.memory:
             return [], []
-        home, words = await self._memory.projects.current(context) or USER, f"{given.question}\n{given.draft}"
-        recalled = await self._memory.recall(words, entity=given.entity, **as_caller(context.scope, home))
+        home, words = await self.memory.projects.current(context) or USER, f"{given.question}\n{given.draft}"
+        recalled = await self.memory.recall(words, entity=given.entity, **as_caller(context.scope, home))
         entities = {*([given.entity] if given.entity else [home, USER]), *(r.entity for r in recalled.records)}
-        async with self._records.reading(context.scope) as stored:
+        async with self.records.reading(context.scope) as stored:
             # Recall leaves out what has expired or been superseded, which is just what a draft may rest on.
             facts = [fact for entity in entities for fact in await stored.find(entity=entity, kind="fact")]
         records = bearing_on(words, recalled.records)
@@ -160,58 +156,56 @@ class Sparring:
         cited = [*ids, *ID_PATTERN.findall(given.draft), *RESULT_ID.findall(given.draft)]
         for id in list(dict.fromkeys(cited))[:_MOST_CITED]:
             if RESULT_ID.fullmatch(id):
-                text = document.text if (document := await self._results.find(id, context.scope)) else None
+                text = document.text if (document := await self.results.find(id, context.scope)) else None
             else:
-                record = await self._memory.get(id, **as_caller(context.scope))
+                record = await self.memory.get(id, **as_caller(context.scope))
                 text = record.text if record and not record.expired else None
             if text is None:
-                again = checks.looking_up(given.question)
+                again = checks.route_call(given.question)
                 findings.append(Finding("stale", "evidence", f"{id} has expired, was erased or never was.", again))
             else:
                 texts.append(text)
         return texts, findings
 
     async def _in_documents(self, question: str, context: CallContext) -> tuple[list[str], list[Finding]]:
-        """Only in the corpora that `assemble` draws on: nobody asked to have the question sent to a search tool."""
-        corpora = {name: entry for name, entry in self._settings.corpora.items() if entry.is_open_to(context.scope)}
+        """Searches only the corpora that `assemble` draws on, so the question goes to no other search tool."""
+        corpora = {name: entry for name, entry in self.settings.corpora.items() if entry.is_open_to(context.scope)}
         each = [{"corpus": name} for name, entry in corpora.items() if entry.is_assembled]
+        if each and len(each) == len(corpora):
+            each = [{}]  # one search covers them all
         texts, findings = [], []
-        for only in [{}] if each and len(each) == len(corpora) else each:
-            found, stale = await self._search(call("ce_search", query=clip(redact(question), 500), **only), context)
-            texts += found
-            findings += stale
+        for only in each:
+            search = call("ce_search", query=clip(redact(question), 500), **only)
+            try:
+                result = await self.catalog.call(search["name"], search["arguments"], context.inner())
+            except ContextEngineError:  # the role may not search
+                continue
+            if passages := listed(as_object(result.get("_meta")).get("contextengine/passages")):
+                texts.append(result_text(result))
+            stale = dict.fromkeys(passage["source"] for passage in passages if passage.get("stale"))
+            findings += [Finding("stale", "evidence", f"{source} could not be refreshed.", search) for source in stale]
         return texts, findings
-
-    async def _search(self, search: Json, context: CallContext) -> tuple[list[str], list[Finding]]:
-        try:
-            result = await self._catalog.call(search["name"], search["arguments"], context.inner())
-        except ContextEngineError:  # the role may not search
-            return [], []
-        passages = listed(as_object(result.get("_meta")).get("contextengine/passages"))
-        stale = dict.fromkeys(passage["source"] for passage in passages if passage.get("stale"))
-        findings = [Finding("stale", "evidence", f"{source} could not be refreshed.", search) for source in stale]
-        return [result_text(result)] if passages else [], findings
 
     async def _plans_for(self, given: SparArguments, context: CallContext) -> list[Plan]:
         if given.plan:
-            return [await self._plans(context).get(given.plan)]
-        open_ones = [plan for plan in await self._plans(context).recent() if plan["status"] != "done"]
+            return [await self.plans(context).get(given.plan)]
+        open_ones = [plan for plan in await self.plans(context).recent() if plan["status"] != "done"]
         plans = []
         for plan in [plan for plan in open_ones if checks.alike(plan["goal"], given.question)][:_MOST_PLANS]:
             with suppress(CallRefused):  # discarded a moment ago
-                plans.append(await self._plans(context).get(plan["id"]))
+                plans.append(await self.plans(context).get(plan["id"]))
         return plans
 
     async def _challenge(self, given: SparArguments, material: list[str], context: CallContext) -> list[Finding] | None:
         share = _MATERIAL_CHARACTERS // max(len(material), 1)
         shown = "\n".join(f"- {clip(text, share)}" for text in material) or "none"
         asked = f"Material:\n{shown}\n\nQuestion: {clip(given.question, 4000)}\n\nDraft: {clip(given.draft, 12_000)}"
-        answer = await self._model.json("spar", context.scope, _CHALLENGE, asked, 1000)
+        answer = await self.model.json("spar", context.scope, _CHALLENGE, asked, 1000)
         if answer is None or not isinstance(answer.get("objections"), list):
             return None
         said = [{"text": part} if isinstance(part, str) else as_object(part) for part in answer["objections"]]
         return [
-            Finding("challenged", "the draft", clip(text, 400), checks.looking_up(str(part.get("lookup") or text)))
+            Finding("challenged", "the draft", clip(text, 400), checks.route_call(str(part.get("lookup") or text)))
             for part in said[:_MOST_OBJECTIONS]
             if (text := str(part.get("text") or ""))
         ]

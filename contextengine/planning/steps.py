@@ -24,7 +24,7 @@ _RESERVED = (ITEM, INDEX, CONSTRAINTS)
 
 
 def from_text(given: Any) -> Any:
-    """Models often send a list or an object as its JSON text."""
+    """Parses a list or an object that was sent as JSON text, as models often do."""
     if isinstance(given, str) and given.lstrip().startswith(("[", "{")) and not given.lstrip().startswith("{{"):
         try:
             given = json.loads(given, strict=False)
@@ -37,11 +37,9 @@ def from_text(given: Any) -> Any:
 
 def listed(given: Any) -> Any:
     given = from_text(given)
-    return given if isinstance(given, list | tuple) else [] if given in (None, "") else [given]
-
-
-def also(*names: str) -> AliasChoices:
-    return AliasChoices(*names)
+    if isinstance(given, list | tuple):
+        return given
+    return [] if given in (None, "") else [given]
 
 
 Ids = Annotated[list[str], BeforeValidator(listed)]
@@ -50,10 +48,14 @@ Object = Annotated[Json, BeforeValidator(lambda given: from_text(given) or {})]
 
 class Step(Arguments):
     id: str
-    tool: str = Field(max_length=500, validation_alias=also("tool", "name", "call"))
-    arguments: Object = Field(default_factory=dict, validation_alias=also("arguments", "args", "params", "input"))
-    for_each: Any = Field(None, validation_alias=also("for_each", "foreach", "map", "map_over", "each", "over"))
-    after: Ids = Field(default_factory=list, validation_alias=also("after", "depends_on", "needs", "dependencies"))
+    tool: str = Field(max_length=500, validation_alias=AliasChoices("tool", "name", "call"))
+    arguments: Object = Field(
+        default_factory=dict, validation_alias=AliasChoices("arguments", "args", "params", "input")
+    )
+    for_each: Any = Field(None, validation_alias=AliasChoices("for_each", "foreach", "map", "map_over", "each", "over"))
+    after: Ids = Field(
+        default_factory=list, validation_alias=AliasChoices("after", "depends_on", "needs", "dependencies")
+    )
     description: str = Field("", max_length=2000)
 
     @field_validator("id")
@@ -83,7 +85,7 @@ def parsed(model: type[A], given: Any) -> A:
 
 @contextmanager
 def refusing(consequence: str) -> Iterator[None]:
-    """Around the checks of what a caller gave. A refusal then says what came of it."""
+    """Adds the consequence, such as "No step ran.", to any refusal that is raised within it."""
     try:
         yield
     except CallRefused as refusal:
@@ -93,12 +95,12 @@ def refusing(consequence: str) -> Iterator[None]:
 
 
 def with_ids(given: Any, taken: Collection[str] = ()) -> Any:
-    """Steps may also come as an object keyed by id, or with no ids. A plain text describes a step."""
+    """The steps as a list in which each has an id. They may come as an object keyed by id, or as plain texts."""
     given = from_text(given)
     if isinstance(given, dict) and all(isinstance(step, dict) for step in given.values()):
         given = [{"id": id, **step} for id, step in given.items()]
     steps = []
-    free = (id for number in count(1) if (id := f"step{number}") not in taken)
+    free = (f"step{number}" for number in count(1) if f"step{number}" not in taken)
     for step, id in zip(listed(given), free, strict=False):
         if isinstance(step, str):
             step = from_text(step) if re.match(r'\s*\{\s*"', step) else {"description": step}
@@ -135,8 +137,10 @@ def needs_of(steps: Sequence[Step], given: Collection[str] = ()) -> dict[str, li
 def names_in(template: Any, known: Sequence[str], where: str) -> list[str]:
     names = [reference.name for reference in references(template, known)]
     if unknown := next((name for name in names if name not in known), None):
-        remedy = " It exists only in the arguments of a step with `for_each`." if unknown in (ITEM, INDEX) else ""
-        raise CallRefused(f"{no_such_step(unknown, known, where)}{remedy or ' For a literal ${, write $${.'}")
+        remedy = "For a literal ${, write $${."
+        if unknown in (ITEM, INDEX):
+            remedy = "It exists only in the arguments of a step with `for_each`."
+        raise CallRefused(f"{no_such_step(unknown, known, where)} {remedy}")
     return names
 
 

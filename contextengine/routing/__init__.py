@@ -1,1 +1,1 @@
-"""Chooses the tools that a request needs, and shows them within a budget. `router.py` is the way in."""
+"""Routing: chooses the tools that a request needs, and shows them within a budget. Start at `router.py`."""

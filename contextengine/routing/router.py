@@ -1,15 +1,15 @@
-"""Answers "which tools does this request need?" within the route budget."""
+"""The router, which answers "which tools does this request need?" within the route budget."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.inventory import Inventory, View
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background, release_freed_memory, repeat
 from contextengine.core.blocks import Block, Form
-from contextengine.core.context import CallContext
+from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import CatalogChanged, Events, SubsetChanged
 from contextengine.core.names import nearest
@@ -28,7 +28,6 @@ from contextengine.routing.index.indexer import Indexer
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm.chooser import Chooser
 from contextengine.routing.llm.hierarchy import Hierarchies
-from contextengine.routing.rank.confidence import Confidence
 from contextengine.routing.rank.intent import with_intent
 from contextengine.routing.rank.ranking import NEAR_MISSES, Match, Ranking, rank
 from contextengine.routing.render import answer
@@ -48,68 +47,16 @@ _TRACED_CHARACTERS = 2000
 _REDACTED_CHARACTERS = 10_000  # well past the cut, so that no secret is cut before it is recognised
 
 
-class ToolFinder:
-    def __init__(self, view: View, embedder: Embedder, chooser: Chooser, learner: Learner) -> None:
-        self._view = view
-        self._embedder = embedder
-        self._chooser = chooser
-        self._learner = learner
-
-    async def find(
-        self, query: str, limit: int, server: str | None, index: ToolIndex, context: CallContext
-    ) -> tuple[Ranking, list[Match]]:
-        """The tools to show, and the next best."""
-        past_use = asyncio.ensure_future(
-            self._learner.past_use(context.scope.workspace)
-        )  # read while the query is embedded
-        candidates: list[Match] = []
-
-        async def local(text: str, most: int, within: str | None) -> Ranking:
-            found = await rank(index, self._embedder, past_use, text, most, within)
-            if (text, within) == (query, server):
-                candidates[:] = found.matches
-            return Ranking(found.matches[:most], found.method, found.confidence)
-
-        try:
-            with span("rank", offered=len(index.tools)):
-                ranking = await self._chooser.rank(query, limit, server, index, local, context)
-        finally:
-            past_use.cancel()
-        named = [t for t in self._view.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
-        confidence: Confidence = "good" if named else ranking.confidence if ranking.matches else "none"
-        # The caller chose the server, so it gets to see its tools.
-        if confidence == "none" and server and ranking.matches:
-            confidence = "weak"
-        top = max((match.score for match in ranking.matches), default=0.0) + 1
-        others = [match for match in ranking.matches if match.tool not in named and confidence != "none"]
-        matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
-        chosen = {match.tool.name for match in matches}
-        near_misses = [match for match in candidates if match.tool.name not in chosen][:NEAR_MISSES]
-        return Ranking(matches, ranking.method, confidence, ranking.notice), near_misses
-
-
+@dataclass
 class RouterState:
-    """The index, ranker and renderer for one view of the catalog."""
+    """What the router keeps for one view of the catalog, that is, for one workspace and role."""
 
-    def __init__(
-        self,
-        view: View,
-        like: "RouterState | None",
-        *,
-        settings: Settings,
-        database: Database,
-        tokenizers: Tokenizers,
-        embedder: Embedder,
-        models: LanguageModels,
-        learner: Learner,
-    ) -> None:
-        """The tools that it has in common with `like` have their vectors from the start."""
-        self.view = view
-        self.indexer: Indexer = Indexer(view, embedder, VectorCache(database), like.indexer if like else None)
-        self.hierarchies = Hierarchies(settings, models, database)
-        self.finder = ToolFinder(view, embedder, Chooser(settings, models, self.hierarchies), learner)
-        self.composer = Composer(settings, view, tokenizers, embedder, self.hierarchies)
-        self.listing_cost = ListingCost()
+    view: View
+    indexer: Indexer
+    hierarchies: Hierarchies
+    chooser: Chooser
+    composer: Composer
+    listing_cost: ListingCost = field(default_factory=ListingCost)
 
 
 class Router:
@@ -132,15 +79,9 @@ class Router:
         self._events = events
         self._tokenizers = tokenizers
         self._learner = Learner(settings, UsageStore(database), events, embedder)
-        self._new_state = partial(
-            RouterState,
-            settings=settings,
-            database=database,
-            tokenizers=tokenizers,
-            embedder=embedder,
-            models=models,
-            learner=self._learner,
-        )
+        self._database = database
+        self._embedder = embedder
+        self._models = models
         self._states: dict[View, RouterState] = {}
         self._background = Background()
 
@@ -174,7 +115,8 @@ class Router:
     async def rank(self, query: str, context: CallContext, limit: int) -> Ranking:
         """The matches alone, for a caller that shows them in its own way."""
         state = self._state(context.scope)
-        return (await state.finder.find(query, limit, None, await self._index(state, None), context))[0]
+        ranking, _ = await self._find(state, query, limit, None, await self._index(state, None), context)
+        return ranking
 
     async def route(
         self,
@@ -196,16 +138,18 @@ class Router:
                 route = await state.composer.contents(server, index, context)
             else:
                 most = min(limit, self._settings.route_budget // _SHORTEST_CARD)
-                ranking, near_misses = await state.finder.find(query, most, server, index, context)
+                ranking, near_misses = await self._find(state, query, most, server, index, context)
                 if not server and not any(match.named for match in ranking.matches):
                     ranking = with_intent(ranking, near_misses, query, most, state.view.inventory)
                 route = await state.composer.answer(ranking, near_misses, index, context)
-                if not any(match.named for match in ranking.matches):  # a name is looked up for the route before it
+                # A tool is looked up by name after a route has shown it, so its use is credited to that route.
+                if not any(match.named for match in ranking.matches):
                     self._learner.routed(redacted, (match.tool for match in route.matches), context)
             count = await state.composer.counter()
             listed = list(context.connection.routed)
             subset_tokens = self._remember(route, context, keep, count)
-            if list_changed := listed != list(context.connection.routed):
+            list_changed = listed != list(context.connection.routed)
+            if list_changed:
                 self._events.publish(SubsetChanged(context))
             record_pack(route.pack)
             record_tokens("tools", route.tokens)
@@ -222,10 +166,50 @@ class Router:
             )
             return route
 
+    async def _find(
+        self, state: RouterState, query: str, limit: int, server: str | None, index: ToolIndex, context: CallContext
+    ) -> tuple[Ranking, list[Match]]:
+        """The tools to show, and the next best."""
+        # Past use is read while the query is embedded.
+        past_use = asyncio.ensure_future(self._learner.past_use(context.scope.workspace))
+        candidates: list[Match] = []
+
+        async def local(text: str, most: int, within: str | None) -> Ranking:
+            found = await rank(index, self._embedder, past_use, text, most, within)
+            if (text, within) == (query, server):
+                candidates[:] = found.matches
+            return Ranking(found.matches[:most], found.method, found.confidence)
+
+        try:
+            with span("rank", offered=len(index.tools)):
+                ranking = await state.chooser.rank(query, limit, server, index, local, context)
+        finally:
+            past_use.cancel()
+        named = [t for t in state.view.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
+        confidence = ranking.confidence
+        if named:
+            confidence = "good"
+        elif not ranking.matches:
+            confidence = "none"
+        elif confidence == "none" and server:  # the caller chose the server, so it gets to see its tools
+            confidence = "weak"
+        top = max((match.score for match in ranking.matches), default=0.0) + 1
+        others = [match for match in ranking.matches if match.tool not in named and confidence != "none"]
+        matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
+        chosen = {match.tool.name for match in matches}
+        near_misses = [match for match in candidates if match.tool.name not in chosen][:NEAR_MISSES]
+        return Ranking(matches, ranking.method, confidence, ranking.notice), near_misses
+
     def _state(self, scope: Scope | None = None) -> RouterState:
         view = self._catalog.of(scope)
         if view not in self._states:
-            self._states[view] = self._new_state(view, next(iter(self._states.values()), None))
+            # The tools that it has in common with the first view have their vectors from the start.
+            first = next((state.indexer for state in self._states.values()), None)
+            indexer = Indexer(view, self._embedder, VectorCache(self._database), first)
+            hierarchies = Hierarchies(self._settings, self._models, self._database)
+            chooser = Chooser(self._settings, self._models, hierarchies)
+            composer = Composer(self._settings, view, self._tokenizers, self._embedder, hierarchies)
+            self._states[view] = RouterState(view, indexer, hierarchies, chooser, composer)
         return self._states[view]
 
     async def _index(self, state: RouterState, server: str | None) -> ToolIndex:
@@ -246,7 +230,7 @@ class Router:
         raise CallRefused(f"There is no server named `{name[:100]}`. Leave `server` out, or try: {', '.join(close)}.")
 
     def _remember(self, route: Route, context: CallContext, keep: bool, count: Count) -> int:
-        """Returns what the routed part of the connection's list now costs."""
+        """Notes on the connection what the route showed. Returns what the routed part of its list now costs."""
         connection, view = context.connection, self._catalog.of(context.scope)
         tools = [match.tool for match in route.matches]
         told = {b.provenance for b, form in route.pack.chosen if b.kind == "instructions" and form.name != "mention"}
@@ -255,13 +239,9 @@ class Router:
             view.servers.start_ahead(tools[0].server, connection)
         if connection.exposure != "routed":
             return 0
-        inventory, budget = view.inventory, self._settings.route_budget
-        connection.routed, cost = next_subset(
-            connection.routed, tools, inventory, keep=keep, budget=budget, count=count
-        )
-        return cost
+        return _update_subset(connection, tools, view.inventory, keep, self._settings.route_budget, count)
 
-    async def _settle(self) -> None:
+    async def _warm_up(self) -> None:
         await self.catalog_tokens()
         await self._tokenizers.finished()
         await self.indexer.finished()
@@ -275,26 +255,21 @@ class Router:
             await self._fleet.wait_until_known()
             changed.clear()
             index = await self.indexer.current()
-            self._background.spawn(self._settle())
+            self._background.spawn(self._warm_up())
             self._background.spawn(self._state().hierarchies.prepare(index))
             await changed.wait()
 
         await repeat(index_then_wait, 0.1)  # changes come in bursts
 
 
-def next_subset(
-    current: dict[str, int],
-    routed: Sequence[Tool],
-    inventory: Inventory,
-    *,
-    keep: bool,
-    budget: int,
-    count: Callable[[str], int],
-) -> tuple[dict[str, int], int]:
-    """The newest route's tools go first, best first; with `keep`, earlier routes' fill the rest, newest first.
+def _update_subset(
+    connection: Connection, routed: Sequence[Tool], inventory: Inventory, keep: bool, budget: int, count: Count
+) -> int:
+    """Chooses the routed tools that the connection's `tools/list` holds, and returns what their definitions cost.
 
-    Returns the subset and what its definitions cost.
+    The newest route's tools go first, best first. With `keep`, earlier routes' tools fill the rest, newest first.
     """
+    current = connection.routed
     number = max(current.values(), default=0) + 1
     candidates = {tool.name: (tool, number) for tool in routed if not tool.pinned}
     for name, earlier in current.items() if keep else ():
@@ -307,4 +282,5 @@ def next_subset(
     packed, _ = pack_text(blocks, budget, lambda pack: ",".join(form.text for _, form in pack.chosen), count)
     chosen = {block.id: block.priority for block, _ in packed.chosen}
     # Tools that stay keep their places, so that the client's cached prompt changes as late as possible.
-    return {name: chosen[name] for name in [*current, *chosen] if name in chosen}, packed.tokens
+    connection.routed = {name: chosen[name] for name in [*current, *chosen] if name in chosen}
+    return packed.tokens

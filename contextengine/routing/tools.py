@@ -1,4 +1,4 @@
-"""`ce_route`."""
+"""The `ce_route` tool: its arguments and its result."""
 
 from pydantic import Field
 

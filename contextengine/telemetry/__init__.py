@@ -1,1 +1,1 @@
-"""What was done and what it cost: logs, the sinks that traces go to, and reports. It only listens."""
+"""Telemetry: logs, the sinks that traces go to, and reports on what was done and what it cost. It only listens."""

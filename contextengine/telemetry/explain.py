@@ -54,7 +54,8 @@ def why(trace: Json, name: str, known: Sequence[KnownServer]) -> list[Explanatio
     name = name.strip(" `\"'")
     tools = [(server, tool) for server in known for tool in server.tools or ()]
     meant = [(server, tool) for server, tool in tools if name in spellings(server.prefix, tool.original)]
-    if meant := meant or [(server, tool) for server, tool in tools if tool.original == name]:
+    meant = meant or [(server, tool) for server, tool in tools if tool.original == name]
+    if meant:
         return [Explanation(tool.name, *_known_tool(trace, server, tool)) for server, tool in meant]
     names = {name, name.replace(".", "__", 1)}
     return [Explanation(name, *(_recorded(trace, names) or _unknown_tool(trace, name, known)))]
@@ -95,8 +96,8 @@ def _known_tool(trace: Json, server: KnownServer, tool: KnownTool) -> tuple[str,
         return "server down", _down(server.name)
     if tool.pinned:
         return "pinned", "It is always in the client's list, so no route has to offer it."
-    if (only := about.get("server")) not in (None, server.name):
-        return "other server", f"The route asked only for the tools of `{only}`."
+    if about.get("server") not in (None, server.name):
+        return "other server", f"The route asked only for the tools of `{about['server']}`."
     if error := trace["spans"][0]["error"]:
         return "route failed", f"The route ended before it offered anything: {error}"
     recorded = sum(card.get("kind") == "tool" for card in trace["decisions"]) + len(about.get("near_misses") or ())
@@ -106,8 +107,8 @@ def _known_tool(trace: Json, server: KnownServer, tool: KnownTool) -> tuple[str,
 
 def _unknown_tool(trace: Json, name: str, known: Sequence[KnownServer]) -> tuple[str, str]:
     down = unavailable_servers(trace["spans"][0]["attributes"])
-    silent = [server for server in known if server.tools is None]
-    for server in silent:
+    unlisted = [server for server in known if server.tools is None]
+    for server in unlisted:
         if server.prefix and may_belong(name, server.prefix):
             if server.problem:
                 return "server misconfigured", f"`{server.name}` was left out: {server.problem}"
@@ -115,8 +116,10 @@ def _unknown_tool(trace: Json, name: str, known: Sequence[KnownServer]) -> tuple
             return "server down", _down(server.name) if server.name in down else never
     names = {key: tool.name for server in known for tool in server.tools or () for key in (tool.original, tool.name)}
     close = ", ".join(dict.fromkeys(names[key] for key in nearest(name, names)))
-    unheard = f" These have never listed theirs: {', '.join(server.name for server in silent)}." if silent else ""
-    return "unknown", f"No configured server lists such a tool.{f' Nearest: {close}.' if close else ''}{unheard}"
+    never_listed = (
+        f" These have never listed theirs: {', '.join(server.name for server in unlisted)}." if unlisted else ""
+    )
+    return "unknown", f"No configured server lists such a tool.{f' Nearest: {close}.' if close else ''}{never_listed}"
 
 
 def _down(server: str) -> str:

@@ -32,8 +32,8 @@ class KnownServer:
     """Why its entry in the config cannot be used."""
 
 
-def telling_times(groups: Sequence[TraceGroup]) -> set[float]:
-    """The starts of the traces that say most: the latest, and the latest failure, of each kind for each server."""
+def latest_times(groups: Sequence[TraceGroup]) -> set[float]:
+    """The start times of the latest trace and the latest failure of each kind, for each server."""
     latest: dict[tuple[str, str | None, bool], float] = {}
     for group in groups:
         for failure, when in ((False, group.last), (True, group.last_failure)):
@@ -43,8 +43,10 @@ def telling_times(groups: Sequence[TraceGroup]) -> set[float]:
     return set(latest.values())
 
 
-def server_health(known: Sequence[KnownServer], groups: Sequence[TraceGroup], telling: Sequence[Json]) -> list[Json]:
-    """Troubled servers first, then the busiest. `telling` holds the traces at `telling_times`, newest first."""
+def server_health(
+    known: Sequence[KnownServer], groups: Sequence[TraceGroup], latest_traces: Sequence[Json]
+) -> list[Json]:
+    """A row for each server: troubled ones first, then the busiest. `latest_traces` come newest first."""
     rows = {server.name: _blank(server.name) for server in known}
     for group in groups:
         if group.server and group.server != BUILTIN_SERVER and group.kind in ("call", "server"):
@@ -52,12 +54,12 @@ def server_health(known: Sequence[KnownServer], groups: Sequence[TraceGroup], te
             if group.kind == "call":
                 row["calls"] += len(group.microseconds)
                 row["errors"] += group.failures
-    for trace in reversed(telling):
-        for name, news in _news(trace):
+    for trace in reversed(latest_traces):
+        for name, update in _state_updates(trace):
             row = rows.setdefault(name, _blank(name))
-            if news.get("state") == "unavailable" and row["state"] in _TROUBLE:
+            if update.get("state") == "unavailable" and row["state"] in _TROUBLE:
                 continue  # the cause is known already
-            row.update(news, seen=trace["spans"][0]["started"])
+            row.update(update, seen=trace["spans"][0]["started"])
     for server in known:
         row = rows[server.name]
         row["tools"] = None if server.tools is None else sum(tool.permitted for tool in server.tools)
@@ -78,14 +80,14 @@ def _blank(name: str) -> Json:
     return {"name": name, "state": "not seen", "calls": 0, "errors": 0, **unknown}
 
 
-def _news(trace: Json) -> Iterator[tuple[str, Json]]:
+def _state_updates(trace: Json) -> Iterator[tuple[str, Json]]:
     root = trace["spans"][0]
     about = root["attributes"]
     if trace["kind"] == "server":
         seconds = about.get("start_seconds")
-        news: Json = {"start_seconds": seconds} if isinstance(seconds, (int, float)) else {}
-        news |= {"last_error": root["error"]} if root["error"] else {}
-        yield trace["name"], {**news, "state": str(about.get("state"))}
+        update: Json = {"start_seconds": seconds} if isinstance(seconds, (int, float)) else {}
+        update |= {"last_error": root["error"]} if root["error"] else {}
+        yield trace["name"], {**update, "state": str(about.get("state"))}
     elif trace["kind"] == "route":
         for name in unavailable_servers(about):
             yield name, {"state": "unavailable"}

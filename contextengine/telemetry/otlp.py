@@ -28,7 +28,7 @@ _METHODS = {"call": "tools/call", "route": "tools/call", "list": "tools/list"}
 
 
 class OtlpSink:
-    """Spans are rebuilt with their own ids, which downstream servers were given as their parents."""
+    """A sink for an OTLP collector. Spans keep their ids, which downstream servers were given as their parents."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -119,8 +119,9 @@ def _described(trace: Trace, step: Span) -> tuple[str, str, Json]:
 
 
 def _error_type(error: str) -> str:
-    code = error.removeprefix(RPC_ERROR)
-    return "tool_error" if error == TOOL_ERROR else code if code != error else "_OTHER"
+    if error == TOOL_ERROR:
+        return "tool_error"
+    return error.removeprefix(RPC_ERROR) if error.startswith(RPC_ERROR) else "_OTHER"
 
 
 def _plain(value: Any) -> str | bool | int | float:

@@ -18,29 +18,31 @@ from contextengine.store.traces.ledger import Charge, Ledger
 from contextengine.store.traces.queries import TraceStore
 from contextengine.telemetry.meter import Meter
 from contextengine.telemetry.otlp import OtlpSink
-from contextengine.telemetry.sinks import MAX_WAITING, JsonlSink, Outlet, Sink, StderrSink
+from contextengine.telemetry.sinks import MAX_WAITING, JsonlSink, Sink, SinkQueue, StderrSink
 
 log = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 0.25
-_SINK_PATIENCE = 5.0
+_SINK_TIMEOUT = 5.0
 _PRUNE_SECONDS = 600.0
 _PRUNE_TRACES_A_MEGABYTE = 50  # so the store passes its size limit by about 5% at most
 
 
 class Recorder:
+    """Sends each finished trace to the store and the sinks, and each model call to the ledger."""
+
     def __init__(self, config: Config, database: Database, events: Events, sinks: Sequence[Sink] = ()) -> None:
         self.store = TraceStore(database)
         self.ledger = Ledger(database)
         self._settings = settings = config.settings
         self._events = events
         self._meter = Meter(settings)
-        self._stored = Outlet(self.store)
+        self._stored = SinkQueue(self.store)
         self._others = [
-            Outlet(JsonlSink(config), lambda: settings.trace_file),
-            Outlet(StderrSink(), lambda: settings.trace_stderr),
-            Outlet(OtlpSink(settings), lambda: settings.otlp_endpoint),
-            *map(Outlet, sinks),
+            SinkQueue(JsonlSink(config), lambda: settings.trace_file),
+            SinkQueue(StderrSink(), lambda: settings.trace_stderr),
+            SinkQueue(OtlpSink(settings), lambda: settings.otlp_endpoint),
+            *map(SinkQueue, sinks),
         ]
         self._waiting: deque[Trace] = deque(maxlen=MAX_WAITING)
         self._unbilled: list[tuple[ModelCalled, float]] = []
@@ -63,7 +65,7 @@ class Recorder:
         """Returns once the store has everything so far. Other sinks get a few seconds."""
         await self._write()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_SINK_PATIENCE):
+            async with asyncio.timeout(_SINK_TIMEOUT):
                 await self._sending.drain()
 
     async def bill(self) -> None:
@@ -87,7 +89,10 @@ class Recorder:
         self._arrived.set()
 
     def _note_export(self) -> None:
-        (exported.add if self._settings.otlp_endpoint else exported.discard)(self._events)
+        if self._settings.otlp_endpoint:
+            exported.add(self._events)
+        else:
+            exported.discard(self._events)
 
     async def _write_next_batch(self) -> None:
         await self._arrived.wait()
@@ -102,9 +107,9 @@ class Recorder:
             for trace in batch:
                 self._meter.annotate(trace)
                 self._unpruned.add(trace.scope.workspace)
-            for outlet in self._others:
-                if outlet.offer(batch):
-                    self._sending.spawn(outlet.drain())
+            for queue in self._others:
+                if queue.offer(batch):
+                    self._sending.spawn(queue.drain())
             if self._stored.offer(batch):
                 await self._stored.drain()
             self._written_since_pruning += len(batch)

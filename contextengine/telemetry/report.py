@@ -11,7 +11,7 @@ from contextengine.models.prices import input_rates
 from contextengine.store.database import Database
 from contextengine.store.traces.ledger import Ledger
 from contextengine.store.traces.queries import COUNTS, TOKEN_KINDS, TraceFilter, TraceGroup, TraceStore, TraceTotals
-from contextengine.telemetry.health import KnownServer, server_health, telling_times
+from contextengine.telemetry.health import KnownServer, latest_times, server_health
 from contextengine.telemetry.savings import savings
 
 KINDS = (*TOKEN_KINDS, "other")
@@ -43,7 +43,7 @@ async def summarize(
         Ledger(database).totals(scope, since),
         asyncio.to_thread(input_rates, settings.price_model),
     )
-    telling = await totals.started_at(telling_times(groups))
+    latest_traces = await totals.started_at(latest_times(groups))
     chosen = await store.find(TraceFilter(scope, id=trace), 1) if trace else []
     missing = [f"No trace's id starts with `{trace[:40]}`. It may have been pruned."] if trace and not chosen else []
     sums = {name: sum(bar[name] for bar in bars) for name in COUNTS}
@@ -65,9 +65,9 @@ async def summarize(
             "step_seconds": step,
             "bars": [{name: bar[name] for name in ("start", *KINDS)} for bar in bars],
         },
-        "savings": savings(sums, _catalog(telling), routing_usd, rates, settings),
+        "savings": savings(sums, _catalog(latest_traces), routing_usd, rates, settings),
         "ledger": ledger,
-        "servers": server_health(known, groups, telling),
+        "servers": server_health(known, groups, latest_traces),
         "tools": [
             {"name": group.name, "server": group.server, "last": group.last, **_latency([group])}
             for group in sorted(calls, key=lambda group: (-len(group.microseconds), group.name))
@@ -108,10 +108,10 @@ def _latency(groups: Sequence[TraceGroup]) -> Json:
     }
 
 
-def _catalog(telling: Sequence[Json]) -> Json:
-    """The latest word on the catalog's size, the tokenizer and the exposure."""
+def _catalog(latest_traces: Sequence[Json]) -> Json:
+    """The latest recorded size of the catalog, tokenizer and exposure."""
     latest: Json = {}
-    for trace in reversed(telling):
+    for trace in reversed(latest_traces):
         about = trace["spans"][0]["attributes"]
         for key, kind in (("catalog_tools", int), ("catalog_tokens", int), ("tokenizer", str), ("exposure", str)):
             if trace["kind"] in ("route", "list") and isinstance(about.get(key), kind):

@@ -23,11 +23,13 @@ _STDERR = 2
 
 
 class Sink(Protocol):
+    """A destination for finished traces."""
+
     def write(self, batch: Sequence[Trace]) -> Awaitable[None] | None:
         """Gets one batch at a time, in order. If it is not `async`, it runs in a thread."""
 
 
-class Outlet:
+class SinkQueue:
     """One sink, and the traces that wait for it. A sink that falls behind loses the oldest."""
 
     def __init__(self, sink: Sink, wanted: Callable[[], object] = lambda: True) -> None:
@@ -74,7 +76,7 @@ class Outlet:
 
 
 class JsonlSink:
-    """A trace a line. A full file becomes `NAME.1`, in place of the one before."""
+    """A sink that writes one trace a line to `trace_file`. A full file replaces `NAME.1`."""
 
     def __init__(self, config: Config) -> None:
         self._config = config

@@ -36,6 +36,8 @@ class _Decision:
 
 
 class TraceFile:
+    """A JSONL file of traces, which is copied into a database as it grows."""
+
     def __init__(self, path: Path, database: Database, workspace: str) -> None:
         self.database = database
         self._path = path
@@ -48,25 +50,25 @@ class TraceFile:
         self._unfinished = False
         self._seen: set[str] = set()
         self._bad_lines: list[int] = []
-        self._elsewhere: Counter[str] = Counter()
+        self._other_workspaces: Counter[str] = Counter()
 
     async def catch_up(self) -> list[str]:
         """Reads what the file has gained. Returns what the user should know of the lines that were left out."""
         async with self._reading:
-            while (batch := await asyncio.to_thread(self._read_on)) is not None:
+            while (batch := await asyncio.to_thread(self._read_more)) is not None:
                 await TraceStore(self.database).write(batch)
                 if charges := await asyncio.to_thread(lambda: [c for trace in batch for c in self._charges(trace)]):
                     await Ledger(self.database).add(charges)
-        bad = [*self._bad_lines, *[self._lines + 1] * self._unfinished]
+        bad = [*self._bad_lines, self._lines + 1] if self._unfinished else self._bad_lines
         if bad and not self._seen:
             raise ConfigError(f'{self._path} holds no traces. Give a UTF-8 file written by the "trace_file" setting.')
         notes = [f"Lines that are not traces were skipped: {len(bad):,}, first line {bad[0]:,}."] if bad else []
         return notes + [
             f"Traces of the workspace `{name}` are left out: {count:,}. Choose it with --workspace."
-            for name, count in self._elsewhere.most_common(5)
+            for name, count in self._other_workspaces.most_common(5)
         ]
 
-    def _read_on(self) -> list[Trace] | None:
+    def _read_more(self) -> list[Trace] | None:
         """The next traces, or None at the end."""
         try:
             status = self._path.stat()
@@ -96,14 +98,14 @@ class TraceFile:
                 if trace.scope.workspace == self._workspace:
                     batch.append(trace)
                 else:
-                    self._elsewhere[trace.scope.workspace] += 1
+                    self._other_workspaces[trace.scope.workspace] += 1
         return batch if self._offset > before else None
 
     def _parse(self, line: bytes) -> Trace | None:
         try:
-            trace = self._traces.validate_python(json.loads(line))  # pydantic's own parser refuses half an emoji
+            trace = self._traces.validate_python(json.loads(line))  # pydantic's parser refuses a lone surrogate
             trace.decisions = [vars(decision) for decision in self._decisions.validate_python(trace.decisions)]
-            f"{trace.id}{trace.kind}{trace.scope.role}{trace.route}".encode()  # the columns that are stored as given
+            f"{trace.id}{trace.kind}{trace.scope.role}{trace.route}".encode()  # raises if they cannot be stored
         except (ValueError, RecursionError):
             return None
         numbers: list[float] = [*trace.tokens.values(), *(trace.definitions or {}).values()]

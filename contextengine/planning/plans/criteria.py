@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.patterns import Deadline, Pattern
@@ -12,7 +12,6 @@ from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, compact
 from contextengine.packing.forms import clip
 from contextengine.planning.references import as_template, as_text, decoded, filled, references
-from contextengine.planning.steps import also
 
 _TESTS = {
     "equals": "be",
@@ -27,8 +26,8 @@ _TESTS = {
 class Criterion(Arguments):
     """With an `output` it is mechanical: every test must hold, and with no test the output must not be empty."""
 
-    text: str = Field("", max_length=2000, validation_alias=also("text", "description", "criterion"))
-    output: str | None = Field(None, max_length=2000, validation_alias=also("output", "step", "path"))
+    text: str = Field("", max_length=2000, validation_alias=AliasChoices("text", "description", "criterion"))
+    output: str | None = Field(None, max_length=2000, validation_alias=AliasChoices("output", "step", "path"))
     equals: Any = None
     contains: Any = None
     lacks: Any = None
@@ -38,7 +37,7 @@ class Criterion(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_text_is_its_words(cls, given: Any) -> Any:
+    def _from_plain_text(cls, given: Any) -> Any:
         return {"text": given} if isinstance(given, str) else given
 
     @field_validator("output")
@@ -47,7 +46,7 @@ class Criterion(Arguments):
         return as_template(output) if output else None
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _is_not_empty(self) -> Self:
         if not self.output and (self.tests or not self.text.strip()):
             raise ValueError('a criterion is a text, or a check such as {"output": "step.path", "equals": 3}')
         return self
@@ -69,6 +68,8 @@ class Criterion(Arguments):
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a criterion is met, and who judged it."""
+
     criterion: str
     status: Literal["met", "not met", "not checked"]
     by: Literal["check", "model"] | None = None
@@ -118,7 +119,8 @@ def _texts(value: Any) -> Iterator[str]:
     yield as_text(value)
     parts = [value]
     while parts:
-        if isinstance(part := parts.pop(), dict | list):
+        part = parts.pop()
+        if isinstance(part, dict | list):
             parts += part.values() if isinstance(part, dict) else part
         elif isinstance(part, str):
             yield part

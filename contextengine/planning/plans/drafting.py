@@ -1,7 +1,8 @@
-"""Where steps come from when the caller does not give them: the router's tools, and the model."""
+"""Drafting and revising a plan's steps with the model, and the prompts for that."""
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from contextengine.config.settings import Settings
@@ -49,29 +50,33 @@ JUDGE = """Judge each numbered criterion by the steps' outputs alone. Answer wit
 
 
 class PlanModel(MemoryModel):
+    """The model for plans: `plan_model`, or else memory's."""
+
     @property
     def name(self) -> str | None:
         return self._settings.plan_model or super().name
 
 
+@dataclass
 class Drafter:
-    def __init__(self, settings: Settings, router: Router, memory: Memory, model: PlanModel) -> None:
-        self.model = model
-        self._settings = settings
-        self._router = router
-        self._memory = memory
+    """Has the model draft or revise a plan's steps, from the tools that the router finds."""
+
+    settings: Settings
+    router: Router
+    memory: Memory
+    model: PlanModel
 
     async def tools_for(self, query: str, calls: InnerCalls) -> list[Block]:
         """The cards of the routed tools that a step can call, best first."""
-        cards = [card for card in await self._router.offer(query, calls.context) if card.kind == "tool"]
+        cards = [card for card in await self.router.offer(query, calls.context) if card.kind == "tool"]
         found = ((card, calls.tool(card.id)) for card in cards)
         return [card for card, tool in found if tool and not tool.ask and tool.original not in _NO_STEPS]
 
     async def draft(self, plan: Plan, background: str, calls: InnerCalls) -> Spec | None:
-        """What the caller gave wins over what the model says."""
+        """The model's first version of the plan. The caller's own constraints and criteria win over the model's."""
         spec, remembered = plan.spec, ""
-        if self._settings.memory:
-            recalled = await self._memory.recall(spec.goal, **as_caller(plan.scope, plan.entity))
+        if self.settings.memory:
+            recalled = await self.memory.recall(spec.goal, **as_caller(plan.scope, plan.entity))
             # A restricted record limits who can be handed the plan, so it has to be on the subject.
             near = bearing_on(spec.goal, recalled.records)
             used = [record for record in recalled.records if record.visibility is None or record in near]
@@ -85,8 +90,8 @@ class Drafter:
 
         return await self._ask("plan_draft", DRAFT, plan, calls, [], remembered + background, drafted)
 
-    async def redraft(self, plan: Plan, troubled: Sequence[PlanStep], why: str, calls: InnerCalls) -> Spec | None:
-        """Whatever the model says, the steps that are finished or wait for the caller stay as they are."""
+    async def redraft(self, plan: Plan, failing: Sequence[PlanStep], why: str, calls: InnerCalls) -> Spec | None:
+        """The model's revision of the unfinished steps. Those that are finished or wait for the caller stay."""
         finished = {step.id for step in plan.steps_that_are("ok")}
         fixed = {step.id: step for step in plan.spec.steps if step.id in finished or step.id in plan.waiting}
 
@@ -94,7 +99,7 @@ class Drafter:
             new = [parsed(PlanStep, step) for step in with_ids(answer["steps"], plan.outcomes)]
             return {"steps": [*fixed.values(), *(step for step in new if step.id not in fixed)]}
 
-        queries = [step.description or step.tool for step in troubled]
+        queries = [step.description or step.tool for step in failing]
         return await self._ask("plan_revision", REVISE, plan, calls, queries, why, redrafted)
 
     async def _ask(
@@ -107,7 +112,7 @@ class Drafter:
         more: str,
         changes: Callable[[Json], Json],
     ) -> Spec | None:
-        """An answer that does not hold up goes back once, with what is wrong with it."""
+        """Asks the model for changes to the spec. An invalid answer is sent back once, with what is wrong with it."""
         offers = [await self.tools_for(query, calls) for query in [plan.spec.goal, *queries][:_MOST_QUERIES]]
         cards = pack(list({card.id: card for offer in offers for card in offer}.values()), _TOOL_TOKENS)
         tools = "\n\n".join(form.text for _, form in cards.chosen)

@@ -1,4 +1,4 @@
-"""A plan as it stands, and what a new version does to the work that is done. It does no I/O."""
+"""A plan's state, and what a new version does to the work that is done. It does no I/O."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -19,6 +19,8 @@ PlanStatus = Literal["draft", "ready", "waiting", "failed", "done"]
 
 @dataclass
 class Plan:
+    """A plan: every version of its spec, and the outcome of each step."""
+
     id: str
     scope: Scope
     """It runs in the role that holds it, whoever asks, so that no output is more than that role may see."""
@@ -40,7 +42,7 @@ class Plan:
 
     @property
     def waiting(self) -> list[str]:
-        """The steps that run only on the caller's word: new writes, and writes that may have had their effect."""
+        """The steps that need the caller's approval: new writes, and writes that may have had their effect."""
         return [id for id, outcome in self.outcomes.items() if id in self.unapproved or outcome.unsure]
 
     @property
@@ -85,7 +87,8 @@ class Plan:
         self.outcomes = {step.id: self.outcomes.get(step.id) or Outcome() for step in spec.steps}
         self.unapproved &= self.outcomes.keys()
         self.verdicts = None
-        self.make_stale(stale := with_dependents(touched, spec.needs) & before.keys())
+        stale = with_dependents(touched, spec.needs) & before.keys()
+        self.make_stale(stale)
         return stale
 
     def make_stale(self, ids: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ from contextengine.planning.executor import Outcome
 from contextengine.planning.inner import InnerCalls, as_caller, traced
 from contextengine.planning.plans.drafting import Drafter, revised
 from contextengine.planning.plans.plan import Plan
-from contextengine.planning.plans.running import as_memory, run_plan, settle, take_on
+from contextengine.planning.plans.running import adopt_revision, as_memory, resolve_waiting, run_plan
 from contextengine.planning.plans.spec import PlanStep, Spec, merged_constraints
 from contextengine.planning.steps import listed, no_such_step, parsed, refusing, with_ids
 from contextengine.store.plans import Claim, PlanStore, StoredPlan
@@ -34,7 +34,7 @@ _LISTED = 50
 
 @dataclass(frozen=True)
 class Plans:
-    """One caller's. What the caller has to change raises CallRefused."""
+    """One caller's plans. Input that the caller has to change raises CallRefused."""
 
     _context: CallContext
     _settings: Settings
@@ -95,7 +95,8 @@ class Plans:
                 changes = {"goal": goal or old.goal, "criteria": old.criteria if criteria is None else criteria}
                 changes["constraints"] = merged_constraints(old.constraints, constraints)
                 spec = await revised(old, calls, steps=_merged(old, steps, listed(remove)), **changes)
-            if not (changed := [name for name in Spec.model_fields if getattr(spec, name) != getattr(old, name)]):
+            changed = [name for name in Spec.model_fields if getattr(spec, name) != getattr(old, name)]
+            if not changed:
                 return plan
             reason = f"the caller changed its {' and '.join(changed)}"
             stale = plan.adopt(spec.model_copy(update={"version": old.version + 1, "reason": reason}))
@@ -109,7 +110,7 @@ class Plans:
         """Runs what is not finished. A waiting step runs if it is in `approve`, and counts as run if in `done`."""
         async with self._claimed(id) as (plan, claim, calls):
             approve, done = listed(approve), listed(done)
-            settle(plan, approve, done)
+            resolve_waiting(plan, approve, done)
             await claim.save(plan.parts([*approve, *done]))
             if await run_plan(plan, claim, calls, self._drafter, self._settings.plan_revisions):
                 await self._remember(plan, calls.context)
@@ -117,11 +118,12 @@ class Plans:
 
     async def hand_over(self, id: str, to: str) -> Plan:
         """The role gets the plan and a handoff in memory. A role that gives a plan away no longer sees it."""
-        if not (to := one_line(to)):
+        to = one_line(to)
+        if not to:
             raise CallRefused("Name the role that is to get the plan.")
         async with self._claimed(id) as (plan, claim, calls):
             giver = plan.scope
-            # What memory and corpora answer depends on who asks.
+            # What memory and corpora answer depends on who asks, so those steps run again for the new role.
             tools = {step.id: calls.tool(step.tool) for step in plan.spec.steps}
             own = [id for id, tool in tools.items() if tool and tool.read_only and tool.server == BUILTIN_SERVER]
             plan.make_stale(id for id in own if plan.outcomes[id].values)
@@ -148,7 +150,7 @@ class Plans:
                 yield plan, claim, self._calls(replace(context, scope=plan.scope))
 
     async def _follow_constraints(self, plan: Plan, old: Spec, claim: Claim, calls: InnerCalls) -> None:
-        """A step that depends on a constraint without referring to it still has the old value in its arguments."""
+        """Revises the steps that depend on a changed constraint but have its old value written out."""
         spec, before = plan.spec, {step.id: step.call for step in old.steps}
         changed = {name for name, value in spec.constraints.items() if old.constraints.get(name, value) != value}
         behind = [
@@ -162,7 +164,7 @@ class Plans:
         names = ", ".join(step.id for step in behind)
         why = f"The constraints were {compact(old.constraints)}. These steps still follow those: {names}."
         redrafted = await self._drafter.redraft(plan, behind, why, calls) if self._drafter.model.name else None
-        if take_on(plan, redrafted, f"the model fitted {names} to the new constraints", calls):
+        if adopt_revision(plan, redrafted, f"the model fitted {names} to the new constraints", calls):
             await claim.save(plan.parts())
         else:
             plan.notes.append(f"Check the arguments of {names}: they do not refer to the constraint that changed.")

@@ -40,14 +40,15 @@ async def _by_model(plan: Plan, criteria: dict[int, str], model: PlanModel) -> d
     by_number = {str(said.get("criterion")): said for said in map(as_object, given)}
     verdicts = {}
     for number, words in criteria.items():
-        if isinstance(met := (said := by_number.get(str(number), {})).get("met"), bool):
+        said = by_number.get(str(number), {})
+        if isinstance(said.get("met"), bool):
             reason = clip(str(said.get("reason") or ""), 200)
-            verdicts[number] = Verdict(words, "met" if met else "not met", "model", reason)
+            verdicts[number] = Verdict(words, "met" if said["met"] else "not met", "model", reason)
     return verdicts
 
 
 def as_memory(plan: Plan) -> str:
-    """Without outputs or reasons, which may quote them: memory outlasts the plan."""
+    """The plan's outcome as a text for memory. It has no outputs, nor reasons that may quote them."""
     done = f"{len(plan.outputs)} of {len(plan.outcomes)} steps finished"
     failed = [f"Step {step.id} ({step.tool}) failed." for step in plan.steps_that_are("failed")[:10]]
     verdicts = [f"{clip(verdict.criterion, 200)}: {verdict.status}." for verdict in plan.verdicts or ()]
@@ -56,26 +57,27 @@ def as_memory(plan: Plan) -> str:
 
 async def repair(plan: Plan, failed: Sequence[PlanStep], drafter: Drafter, calls: InnerCalls) -> bool:
     """Gives the plan a new version, if there is anything to try."""
-    swaps = {step.id: swap for step in failed if (swap := _fallback(step) or await _twin(plan, step, drafter, calls))}
+    swaps = {
+        step.id: swap for step in failed if (swap := _fallback(step) or await _equivalent(plan, step, drafter, calls))
+    }
     if swaps:
-        told = [
-            f"{step.id} failed, so {swaps[step.id].tool} replaces {step.tool}" for step in failed if step.id in swaps
-        ]
+        replaced = [step for step in failed if step.id in swaps]
+        told = [f"{step.id} failed, so {swaps[step.id].tool} replaces {step.tool}" for step in replaced]
         try:
             spec = await revised(plan.spec, calls, steps=[swaps.get(step.id, step) for step in plan.spec.steps])
         except CallRefused as refusal:
             plan.notes.append(f"A replacement was not taken. {refusal}")
         else:
-            return take_on(plan, spec, "; ".join(told), calls)
+            return adopt_revision(plan, spec, "; ".join(told), calls)
     if not drafter.model.name:
         return False
     names = ", ".join(step.id for step in failed)
     redrafted = await drafter.redraft(plan, failed, f"These steps failed: {names}.", calls)
-    return take_on(plan, redrafted, f"{names} failed, so the model revised the rest", calls)
+    return adopt_revision(plan, redrafted, f"{names} failed, so the model revised the rest", calls)
 
 
-def take_on(plan: Plan, spec: Spec | None, reason: str, calls: InnerCalls) -> bool:
-    """A revision that the caller has not seen. The writes that it adds or alters wait for the caller."""
+def adopt_revision(plan: Plan, spec: Spec | None, reason: str, calls: InnerCalls) -> bool:
+    """Adopts a revision that the caller has not seen. The writes that it adds or alters wait for approval."""
     before = {step.id: step.call for step in plan.spec.steps}
     if spec is None or before == {step.id: step.call for step in spec.steps}:
         return False
@@ -93,7 +95,7 @@ def _fallback(step: PlanStep) -> PlanStep | None:
     return step.model_copy(update={"tool": step.fallback.tool, "arguments": arguments, "fallback": None})
 
 
-async def _twin(plan: Plan, step: PlanStep, drafter: Drafter, calls: InnerCalls) -> PlanStep | None:
+async def _equivalent(plan: Plan, step: PlanStep, drafter: Drafter, calls: InnerCalls) -> PlanStep | None:
     """A routed tool that has not been tried for this step, does the same, and takes the same arguments."""
     if not (own := calls.tool(step.tool)):
         return None
@@ -107,7 +109,7 @@ async def _twin(plan: Plan, step: PlanStep, drafter: Drafter, calls: InnerCalls)
 
 
 def _does_the_same(other: Tool, own: Tool) -> bool:
-    """On one server, two tools with the same arguments differ for a reason, as staged and unstaged changes do."""
+    """Whether another server's tool is equivalent. Two tools of one server are taken to differ for a reason."""
     if other.server in (own.server, BUILTIN_SERVER) or other.read_only != own.read_only:
         return False
     words, others = set(terms(own.description)), set(terms(other.description))
@@ -120,8 +122,8 @@ def _takes(tool: Tool, arguments: Collection[str]) -> bool:
     return all(name in known for name in arguments) and all(name in arguments for name in required)
 
 
-def settle(plan: Plan, approve: Sequence[str], done: Sequence[str]) -> None:
-    """The caller's word on waiting steps: run it, or count it as finished."""
+def resolve_waiting(plan: Plan, approve: Sequence[str], done: Sequence[str]) -> None:
+    """Applies the caller's decisions on waiting steps: `approve` lets one run, `done` counts it as finished."""
     for name, ids in (("`approve`", approve), ("`done`", done)):
         if unknown := next((id for id in ids if id not in plan.outcomes), None):
             raise no_such_step(unknown, list(plan.outcomes), name)
@@ -151,18 +153,17 @@ async def run_plan(plan: Plan, claim: Claim, calls: InnerCalls, drafter: Drafter
     failed: list[str] = []
     while True:
         held = {*plan.waiting, *failed, *(step.id for step in plan.spec.steps if not step.tool)}
-        await StepExecutor(plan.spec.steps, calls, plan.outcomes, {CONSTRAINTS: plan.spec.constraints}, checkpoint).run(
-            held
-        )
-        # A write that `ce_read` refused needs no other tool, only the other door.
-        mendable = [
+        executor = StepExecutor(plan.spec.steps, calls, plan.outcomes, {CONSTRAINTS: plan.spec.constraints}, checkpoint)
+        await executor.run(held)
+        # A write that `ce_read` refused needs no other tool, only `ce_call`.
+        repairable = [
             step
             for step in plan.steps_that_are("failed")
             if step.id not in plan.waiting and not (calls.context.read_only and calls.may_write(step.tool))
         ]
-        if mendable and not revisions:
+        if repairable and not revisions:
             plan.notes.append("No further revision was tried (`plan_revisions`).")
-        if not (mendable and revisions and await repair(plan, mendable, drafter, calls)):
+        if not (repairable and revisions and await repair(plan, repairable, drafter, calls)):
             break
         revisions -= 1
         failed = [step.id for step in plan.steps_that_are("failed")]

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import count
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, StringConstraints, model_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.patterns import Deadline, Pattern
@@ -16,7 +16,7 @@ from contextengine.planning.executor import check_tools
 from contextengine.planning.inner import InnerCalls
 from contextengine.planning.plans.criteria import Criterion
 from contextengine.planning.references import CONSTRAINTS, references
-from contextengine.planning.steps import MAX_STEPS, Ids, Object, Step, also, from_text, listed, names_in, needs_of
+from contextengine.planning.steps import MAX_STEPS, Ids, Object, Step, from_text, listed, names_in, needs_of
 
 MAX_GOAL = 10_000
 _MOST = 100
@@ -30,14 +30,14 @@ class Alternative(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _a_text_is_the_tool(cls, given: Any) -> Any:
+    def _from_tool_name(cls, given: Any) -> Any:
         return {"tool": given} if isinstance(given, str) else given
 
 
 class PlanStep(Step):
     """One with no tool yet is only described, and does not run."""
 
-    tool: str = Field("", max_length=500, validation_alias=also("tool", "name", "call"))
+    tool: str = Field("", max_length=500, validation_alias=AliasChoices("tool", "name", "call"))
     constraints: Ids = Field(default_factory=list)
     """Those that it depends on without referring to them."""
     fallback: Alternative | None = None
@@ -75,7 +75,7 @@ class Spec(Arguments):
         return {*step.constraints, *self.referred_to([step.arguments, step.for_each])}
 
     def check(self) -> None:
-        """All that can be told without the catalog."""
+        """Refuses whatever is wrong with the spec that can be told without the catalog."""
         used = {f"Step `{step.id}`": self.constraints_of(step) for step in self.steps}
         for step in self.steps:
             if not step.tool and not step.description:
@@ -91,7 +91,7 @@ class Spec(Arguments):
             if unknown := sorted(names - self.constraints.keys()):
                 known = ", ".join(self.constraints) or "none"
                 raise CallRefused(f"{where} depends on the unknown constraint `{unknown[0][:100]}`. Known: {known}.")
-        _ = self.needs
+        _ = self.needs  # raises for a cycle or an unknown step
 
 
 async def check_calls(steps: Collection[PlanStep], calls: InnerCalls) -> None:
@@ -114,7 +114,7 @@ def merged_constraints(current: Mapping[str, Any], given: Any) -> Json:
     if len(values) > _MOST:
         raise CallRefused(f"A plan has at most {_MOST} constraints.")
     kept = {name: value for name, value in current.items() if value in values}
-    fresh = (name for number in count(1) if (name := f"c{number}") not in current)
+    fresh = (f"c{number}" for number in count(1) if f"c{number}" not in current)
     vacated = [name for name in current if name not in kept]
     added = [value for value in values if value not in kept.values()]
     return kept | {vacated.pop(0) if vacated else next(fresh): value for value in added}

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import Field, WithJsonSchema
+from pydantic import AliasChoices, Field, WithJsonSchema
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
@@ -23,7 +23,7 @@ from contextengine.planning.plans.drafting import Drafter
 from contextengine.planning.plans.plan import Plan
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.plans.spec import MAX_GOAL, Spec
-from contextengine.planning.steps import Ids, also
+from contextengine.planning.steps import Ids
 
 DESCRIPTION = (
     "Make a plan for a goal: stored, versioned steps with constraints and acceptance criteria, to run, resume, revise "
@@ -40,32 +40,34 @@ _CRITERION = {"anyOf": [{"type": "string"}, {"type": "object", "additionalProper
 
 
 class PlanArguments(Arguments):
-    id: OptionalName = Field(None, validation_alias=also("id", "plan", "plan_id"))
+    id: OptionalName = Field(None, validation_alias=AliasChoices("id", "plan", "plan_id"))
     goal: str | None = Field(None, max_length=MAX_GOAL)
     constraints: Annotated[Any, WithJsonSchema({"type": "object", "additionalProperties": True})] = None
     criteria: Annotated[Any, WithJsonSchema({"type": "array", "items": _CRITERION})] = Field(
-        None, validation_alias=also("criteria", "acceptance_criteria")
+        None, validation_alias=AliasChoices("criteria", "acceptance_criteria")
     )
     steps: Annotated[Any, STEPS_SCHEMA] = None
     remove: Annotated[Ids, _TEXTS] = Field(default_factory=list, description="Step ids")
     run: bool = False
     approve: Annotated[Ids, _TEXTS] = Field(default_factory=list, description="Waiting steps to run")
     done: Annotated[Ids, _TEXTS] = Field(default_factory=list, description="Steps to count as finished")
-    wanted: reports.Outputs | None = Field(None, validation_alias=also("outputs", "output"))
+    wanted: reports.Outputs | None = Field(None, validation_alias=AliasChoices("outputs", "output"))
     version: int | None = Field(None, ge=1, description="Show this one")
     to: OptionalName = Field(None, description="Hand it to this role")
     discard: bool = False
     entity: OptionalName = Field(None, description="Whose memory it uses")
 
 
+@dataclass
 class PlanTool:
-    def __init__(self, plans: Callable[[CallContext], Plans], drafter: Drafter, results: Results) -> None:
-        self._plans = plans
-        self._drafter = drafter
-        self._results = results
+    """Turns `ce_plan`'s arguments into calls on `Plans`, and the plan into the tool's answer."""
+
+    plans: Callable[[CallContext], Plans]
+    drafter: Drafter
+    results: Results
 
     async def call(self, given: PlanArguments, calls: InnerCalls) -> Json:
-        plans, context = self._plans(calls.outer), calls.outer
+        plans, context = self.plans(calls.outer), calls.outer
         spec = {name: value for name in ("steps", "constraints", "criteria") if (value := getattr(given, name))}
         revises = given.id and (spec or given.goal or given.remove)
         runs = bool(given.run or given.approve or given.done)
@@ -106,7 +108,7 @@ class PlanTool:
         asked = reports.wanted(wanted, spec.needs)
         found, problems = await asyncio.to_thread(reports.collected, asked, spec.steps, plan.outcomes)
         run = PipelineRun([*spec.steps], plan.outcomes, found, asked, problems)
-        steps, about = await step_reports(run, scope, self._results)
+        steps, about = await step_reports(run, scope, self.results)
         lines = [str(plan)]
         if with_spec and spec.constraints:
             lines.append(f"Constraints: {clip(compact(spec.constraints), 2000)}")
@@ -114,7 +116,8 @@ class PlanTool:
             lines.append(line)
             if step.id in plan.waiting or (with_spec and plan.outcomes[step.id].status != "ok"):
                 rest = step.model_dump(exclude_defaults=True, exclude={"id", "tool"})
-                lines += [f"  {clip(compact(rest), 1000)}"] if rest else []
+                if rest:
+                    lines.append(f"  {clip(compact(rest), 1000)}")
         lines += [*_criteria(plan), *problems, *plan.notes, *_next(plan), *await self._suggestions(plan, calls)]
         meta = {
             "id": plan.id,
@@ -125,15 +128,15 @@ class PlanTool:
         }
         body = await asyncio.to_thread(reports.rendered, asked, found)
         head = "\n".join(lines)
-        return await reports.answer(self._results, scope, head, body, shorten=calls.depth == 1, plan=meta, steps=about)
+        return await reports.answer(self.results, scope, head, body, shorten=calls.depth == 1, plan=meta, steps=about)
 
     async def _suggestions(self, plan: Plan, calls: InnerCalls) -> list[str]:
         spec, lines = plan.spec, []
         wants = {step.id: step.description for step in spec.steps if not step.tool} if spec.steps else {"": spec.goal}
         wants = dict(list(wants.items())[:_STEPS_WITH_SUGGESTIONS])
         for id, words in wants.items():
-            cards = (await self._drafter.tools_for(words, calls))[: _SUGGESTED if id else None]
-            shown = [form.text for _, form in pack(cards, self._results.settings.route_budget // len(wants)).chosen]
+            cards = (await self.drafter.tools_for(words, calls))[: _SUGGESTED if id else None]
+            shown = [form.text for _, form in pack(cards, self.results.settings.route_budget // len(wants)).chosen]
             lines += [f"Tools for {id or 'the goal'}:", *(shown or ["None was found. Try ce_route with other words."])]
         return lines
 

@@ -30,6 +30,8 @@ _MOST_ROWS = 50  # GitHub refuses a comment of over 65,536 characters
 
 
 class Revision:
+    """The files of one commit, read through git without a checkout."""
+
     def __init__(self, root: Path, commit: str) -> None:
         self._root, self.commit = root, commit
         self.blobs: dict[str, str] = {}
@@ -65,7 +67,7 @@ class Revision:
 
 
 def compared(root: Path, base: str, head: str) -> tuple[Revision, Revision]:
-    """From where the head branched off, as a pull request is shown, so that the base's later work is not blamed."""
+    """The two revisions. The base is where the head branched off, so that the base's later work is not counted."""
     git(root, "rev-parse", "--git-dir")
     old, new = _commit(root, base), _commit(root, head)
     try:
@@ -93,28 +95,36 @@ def _commit(root: Path, ref: str) -> str:
 
 def audit(root: Path, base_ref: str, head_ref: str, tokenizer: Tokenizer) -> Json:
     base, head = compared(root, base_ref, head_ref)
-    was = renames(root, base, head)
-    paths = (base.blobs.keys() - was.values()) | head.blobs.keys()
+    old_paths = renames(root, base, head)
+    paths = (base.blobs.keys() - old_paths.values()) | head.blobs.keys()
     changed = {path for path in paths if base.blobs.get(path) != head.blobs.get(path)}
     counted = changed | set(filter(_INSTRUCTIONS.search, paths))
-    base.load([*counted, *was.values()])
+    base.load([*counted, *old_paths.values()])
     head.load(counted)
 
     importers: dict[str, list[str]] = {}
     for path in sorted(changed):
-        before = _imports(base, was.get(path, path))
+        before = _imports(base, old_paths.get(path, path))
         for imported in _imports(head, path):
-            if was.get(imported, imported) not in before:
+            if old_paths.get(imported, imported) not in before:
                 importers.setdefault(imported, []).append(path)
     head.load(importers)
 
     def row(path: str) -> Json:
-        old_path = was.get(path, path)
+        old_path = old_paths.get(path, path)
         old, new = base.text(old_path) if path in counted else None, head.text(path)
         tokens = [tokenizer.count(text or "") for text in (old, new)]
-        status = "renamed" if path in was else "modified" if path in changed else "unchanged"
-        status = "added" if old_path not in base.blobs else "removed" if path not in head.blobs else status
-        kind = "instructions" if _INSTRUCTIONS.search(path) else "changed" if path in changed else "imported"
+        if old_path not in base.blobs:
+            status = "added"
+        elif path not in head.blobs:
+            status = "removed"
+        elif path in old_paths:
+            status = "renamed"
+        else:
+            status = "modified" if path in changed else "unchanged"
+        kind = "changed" if path in changed else "imported"
+        if _INSTRUCTIONS.search(path):
+            kind = "instructions"
         return {
             "path": path,
             "kind": "skipped" if old is None and new is None else kind,
@@ -129,7 +139,7 @@ def audit(root: Path, base_ref: str, head_ref: str, tokenizer: Tokenizer) -> Jso
     totals = {name: sum(file[name] for file in files) for name in ("base_tokens", "head_tokens", "token_increase")}
     problems: list[str] = []
     configs = sorted(filter(_MCP_CONFIG.search, changed))
-    old_servers = {(path, name) for path in configs for name in _servers(base, was.get(path, path), [])}
+    old_servers = {(path, name) for path in configs for name in _servers(base, old_paths.get(path, path), [])}
     new_servers = {(path, name) for path in configs for name in _servers(head, path, problems)}
     return {
         **HEADER,
@@ -144,7 +154,7 @@ def audit(root: Path, base_ref: str, head_ref: str, tokenizer: Tokenizer) -> Jso
 
 
 def judged(report: Json, limit: str | None) -> Json:
-    """With the verdict. A limit is a number of tokens, or a share of the base such as `10%`."""
+    """The report with its verdict. A limit is a number of tokens, or a share of the base such as `10%`."""
     allowed = None
     if limit is not None:
         found = re.fullmatch(r"(\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,15})|(\d{1,9}(?:\.\d+)?) ?%", limit.strip())

@@ -1,4 +1,4 @@
-"""Packing from Python."""
+"""Packing from Python: `BudgetGuard`, `prepare_context`, and the plan of an agent's steps with its price."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -130,7 +130,8 @@ class BudgetGuard:
         with suppress(ConfigError):  # a model can have a price and no known window
             options = {"model_profile": profile_of(model).name if model else None} | options
         job = self._job(task, repo, **options)
-        if not (model := model or job.options.model_profile):
+        model = model or job.options.model_profile
+        if not model:
             raise ConfigError('Name the model to price, as in model="gpt-4o".')
         return simulate(job, model, prompt_tokens, output_tokens)
 
@@ -162,6 +163,8 @@ class BudgetGuard:
 
 @dataclass
 class AgentTaskRequest:
+    """The arguments of `prepare_context`, as one object."""
+
     task: str
     repo: Location | None = None
     workspace: Location | None = None
@@ -224,7 +227,8 @@ def plan(job: Job) -> Json:
         if role is Role.SOURCE:
             return [file for file in matching if file in related]
         # How the project is built matters whatever the task, and with no related test or page, any shows the style.
-        rest = [f for f, its in enumerate(selector.ranking.roles.tolist()) if its == role and index.files[f, CHUNKS]]
+        roles = selector.ranking.roles.tolist()
+        rest = [file for file, file_role in enumerate(roles) if file_role == role and index.files[file, CHUNKS]]
         nearest_the_top = sorted(rest, key=lambda file: index.paths[file].count("/"))
         return nearest_the_top if role is Role.BUILD else matching or nearest_the_top[:1]
 

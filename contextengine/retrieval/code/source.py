@@ -14,7 +14,7 @@ from contextengine.retrieval.code.pack.options import Location, Options, locate
 
 
 class CodeSource:
-    """Offers about `max_tokens` of the code that matches a turn, since most files match any turn faintly."""
+    """A Source of the code that matches a turn. It offers about `max_tokens`, since most files match a little."""
 
     def __init__(
         self,

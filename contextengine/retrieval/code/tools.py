@@ -1,4 +1,4 @@
-"""`ce_pack_repo`."""
+"""The `ce_pack_repo` tool, and which folders it may read."""
 
 import os
 from pathlib import Path
@@ -50,19 +50,18 @@ def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) 
             repositories, defaults = locate(_permitted(given.repo, roots), None)
             budget = given.max_tokens or min(defaults.max_tokens or settings.pack_budget, settings.pack_budget)
             budget = min(budget, settings.result_budget or budget)  # a smaller pack is better than a cut one
-            options = Options(
-                max_tokens=budget, top_files=given.top_files or defaults.top_files, exclude=defaults.exclude
-            )
+            top_files = given.top_files or defaults.top_files
+            options = Options(max_tokens=budget, top_files=top_files, exclude=defaults.exclude)
             job = Job(given.task, repositories, options, config.data_dir, lambda _: tokenizer)
             return job.select(reserve=_NOTE_TOKENS if budget >= _SMALLEST_NOTED_BUDGET else 0), budget
 
         selection, budget = await in_daemon_thread(pack)
         if not selection.parts:
             raise CallRefused(selection.reason)
-        text = "\n".join(part.text for part in selection.parts)
-        noted = f"{text}\n[Packed to {budget:,} tokens. Risk of a gap: {selection.risk}. {selection.reason}]"
-        if (tokens := await in_daemon_thread(lambda: tokenizer.count(noted))) > budget:
-            noted, tokens = text, selection.tokens
+        noted = f"{selection.text}\n[Packed to {budget:,} tokens. Risk of a gap: {selection.risk}. {selection.reason}]"
+        tokens = await in_daemon_thread(lambda: tokenizer.count(noted))
+        if tokens > budget:
+            noted, tokens = selection.text, selection.tokens
         record_pack(selection.pack)
         record_tokens("results", tokens)
         summary = {
@@ -76,7 +75,7 @@ def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) 
 
 
 def _permitted(repo: str, roots: list[Path]) -> Path:
-    """The same refusal whether or not the folder exists, so that it tells nothing about the rest of the disk."""
+    """The folder to pack. The refusal is the same whether or not it exists, so it reveals nothing of the disk."""
     if not roots:
         raise CallRefused(
             "No folder may be packed, since no project is open. The user can start the client in one, start the proxy "
@@ -103,7 +102,7 @@ def _is_open_under(folder: Path, root: Path) -> bool:
 
 
 def _roots(config: Config, found: Path | None) -> list[Path]:
-    """A config that a project ships, such as its `.mcp.json`, speaks for that project alone."""
+    """The folders that may be packed. A config that a project ships, such as its `.mcp.json`, opens only that one."""
     project, shipped_by = config.project or found, project_of(config.file) if config.file else None
     if config.file and not shipped_by and project and project != Path.home():
         is_checked_in = config.file.is_relative_to(project) and (project / ".git").exists()

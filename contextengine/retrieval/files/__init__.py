@@ -1,1 +1,1 @@
-"""Reads a folder's files, for code and documents alike: walking, skipping, masking and chunking."""
+"""File handling that code and documents share: walking, skipping, masking and chunking."""

@@ -13,11 +13,11 @@ _WINDOW_CHARACTERS = 3000
 _LONG_FUNCTION_LINES = 120  # past this, the functions inside it stand alone
 _LONGEST_FUNCTION_CHARACTERS = 12_000
 _DEEPEST = 8
-_LEADS_IN = ("#", "//", "/*", "*", "@")  # the comments and attributes above a definition
+_PREAMBLE_STARTS = ("#", "//", "/*", "*", "@")  # the comments and attributes above a definition
 
 
 class Chunk(NamedTuple):
-    """Lines count from 1, and `end` is the last."""
+    """A range of a file's lines. They count from 1, and `end` is the last."""
 
     start: int
     end: int
@@ -54,7 +54,7 @@ def _divide(span: Chunk, node: "Node", language: str | None, lines: list[str], d
         if found.start < max(free, span.signature + 1) or not found.start <= found.end <= span.end:
             continue  # it shares a line with another
         start = found.start
-        while start > max(free, span.signature + 1) and lines[start - 2].lstrip().startswith(_LEADS_IN):
+        while start > max(free, span.signature + 1) and lines[start - 2].lstrip().startswith(_PREAMBLE_STARTS):
             start -= 1
         yield from _windows(span._replace(start=free, end=start - 1), lines)
         name = ".".join(filter(None, (span.name, found.name)))

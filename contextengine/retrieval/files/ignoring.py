@@ -55,7 +55,7 @@ def checkout_of(folder: Path) -> Path | None:
 
 
 def inherited(root: Path) -> Ignores:
-    """The rules from the checkout around a folder. One that they ignore was asked for by name, and stands alone."""
+    """The rules of the checkout around a folder. If they ignore it, none apply: it was asked for by name."""
     top = checkout_of(root)
     if top is None:
         return Ignores()

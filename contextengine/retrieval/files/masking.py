@@ -14,7 +14,7 @@ from contextengine.retrieval.files.syntax import parse
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_SHIELD = "\v\0"  # no pattern of the redactor reaches across it, and no packed file holds a NUL
+_BARRIER = "\v\0"  # no pattern of the redactor reaches across it, and no packed file holds a NUL
 _KEY_START = re.compile(r"(?=-----BEGIN [A-Z ]{0,30}PRIVATE KEY)")
 _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{16}")
 _BARE_VALUE = re.compile(rb"""(?:=|: (?!&?\w{1,12} ?= ?["'])|= )(?=[A-Za-z_$*&!{-])""")  # not a literal's type
@@ -38,7 +38,7 @@ def without_keys(text: str) -> str:
 
 
 class Masker:
-    """For a file that has been through `without_keys`. It is parsed once, and only if a secret is suspected."""
+    """Masks secrets in a file that has been through `without_keys`. It parses only if it suspects a secret."""
 
     def __init__(self, path: str, lines: list[str]) -> None:
         self._path, self._lines = path, lines
@@ -51,14 +51,14 @@ class Masker:
         if tree := self._tree:
             offset = self._offsets[start - 1]
 
-            def shield_code(found: re.Match[bytes]) -> bytes:
+            def protect_code(found: re.Match[bytes]) -> bytes:
                 node = tree.descendant_for_byte_range(offset + found.end(), offset + found.end() + 1)
                 is_code = node is not None and not _PROSE.search(node.type)
-                return found[0] + _SHIELD.encode() if is_code else found[0]
+                return found[0] + _BARRIER.encode() if is_code else found[0]
 
-            text = _BARE_VALUE.sub(shield_code, text.encode()).decode()
-        text = _PLACEHOLDER.sub(_SHIELD, text).replace("-----BEGIN ", f"-----BEGIN{_SHIELD} ")
-        return redact(text).replace(_SHIELD, "")
+            text = _BARE_VALUE.sub(protect_code, text.encode()).decode()
+        text = _PLACEHOLDER.sub(_BARRIER, text).replace("-----BEGIN ", f"-----BEGIN{_BARRIER} ")
+        return redact(text).replace(_BARRIER, "")
 
     @cached_property
     def _tree(self) -> "Node | None":

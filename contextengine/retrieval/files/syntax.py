@@ -44,7 +44,7 @@ _LONGEST_NAME = 80
 
 @dataclass(frozen=True, slots=True)
 class Definition:
-    """Lines count from 1."""
+    """A function, class or other definition. Lines count from 1."""
 
     name: str
     start: int
@@ -71,14 +71,14 @@ def parse(path: str, text: str) -> "Node | None":
 
 def definitions(node: "Node", language: str | None) -> Iterator[Definition]:
     """The outermost definitions below a node, in order."""
-    barren = _NO_DEFINITIONS_IN_PYTHON if language == "python" else frozenset()
+    skipped = _NO_DEFINITIONS_IN_PYTHON if language == "python" else frozenset()
     pending = [(child, node) for child in reversed(node.named_children)]
     while pending:
         child, parent = pending.pop()
         kind = child.type
         if kind in _DEFINITIONS and (found := _definition(child, parent)):
             yield found
-        elif kind not in barren:
+        elif kind not in skipped:
             pending += [(inner, child) for inner in reversed(child.named_children)]
 
 

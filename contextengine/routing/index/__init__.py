@@ -1,1 +1,1 @@
-"""The searchable form of the catalog, and keeping it up to date."""
+"""The search index of the catalog's tools, and the indexer that keeps it up to date."""

@@ -1,4 +1,4 @@
-"""One server's hierarchy with no model: its own description, and its tools by what their names say they act on."""
+"""A server's hierarchy without a model: its own description, and its tools grouped by the words in their names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -28,10 +28,12 @@ Words = dict[str, str]
 
 @dataclass(frozen=True)
 class Hierarchy:
+    """A server's summary, and its tools by category."""
+
     summary: str
     categories: dict[str, tuple[Tool, ...]]
     described: bool = True
-    """Otherwise the summary only repeats its tools."""
+    """False if the server has no description, and the summary only repeats its tools."""
 
 
 def derived(description: str, tools: Sequence[Tool]) -> Hierarchy:
@@ -43,25 +45,25 @@ def derived(description: str, tools: Sequence[Tool]) -> Hierarchy:
 def categories(tools: Sequence[Tool]) -> dict[str, tuple[Tool, ...]]:
     """Every tool in exactly one category, the largest first."""
     names = [_words(tool.original) for tool in tools]
-    spread = Counter(stem for name in names for stem in name)
+    frequency = Counter(stem for name in names for stem in name)
     # A word in nearly every name is the server's prefix.
-    prefixes = {stem for stem, count in spread.items() if count > max(0.8 * len(tools), 1)}
-    untelling = prefixes | _ACTION_TERMS
-    subjects = [_without(name, untelling) for name in names]
+    prefixes = {stem for stem, count in frequency.items() if count > max(0.8 * len(tools), 1)}
+    generic = prefixes | _ACTION_TERMS
+    subjects = [_without(name, generic) for name in names]
     groups: dict[str, list[int]] = {}
     if len(tools) > _FEW_TOOLS:
-        _gather(groups, subjects)
-        _gather(groups, [_without(name, prefixes) for name in names])
+        _group_by_shared_words(groups, subjects)
+        _group_by_shared_words(groups, [_without(name, prefixes) for name in names])
     if not groups:
-        telling = [subject or name for subject, name in zip(subjects, names, strict=True)]
-        return {_label(telling): tuple(tools)} if tools else {}
+        keywords = [subject or name for subject, name in zip(subjects, names, strict=True)]
+        return {_label(keywords): tuple(tools)} if tools else {}
     if rest := _unsorted(groups, len(tools)):
         groups.setdefault(OTHER, []).extend(rest)
     ordered = sorted(groups, key=lambda label: (label == OTHER, -len(groups[label])))
     return {label: tuple(tools[position] for position in groups[label]) for label in ordered}
 
 
-def _gather(groups: dict[str, list[int]], names: Sequence[Words]) -> None:
+def _group_by_shared_words(groups: dict[str, list[int]], names: Sequence[Words]) -> None:
     """Again and again, the word that most of the unsorted tools share becomes a category."""
     holders: defaultdict[str, set[int]] = defaultdict(set)
     for position in _unsorted(groups, len(names)):

@@ -1,4 +1,4 @@
-"""The searchable form of the catalog at one moment: by words, by vectors, and by names with typing slips."""
+"""The search index of the catalog at one moment: by words, by vectors, and by names with typos."""
 
 import re
 import time
@@ -19,10 +19,10 @@ from contextengine.search.bm25 import Bm25
 _TOKEN = re.compile(r"\w[\w.-]{0,127}")
 _COMPOUND = re.compile(r"[^\W_][_.-]+[^\W_]|[a-z][A-Z]")
 _WORD = re.compile(r"[A-Za-z]{3,64}")
-# A short word is one slip away from many others.
+# A short word is one edit away from many others.
 _SHORTEST_NAME = 5
 _SHORTEST_IN_PROSE = 7
-_MAX_MENDED = 8
+_MAX_CORRECTED = 8
 T = TypeVar("T")
 Key = tuple[str, str]
 """A server's name, and its own name for a tool."""
@@ -33,6 +33,8 @@ _LENGTH_PENALTY = 0.6  # below BM25's usual, because a long description is mostl
 
 
 class Spelling:
+    """Finds tools by name, and corrects typos in a request against the words of tools' names."""
+
     def __init__(self, tools: Iterable[Tool], lexical: Bm25) -> None:
         self._lexical = lexical
         self._names: dict[str, list[int]] = {}
@@ -53,7 +55,7 @@ class Spelling:
         whole, bare = _folded(token), _folded(token.replace(".", "__").rpartition("__")[2])
         guesses = [whole, bare]
         if len(bare) >= _SHORTEST_NAME and (_COMPOUND.search(token) or not self._known(token)):
-            guesses = [whole, *_slips(whole), bare, *_slips(bare)]
+            guesses = [whole, *_one_edit_away(whole), bare, *_one_edit_away(bare)]
         return [self._names[guess] for guess in guesses if guess in self._names][:1]
 
     def looked_up(self, request: str) -> list[int]:
@@ -61,18 +63,18 @@ class Spelling:
         found = self.named(request) if len(request.split()) == 1 else []
         return found[0] if len(found) == 1 else []
 
-    def mended(self, request: str) -> str:
-        """The request, with each unknown word that is one slip from a word in a tool's name put right."""
+    def corrected(self, request: str) -> str:
+        """The request, with each unknown word corrected if it is one edit away from a word in a tool's name."""
         is_name = len(request.split()) == 1 and _COMPOUND.search(request)
         text, shortest = (spaced(request), 3) if is_name else (request, _SHORTEST_IN_PROSE)
         words = (word for word in dict.fromkeys(_WORD.findall(text)) if len(word) >= shortest)
-        unknown = [word for word in words if not self._known(word)][:_MAX_MENDED]
-        mends = {word: self._mend(word.lower(), wrong_letter=bool(is_name)) for word in unknown}
-        return _WORD.sub(lambda word: mends.get(word[0]) or word[0], text)
+        unknown = [word for word in words if not self._known(word)][:_MAX_CORRECTED]
+        corrections = {word: self._correction(word.lower(), wrong_letter=bool(is_name)) for word in unknown}
+        return _WORD.sub(lambda word: corrections.get(word[0]) or word[0], text)
 
-    def _mend(self, word: str, *, wrong_letter: bool) -> str | None:
-        slips = _slips(word, wrong_letter=wrong_letter)
-        return next((slip for slip in slips if slip in self._words and slip[0] == word[0]), None)
+    def _correction(self, word: str, *, wrong_letter: bool) -> str | None:
+        edits = _one_edit_away(word, wrong_letter=wrong_letter)
+        return next((edit for edit in edits if edit in self._words and edit[0] == word[0]), None)
 
     def _known(self, word: str) -> bool:
         return all(term in self._lexical for term in terms(word))
@@ -82,7 +84,7 @@ def _folded(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _slips(word: str, *, wrong_letter: bool = True) -> Iterator[str]:
+def _one_edit_away(word: str, *, wrong_letter: bool = True) -> Iterator[str]:
     """Two letters swapped, or one missing, extra or wrong. In prose, a wrong letter is mostly another word."""
     cuts = [(word[:at], word[at:]) for at in range(len(word) + 1)]
     yield from (head + tail[1] + tail[0] + tail[2:] for head, tail in cuts if len(tail) > 1)
@@ -101,6 +103,8 @@ class ToolVectors:
 
 
 class ToolIndex:
+    """The tools of one view of the catalog, with their BM25 index, their names and, once embedded, their vectors."""
+
     def __init__(self, tools: Sequence[Tool], descriptions: Mapping[str, str]) -> None:
         self.tools = tools
         self.descriptions = descriptions
@@ -116,7 +120,7 @@ class ToolIndex:
 
 
 def yielding_gil(items: Iterable[T]) -> Iterator[T]:
-    """For a long loop in a thread. It offers the interpreter to calls far more often than Python itself would."""
+    """Iterates, and yields the GIL every few items, so that a long loop in a thread does not delay calls."""
     for number, item in enumerate(items):
         if number % 4 == 0:
             time.sleep(0)

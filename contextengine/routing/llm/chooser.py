@@ -25,9 +25,9 @@ from contextengine.routing.rank.ranking import Match, Ranking
 LocalRanker = Callable[[str, int, str | None], Awaitable[Ranking]]
 """Takes a query, a limit, and a server to keep to."""
 
-_FOUND_PER_QUERY = 10
 log = logging.getLogger(__name__)
 
+_FOUND_PER_QUERY = 10
 _BUILTIN_NAME = re.compile(r"ce[_.]\w+")  # the listed ones are in no index
 _LIKELY_TOOLS = 20
 
@@ -35,27 +35,29 @@ _LIKELY_TOOLS = 20
 async def shortlist(
     query: str, servers: Mapping[str, Hierarchy], searches: Sequence[str], local: LocalRanker
 ) -> list[Tool]:
-    """What each search finds, and the chosen servers' tools. They take turns, so that none crowds out the rest."""
+    """The candidates for the model: what each search finds and the chosen servers' tools, interleaved for fairness."""
     found = [await _found(local, text, _FOUND_PER_QUERY, None) for text in searches]
-    served = {name: _in_turns(server.categories.values()) for name, server in servers.items()}
-    if len(_in_turns([*found, *served.values()])) > MAX_TOOLS:
+    served = {name: _interleaved(server.categories.values()) for name, server in servers.items()}
+    if len(_interleaved([*found, *served.values()])) > MAX_TOOLS:
         # Of a server that may not fit, its best matches come first, and then some of every category.
         for name, tools in served.items():
             best = [await _found(local, text, 3 * _FOUND_PER_QUERY, name) for text in searches or [query]]
-            served[name] = _in_turns([[*_in_turns(best), *tools]])
-    return _in_turns([*found, *served.values()])[:MAX_TOOLS]
+            served[name] = _interleaved([[*_interleaved(best), *tools]])
+    return _interleaved([*found, *served.values()])[:MAX_TOOLS]
 
 
 async def _found(local: LocalRanker, query: str, limit: int, server: str | None) -> list[Tool]:
     return [match.tool for match in (await local(query, limit, server)).matches]
 
 
-def _in_turns(lists: Iterable[Sequence[Tool]]) -> list[Tool]:
+def _interleaved(lists: Iterable[Sequence[Tool]]) -> list[Tool]:
     """The first of each list, then the second of each, and so on, without repeats."""
     return list({tool.name: tool for tool in chain.from_iterable(zip_longest(*lists)) if tool}.values())
 
 
 class Chooser:
+    """Ranks with the router model where there is one, and otherwise or on any failure with the local ranking."""
+
     def __init__(self, settings: Settings, models: LanguageModels, hierarchies: Hierarchies) -> None:
         self._settings = settings
         self._models = models
@@ -73,7 +75,7 @@ class Chooser:
             with span("choose", router=self._settings.router, model=model) as step:
                 try:
                     await self._models.client_for(model)  # loading its package is not the model's time
-                    servers = await self._hierarchies.kept_up(index)
+                    servers = await self._hierarchies.current(index)
                     asker = Asker(model, context.scope, time.monotonic() + self._settings.router_timeout)
                     tools = await self._choose(asker, query, limit, server, servers, local)
                     self._last_reason = ""
@@ -97,7 +99,7 @@ class Chooser:
         local: LocalRanker,
     ) -> list[Tool]:
         hybrid = self._settings.router == "hybrid" and server is None
-        plan = Choice([server]) if server else await self._plan(asker, query, servers, local, hybrid)
+        plan = Choice([server]) if server else await self._choose_servers(asker, query, servers, local, hybrid)
         searches = [query, *plan.steps] if hybrid else []
         found = await shortlist(query, {name: servers[name] for name in plan.names}, searches, local)
         if not found:
@@ -108,13 +110,13 @@ class Chooser:
         choice = await self._questions.tools(asker, question, list(offered.values()))
         return [offered[name] for name in choice.names[:limit]]
 
-    async def _plan(
+    async def _choose_servers(
         self, asker: Asker, query: str, servers: Mapping[str, Hierarchy], local: LocalRanker, hybrid: bool
     ) -> Choice:
         if self._roster is None or self._roster[0] is not servers:
             self._roster = servers, await asyncio.to_thread(prompts.roster, servers)
         roster, extra = self._roster[1], []
-        if roster.cramped and (matches := (await local(query, _LIKELY_TOOLS, None)).matches):
+        if roster.truncated and (matches := (await local(query, _LIKELY_TOOLS, None)).matches):
             likely = sorted({match.tool.server for match in matches})
             extra.append(prompts.likely_servers({name: servers[name] for name in likely}))
         question = await asyncio.to_thread(prompts.request, query, *extra)

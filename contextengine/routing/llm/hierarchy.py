@@ -12,7 +12,6 @@ from contextengine.core.errors import ModelError, StoreError
 from contextengine.core.events import CatalogChanged
 from contextengine.core.payloads import Json, as_object, digest, well_formed
 from contextengine.core.redaction import redact
-from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.models.client import json_object
 from contextengine.models.llm import LanguageModels
@@ -27,7 +26,6 @@ from contextengine.routing.index.categories import (
 )
 from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm import prompts
-from contextengine.routing.llm.prompts import OUTLINE_SERVER
 from contextengine.store.catalog.caches import HierarchyCache
 from contextengine.store.database import Database
 
@@ -42,20 +40,8 @@ _RETRY_SECONDS = 3600
 _VERSIONS_AN_HOUR = 5  # a server that keeps changing its tools must not run up a bill
 
 
-async def write_outline(models: LanguageModels, model: str, scope: Scope, server: str, tools: Sequence[Tool]) -> Json:
-    """`server` is the prompt's text. In the outline, each name is one of `tools` and stands once."""
-    answer = json_object(
-        await models.complete(
-            "hierarchy",
-            scope,
-            model=model,
-            system=OUTLINE_SERVER,
-            user=server,
-            max_tokens=_ANSWER_TOKENS,
-            json_mode=True,
-            timeout=_SECONDS,
-        )
-    )
+def _read_outline(answer: Json, tools: Sequence[Tool]) -> Json:
+    """The model's answer, checked: each name in the outline is one of `tools`, and appears once."""
     summary = answer.get("summary")
     if not isinstance(summary, str) or not summary.strip():
         raise ModelError("The model's JSON has no summary.")
@@ -70,8 +56,8 @@ async def write_outline(models: LanguageModels, model: str, scope: Scope, server
     return {"summary": _line(summary, SUMMARY_CHARACTERS), "categories": list(groups.items())}
 
 
-def outlined(outline: Json, tools: Sequence[Tool]) -> Hierarchy:
-    """No tool is lost: those that the model left out are sorted without it."""
+def _from_outline(outline: Json, tools: Sequence[Tool]) -> Hierarchy:
+    """The hierarchy that an outline describes. Tools that the model left out get derived categories."""
     rest = {tool.original: tool for tool in tools}
     groups = {label: tuple(rest.pop(name) for name in names) for label, names in outline["categories"]}
     left = tuple(rest.values())
@@ -91,11 +77,13 @@ class _Server:
     tools: list[Tool]
     content: str
     hierarchy: Hierarchy
-    written_as: str | None = None
+    outline_key: str | None = None
     """The key of the outline that `hierarchy` came from."""
 
 
 class Hierarchies:
+    """Each server's summary and categories. The model's outlines are written in the background, and cached."""
+
     def __init__(self, settings: Settings, models: LanguageModels, database: Database) -> None:
         self._settings = settings
         self._models = models
@@ -117,8 +105,8 @@ class Hierarchies:
             self._view = {name: server.hierarchy for name, server in self._servers.items()}
         return self._view
 
-    async def kept_up(self, index: ToolIndex) -> dict[str, Hierarchy]:
-        """Like `of`. What the model still owes, after a failure or a change of model, follows in the background."""
+    async def current(self, index: ToolIndex) -> dict[str, Hierarchy]:
+        """Like `of`, and starts writing the outlines that are missing after a failure or a change of model."""
         await self._derive(index)
         if not self._writing.locked() and any(self._may_ask(*owed) for owed in self._due().items()):
             self._models.background.spawn(self._write(self._catalog_changes))
@@ -143,7 +131,7 @@ class Hierarchies:
             return {}
         author = digest([model, self._settings.model_base_url, prompts.OUTLINE_SERVER])
         servers = {f"{author}-{server.content}": server for server in self._servers.values()}
-        return {key: s for key, s in servers.items() if s.name != BUILTIN_SERVER and s.written_as != key}
+        return {key: s for key, s in servers.items() if s.name != BUILTIN_SERVER and s.outline_key != key}
 
     def _may_ask(self, key: str, server: _Server) -> bool:
         since = time.monotonic() - _RETRY_SECONDS
@@ -166,9 +154,9 @@ class Hierarchies:
             except ModelError:  # logged once, when the model was configured
                 return
             failures: list[ModelError] = []
-            await asyncio.gather(*(self._work_through(due, model, changes, failures) for _ in range(_AT_ONCE)))
+            await asyncio.gather(*(self._describe_queued(due, model, changes, failures) for _ in range(_AT_ONCE)))
 
-    async def _work_through(
+    async def _describe_queued(
         self, due: dict[str, _Server], model: str, changes: int, failures: list[ModelError]
     ) -> None:
         # After a change, what is queued may hold tools that are no longer permitted.
@@ -177,7 +165,7 @@ class Hierarchies:
             if not self._may_ask(key, server):
                 continue
             self._attempts[server.name][key] = time.monotonic()
-            if len(failures) >= _FAILURES_IN_A_ROW:  # the fault is the provider's, so the rest wait their hour too
+            if len(failures) >= _FAILURES_IN_A_ROW:  # the provider is failing, so the rest also wait an hour
                 continue
             try:
                 await self._describe(model, key, server)
@@ -188,7 +176,17 @@ class Hierarchies:
 
     async def _describe(self, model: str, key: str, server: _Server) -> None:
         prompt = await asyncio.to_thread(prompts.server_to_outline, server.name, server.description, server.tools)
-        outline = await write_outline(self._models, model, self._settings.scope, prompt, server.tools)
+        answer = await self._models.complete(
+            "hierarchy",
+            self._settings.scope,
+            model=model,
+            system=prompts.OUTLINE_SERVER,
+            user=prompt,
+            max_tokens=_ANSWER_TOKENS,
+            json_mode=True,
+            timeout=_SECONDS,
+        )
+        outline = _read_outline(json_object(answer), server.tools)
         self._adopt(server, key, outline)
         try:
             await self._cache.put(key, outline)
@@ -196,7 +194,7 @@ class Hierarchies:
             log.warning("%s", error)
 
     def _adopt(self, server: _Server, key: str, outline: Json) -> None:
-        server.hierarchy, server.written_as, self._view = outlined(outline, server.tools), key, None
+        server.hierarchy, server.outline_key, self._view = _from_outline(outline, server.tools), key, None
 
     def _catalog_changed(self, _: CatalogChanged) -> None:
         self._catalog_changes += 1

@@ -1,4 +1,4 @@
-"""Puts the two questions of a route to the model, and believes only names that it was offered."""
+"""The two questions that a route puts to the model. An answer may only use names that the model was offered."""
 
 import asyncio
 import time
@@ -24,7 +24,7 @@ _REMEMBERED = 1024
 _ANSWER_TOKENS = 2048  # a model that reasons spends most of them before it answers
 _STEP_CHARACTERS = 200
 _TIMEOUTS_IN_A_ROW = 3
-_REST_SECONDS = 60
+_COOLDOWN_SECONDS = 60
 
 
 class Memo(Generic[T]):
@@ -59,7 +59,7 @@ class Memo(Generic[T]):
 
 @dataclass(frozen=True)
 class Asker:
-    """What one route's questions share."""
+    """Who asks one route's questions, of which model, and by when."""
 
     model: str
     scope: Scope
@@ -73,20 +73,21 @@ class Choice:
 
 
 class RouterQuestions:
+    """Asks the model which servers, and then which tools. It caches answers, and backs off after timeouts."""
+
     def __init__(self, settings: Settings, models: LanguageModels) -> None:
         self._settings = settings
         self._models = models
         self._memo: Memo[Choice] = Memo(_REMEMBERED)
         self._timeouts: list[float] = []
-        self._timed_out_under: object = None
+        self._timeouts_for: object = None
 
     async def servers(self, asker: Asker, roster: str, question: str, offered: Iterable[str], *, steps: bool) -> Choice:
         def read(answer: Json) -> Choice:
             names = _known(strings(answer, "servers"), dict.fromkeys(offered, ()), "server")
             queries = strings(answer, "queries") if steps and answer.get("queries") else []
-            return Choice(
-                names[: prompts.MAX_SERVERS], [clip(q, _STEP_CHARACTERS) for q in queries[: prompts.MAX_STEPS]]
-            )
+            clipped = [clip(query, _STEP_CHARACTERS) for query in queries[: prompts.MAX_STEPS]]
+            return Choice(names[: prompts.MAX_SERVERS], clipped)
 
         system = prompts.CHOOSE_SERVERS_AND_STEPS if steps else prompts.CHOOSE_SERVERS
         return await self._ask("servers", asker, roster, system, question, read)
@@ -114,12 +115,13 @@ class RouterQuestions:
             return choice
 
     async def _complete(self, asker: Asker, prefix: str | None, system: str, user: str) -> str:
-        """Other failures are quick, but a model that hangs would cost every route its whole timeout."""
+        """Asks the model, unless it keeps timing out: a model that hangs would cost every route its whole timeout."""
         seconds = self._settings.router_timeout
-        if (setup := (asker.model, self._settings.model_base_url, seconds)) != self._timed_out_under:
-            self._timed_out_under, self._timeouts = setup, []
-        if len(self._timeouts) >= _TIMEOUTS_IN_A_ROW and time.monotonic() < self._timeouts[-1] + _REST_SECONDS:
-            raise ModelError(f"{asker.model} keeps timing out, so it is not asked for {_REST_SECONDS} s.")
+        setup = (asker.model, self._settings.model_base_url, seconds)
+        if setup != self._timeouts_for:
+            self._timeouts_for, self._timeouts = setup, []
+        if len(self._timeouts) >= _TIMEOUTS_IN_A_ROW and time.monotonic() < self._timeouts[-1] + _COOLDOWN_SECONDS:
+            raise ModelError(f"{asker.model} keeps timing out, so it is not asked for {_COOLDOWN_SECONDS} s.")
         try:
             answer = await self._models.complete(
                 "route",
@@ -135,20 +137,20 @@ class RouterQuestions:
         except ModelTimeout:
             self._timeouts = [*self._timeouts, time.monotonic()][-_TIMEOUTS_IN_A_ROW:]
             raise ModelTimeout(f"{asker.model} timed out: router_timeout is {seconds:g} s.") from None
-        if prefix is None:  # a first pass that is in time says nothing of the second
+        if prefix is None:  # only the second question, about tools, resets the count
             self._timeouts = []
         return answer
 
 
 def _known(given: Sequence[str], offered: Mapping[str, Iterable[str]], kind: str) -> list[str]:
     """The offered names that were meant. Another spelling or case will do where it can mean only one."""
-    tool_vectors: dict[str, set[str]] = {}
+    by_spelling: dict[str, set[str]] = {}
     for name, spellings in offered.items():
         for spelling in (name, *spellings):
-            tool_vectors.setdefault(spelling.strip().casefold(), set()).add(name)
+            by_spelling.setdefault(spelling.strip().casefold(), set()).add(name)
     found: list[str] = []
     for name in given:
-        meant = {name} if name in offered else tool_vectors.get(name.casefold(), set())
+        meant = {name} if name in offered else by_spelling.get(name.casefold(), set())
         if len(meant) != 1:
             fault = "gave an ambiguous" if meant else "invented a"
             raise ModelError(f"The model {fault} {kind} name: {compact(clip(redact(name), 60))}.")

@@ -1,1 +1,1 @@
-"""Scores the indexed tools for a request and puts them in order, with no language model."""
+"""The local ranking: scores the indexed tools for a request and puts them in order, with no language model."""

@@ -18,7 +18,7 @@ _INTENTS = {
     "ce_plan": "plan",
 }
 _SAID = "say|said|tell|told|mention(?:ed)?|decided?|agreed?|discuss(?:ed)?|promised?|talk(?:ed)?"
-_PAPERS = "docs|documentation|handbook|manual|runbooks?|wiki|knowledge base|guidelines|faq|api reference"
+_DOCS = "docs|documentation|handbook|manual|runbooks?|wiki|knowledge base|guidelines|faq|api reference"
 _WORDINGS = {
     "ce_remember": r"(?<!\byou )(?<!\bi )remember(?: that| this| my| our| i| we|:)|memori[sz]e|(?:keep|bear) in mind"
     r"|note (?:this |that )?for (?:later|next time)|(?:save|store|commit) [^.]{0,60}(?:to|in) (?:your )?memory",
@@ -27,7 +27,7 @@ _WORDINGS = {
     rf"|(?:what|as) (?:i|we) (?:{_SAID})|remind me (?:what|who|of)|(?:from|in|your) memory(?! usage)|last time (?:i|we)"
     r"|(?:last|previous|earlier) (?:conversation|session|chat)|where (?:did )?we (?:left|leave) off"
     r"|what do (?:you|we) know about|my preferences?",
-    "ce_search": rf"(?:the|our|my|in|search) (?:[\w-]+ ){{0,2}}(?:{_PAPERS})|(?:our|company) (?:[\w-]+ )?polic(?:y|ies)"
+    "ce_search": rf"(?:the|our|my|in|search) (?:[\w-]+ ){{0,2}}(?:{_DOCS})|(?:our|company) (?:[\w-]+ )?polic(?:y|ies)"
     r"|(?:search|in|according to) (?:the|our|my) documents",
     "ce_plan": r"(?:make|create|draft|draw up|come up with|need|resume|continue|run|revise) (?:a|the|my|our) plan"
     r"|plan (?:out|how|and|the steps)|step[- ]by[- ]step|acceptance criteria|break (?:this|it) (?:down|into)",
@@ -38,21 +38,22 @@ _OPENS_WITH_PLAN = re.compile(r"(?:please )?plan\b")
 
 
 def with_intent(ranking: Ranking, near: Sequence[Match], request: str, limit: int, inventory: Inventory) -> Ranking:
-    """A built-in that the request asks for in so many words takes one of the last places, if it has none.
+    """Adds the built-in tools that the request calls for, and names them in `intents`.
 
-    One that it only suggests, by its several steps, takes a place that is free. The answer names both kinds.
+    One that is asked for explicitly may push out the last match. One that is only suggested, as `ce_plan` is by a
+    request with several steps, takes a place only if one is free.
     """
     words = " ".join(request[:_REQUEST_CHARACTERS].casefold().split())
     asked = _tools([name for name, cue in _CUES.items() if cue.search(words)], inventory)
     stepwise = len(_SEQUENCE.findall(words)) > 1 or _OPENS_WITH_PLAN.match(words)
     suggested = _tools(["ce_plan"] if stepwise else [], inventory)
-    leaders = [match.tool for match in ranking.matches[:1] if ranking.confidence == "good" and _is_own(match.tool)]
+    leaders = [match.tool for match in ranking.matches[:1] if ranking.confidence == "good" and _is_builtin(match.tool)]
     offered = {tool.name: tool for tool in [*asked, *suggested, *leaders] if tool.original in _INTENTS}
     if not offered:
         return ranking
     # The built-ins share many words, and the ones that were not meant must not crowd out the servers' tools.
-    candidates = [*ranking.matches[1:], *(match for match in near if not _is_own(match.tool))]
-    others = [match for match in candidates if match.tool.name in offered or not _is_own(match.tool)]
+    candidates = [*ranking.matches[1:], *(match for match in near if not _is_builtin(match.tool))]
+    others = [match for match in candidates if match.tool.name in offered or not _is_builtin(match.tool)]
     matches = [*ranking.matches[:1], *others][: len(ranking.matches)]
     for tool in offered.values():
         if any(match.tool.name == tool.name for match in matches):
@@ -65,15 +66,14 @@ def with_intent(ranking: Ranking, near: Sequence[Match], request: str, limit: in
     intents: dict[str, list[str]] = {}
     for tool in offered.values():
         intents.setdefault(_INTENTS[tool.original], []).append(tool.name)
-    return replace(
-        ranking, matches=matches, confidence=ranking.confidence if ranking.matches else "good", intents=intents
-    )
+    confidence = ranking.confidence if ranking.matches else "good"
+    return replace(ranking, matches=matches, confidence=confidence, intents=intents)
 
 
 def _tools(names: Sequence[str], inventory: Inventory) -> list[Tool]:
-    """Memory may be off, there may be no corpus, and a role may lack any of them."""
-    return [found[0] for name in names if (found := inventory.find(name)) and _is_own(found[0])]
+    """Those of these built-ins that the caller has. Memory may be off, a corpus missing, or a role restricted."""
+    return [found[0] for name in names if (found := inventory.find(name)) and _is_builtin(found[0])]
 
 
-def _is_own(tool: Tool) -> bool:
+def _is_builtin(tool: Tool) -> bool:
     return tool.server == BUILTIN_SERVER

@@ -1,1 +1,1 @@
-"""Turns a ranking into the text of a route's answer, within the budget."""
+"""Rendering: turns a ranking into the text of a route's answer, within the budget."""

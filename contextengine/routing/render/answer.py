@@ -1,4 +1,4 @@
-"""The text of a route's answer: tool cards, their servers' instructions, and notes on what is missing."""
+"""The answer to a route: tool cards, their servers' instructions, and notes on what is missing."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,22 +25,24 @@ from contextengine.routing.render.cards import SHORTENED, Count, card_forms
 from contextengine.routing.render.costs import remembering
 
 _MAPPED_SERVERS = {"weak": 12, "none": 80}
-NOTE_PRIORITY = 2
+_NOTE_PRIORITY = 2
 _NAMED_TOOL_PRIORITY = 1
 _LAST = -1000.0  # below any tool's score
 
-_THROUGH_A_DOOR = "Call with ce_read if read-only, else ce_call, giving name and arguments."
+_THROUGH_CE_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
 _BY_NAME = "Call each by its own name; use ce_call only for one that is not in your tool list."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
 _NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
 _NO_ROOM = "No matching tool fits in `route_budget`; the user has to raise it."
-_DOUBT = "No tool clearly matches; these are only the nearest, and may all be wrong."
+_LOW_CONFIDENCE = "No tool clearly matches; these are only the nearest, and may all be wrong."
 _SERVERS = "Servers and their categories (ce_route with only `server` lists one's tools):"
-_TROUBLE = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
+_STATE_WORDS = {"starting": "still starting", "failed": "down", "needs login": "in need of a login"}
 
 
 @dataclass(frozen=True)
 class Route:
+    """A route's answer: its text, and the tools and decisions behind it."""
+
     text: str
     tokens: int
     matches: list[Match]
@@ -53,58 +55,58 @@ class Route:
     intents: Sequence[str]
 
 
+@dataclass
 class Composer:
-    def __init__(
-        self, settings: Settings, view: View, tokenizers: Tokenizers, embedder: Embedder, hierarchies: Hierarchies
-    ) -> None:
-        self._settings = settings
-        self._view = view
-        self._tokenizers = tokenizers
-        self._embedder = embedder
-        self._hierarchies = hierarchies
-        self._said_lexical = False
+    """Gathers what a route's answer could hold, and packs it into the route budget."""
+
+    settings: Settings
+    view: View
+    tokenizers: Tokenizers
+    embedder: Embedder
+    hierarchies: Hierarchies
+    _said_lexical: bool = False
 
     async def counter(self) -> Count:
-        return remembering((await self._tokenizers.ready()).count)
+        return remembering((await self.tokenizers.ready()).count)
 
-    async def answer(self, ranking: Ranking, near: list[Match], index: ToolIndex, context: CallContext) -> Route:
+    async def answer(self, ranking: Ranking, near_misses: list[Match], index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
-        strangers = (server for server in self._view.servers if server.name not in context.connection.introduced)
-        blocks = [*tool_cards(ranking, count), *instructions(strangers, ranking, count)]
-        missing = unavailable(self._view.servers.statuses(context.connection))
+        not_introduced = (server for server in self.view.servers if server.name not in context.connection.introduced)
+        blocks = [*tool_cards(ranking, count), *instructions(not_introduced, ranking, count)]
+        missing = unavailable(self.view.servers.statuses(context.connection))
         blocks += missing_servers(missing, count)
         blocks += intents(ranking, count)
         if ranking.method == "lexical" and not self._said_lexical:
             self._said_lexical = True
-            why = self._embedder.problem or "the embedding model is not ready yet"
+            why = self.embedder.problem or "the embedding model is not ready yet"
             blocks.append(note("lexical", f"Ranking is lexical (by words only): {why}.", count))
         if ranking.notice:
             blocks.append(note("notice", ranking.notice, count))
         if ranking.confidence != "good":
-            likely = (match.tool.server for match in [*ranking.matches, *near])
+            likely = (match.tool.server for match in [*ranking.matches, *near_misses])
             most = _MAPPED_SERVERS[ranking.confidence]
-            blocks += directory.server_map(self._hierarchies.of(index), likely, most, count)
+            blocks += directory.server_map(self.hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
         how = how_to_call(context.connection)
-        to_text = partial(render, how=how, doubtful=ranking.confidence != "good", server_count=servers)
+        to_text = partial(render, how=how, low_confidence=ranking.confidence != "good", server_count=servers)
         return self._packed(ranking, blocks, to_text, missing)
 
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
-        hierarchy = self._hierarchies.of(index).get(server, Hierarchy("", {}, described=False))
+        hierarchy = self.hierarchies.of(index).get(server, Hierarchy("", {}, described=False))
         tools, blocks = directory.contents(server, hierarchy, count)
-        missing = unavailable(s for s in self._view.servers.statuses(context.connection) if s.name == server)
+        missing = unavailable(s for s in self.view.servers.statuses(context.connection) if s.name == server)
         blocks += missing_servers(missing, count)
-        method = "hybrid" if index.tool_vectors and self._embedder.ready else "lexical"
+        method = "hybrid" if index.tool_vectors and self.embedder.ready else "lexical"
         to_text = partial(render_contents, how=how_to_call(context.connection))
         return self._packed(Ranking([Match(tool, 0.0) for tool in tools], method), blocks, to_text, missing)
 
     def _packed(
         self, ranking: Ranking, blocks: Sequence[Block], render: Callable[[Pack], str], missing: Sequence[ServerStatus]
     ) -> Route:
-        count = lru_cache(1)(self._tokenizers.current.count)  # the packer has just counted the final text
-        with span("pack", budget=self._settings.route_budget):
-            packed, text = pack_text(blocks, self._settings.route_budget, render, count)
+        count = lru_cache(1)(self.tokenizers.current.count)  # the packer has just counted the final text
+        with span("pack", budget=self.settings.route_budget):
+            packed, text = pack_text(blocks, self.settings.route_budget, render, count)
         shown = {block.id for block, _ in packed.chosen if block.kind == "tool"}
         matches = [match for match in ranking.matches if match.tool.name in shown]
         down = [status.name for status in missing]
@@ -112,17 +114,17 @@ class Composer:
 
 
 def how_to_call(connection: Connection) -> str:
-    """By name where that is possible, since the client's approvals go by name."""
-    return _BY_NAME if connection.exposure == "all" else _THROUGH_A_DOOR
+    """The sentence on how to call a tool: by name where possible, since the client's approvals go by name."""
+    return _BY_NAME if connection.exposure == "all" else _THROUGH_CE_CALL
 
 
-def render(pack: Pack, *, how: str, doubtful: bool, server_count: int) -> str:
+def render(pack: Pack, *, how: str, low_confidence: bool, server_count: int) -> str:
     offered = [decision for decision in pack.decisions if decision.block.kind == "tool"]
     tools = [decision for decision in offered if decision.form]
     if not tools:
         heading = [_NO_ROOM if offered else _NOTHING_FITS]
-    elif doubtful:
-        heading = [_DOUBT, how]
+    elif low_confidence:
+        heading = [_LOW_CONFIDENCE, how]
     else:
         heading = [how]
     if any(decision.form and decision.form.name != "full" for decision in tools):
@@ -146,20 +148,14 @@ def render_contents(pack: Pack, *, how: str) -> str:
 
 
 def tool_cards(ranking: Ranking, count: Count) -> list[Block]:
-    """Doubtful matches after the first are one line each, so that they do not look like the answer."""
+    """A block for each match. With low confidence, all but the first are one line, so that they do not mislead."""
     blocks = []
     for place, match in enumerate(ranking.matches):
         forms = card_forms(match.tool, count)
-        blocks.append(
-            Block(
-                match.tool.name,
-                "tool",
-                forms[-1:] if place and ranking.confidence != "good" else forms,
-                match.score,
-                _NAMED_TOOL_PRIORITY if match.named else 0,
-                provenance=match.tool.server,
-            )
-        )
+        if place > 0 and ranking.confidence != "good":
+            forms = forms[-1:]
+        priority = _NAMED_TOOL_PRIORITY if match.named else 0
+        blocks.append(Block(match.tool.name, "tool", forms, match.score, priority, provenance=match.tool.server))
     return blocks
 
 
@@ -168,18 +164,19 @@ def _more(number: int, things: str) -> list[str]:
 
 
 def note(name: str, text: str, count: Count) -> Block:
-    return Block(name, "note", counted({"full": text}, count), priority=NOTE_PRIORITY)
+    return Block(name, "note", counted({"full": text}, count), priority=_NOTE_PRIORITY)
 
 
 def intents(ranking: Ranking, count: Count) -> list[Block]:
-    """It never costs a tool its place."""
-    told = [f"{intent} ({', '.join(tools)})" for intent, tools in ranking.intents.items()]
-    forms = counted({"full": f"Built in for this request: {', '.join(told)}."}, count) if told else ()
-    return [Block("intent", "note", forms, _LAST)] if told else []
+    """A note that names the built-in tools for the request. It takes only spare room."""
+    if not ranking.intents:
+        return []
+    phrases = ", ".join(f"{intent} ({', '.join(tools)})" for intent, tools in ranking.intents.items())
+    return [Block("intent", "note", counted({"full": f"Built in for this request: {phrases}."}, count), _LAST)]
 
 
 def instructions(servers: Iterable[Downstream], ranking: Ranking, count: Count) -> list[Block]:
-    """Those of the best tool's server rank beside it. The others' never cost a tool its place."""
+    """The servers' instructions. The top tool's server's rank beside that tool; the others' take only spare room."""
     if ranking.confidence != "good" or not ranking.matches:
         return []
     first, owners = ranking.matches[0], {match.tool.server for match in ranking.matches}
@@ -209,7 +206,9 @@ def missing_servers(missing: Sequence[ServerStatus], count: Count) -> Sequence[B
     """Names the servers whose tools are unknown or cannot be called. The causes compete with the cards for room."""
     if not missing:
         return []
-    states = [f"{clip(status.name, 60)} ({_TROUBLE.get(status.state, _TROUBLE['starting'])})" for status in missing]
+    states = [
+        f"{clip(status.name, 60)} ({_STATE_WORDS.get(status.state, _STATE_WORDS['starting'])})" for status in missing
+    ]
     names = {
         "full": f"Servers not available: {', '.join(states)}. ce_status has the details.",
         "count": f"{len(missing)} servers are not available; ce_status names them.",
@@ -219,4 +218,4 @@ def missing_servers(missing: Sequence[ServerStatus], count: Count) -> Sequence[B
         for status in missing[:3]
         if status.error
     ]
-    return [Block("missing servers", "note", counted(names, count), priority=NOTE_PRIORITY), *causes]
+    return [Block("missing servers", "note", counted(names, count), priority=_NOTE_PRIORITY), *causes]

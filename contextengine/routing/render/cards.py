@@ -21,14 +21,9 @@ _SIGNATURE_CHARACTERS = 160
 
 def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
     description = tool.description.strip()
-    return counted(
-        {
-            "full": _card(_heading(tool), description, _without(tool.schema, _NOISE)),
-            "brief": _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema)),
-            "signature": signature(tool),
-        },
-        count,
-    )
+    full = _card(_heading(tool), description, _without(tool.schema, _NOISE))
+    brief = _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema))
+    return counted({"full": full, "brief": brief, "signature": signature(tool)}, count)
 
 
 def bare_schema(schema: Json) -> Json:
@@ -38,7 +33,8 @@ def bare_schema(schema: Json) -> Json:
 
 def signature(tool: Tool) -> str:
     summary = clip(tool.description.strip(), 90)
-    return f"{tool.name}({_parameters(tool.schema)}){_marks(tool, SHORTENED)} {summary}".rstrip()
+    heading = _heading(tool, SHORTENED, parameters=f"({_parameters(tool.schema)})")
+    return f"{heading} {summary}".rstrip()
 
 
 def _card(heading: str, description: str, schema: Json) -> str:
@@ -47,13 +43,12 @@ def _card(heading: str, description: str, schema: Json) -> str:
     return "\n".join(line for line in lines if line)
 
 
-def _heading(tool: Tool, *marks: str) -> str:
-    return tool.name + _marks(tool, *marks)
-
-
-def _marks(tool: Tool, *marks: str) -> str:
-    how = ["call it directly"] if tool.pinned else ["read-only"] if tool.read_only else []
-    return f" [{', '.join([*how, *marks])}]" if how or marks else ""
+def _heading(tool: Tool, *marks: str, parameters: str = "") -> str:
+    if tool.pinned:
+        marks = ("call it directly", *marks)
+    elif tool.read_only:
+        marks = ("read-only", *marks)
+    return f"{tool.name}{parameters} [{', '.join(marks)}]" if marks else tool.name + parameters
 
 
 def _parameters(schema: Json) -> str:
@@ -70,7 +65,7 @@ def _parameters(schema: Json) -> str:
 
 
 def _without(schema: Any, keywords: frozenset[str]) -> Any:
-    """Follows the schema's own structure, so that a property that is named `title` stays."""
+    """The schema without these keywords. It follows the schema's structure, so a property named `title` stays."""
     if isinstance(schema, list):
         return [_without(part, keywords) for part in schema]
     if not isinstance(schema, dict):

@@ -17,7 +17,7 @@ _COUNTED_CHARACTERS = 500_000
 
 @lru_cache(4)
 def remembering(exact: Callable[[str], int]) -> Callable[[str], int]:
-    """Counts short texts once. A vast one is not worth the time: it is given its size in bytes, which is no less."""
+    """A token counter that caches short texts. A huge text counts as its bytes, an upper bound that takes no time."""
     remembered = lru_cache(2048)(exact)
 
     def count(text: str) -> int:
@@ -29,7 +29,7 @@ def remembering(exact: Callable[[str], int]) -> Callable[[str], int]:
 
 
 class ListingCost:
-    """Counts each server's tools once, so that a change costs only its own server's share."""
+    """What listing every downstream tool costs. It is counted by server, so a change recounts only that server."""
 
     def __init__(self) -> None:
         self.tools = 0
@@ -51,7 +51,6 @@ class ListingCost:
             if server != BUILTIN_SERVER:
                 own = list(tools)
                 key = (tokenizer.name, *(tool.name + tool.revision for tool in own))
-                shares[key] = self._shares.get(key) or tokenizer.count(
-                    ",".join(compact(t.listed) for t in yielding_gil(own))
-                )
+                definitions = (compact(tool.listed) for tool in yielding_gil(own))
+                shares[key] = self._shares.get(key) or tokenizer.count(",".join(definitions))
         return shares

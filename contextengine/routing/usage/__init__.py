@@ -1,1 +1,1 @@
-"""Learns from which tools were called after which routes."""
+"""Learning from use: which tools were called after which routes, and how that changes a ranking."""

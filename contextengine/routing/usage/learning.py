@@ -1,4 +1,4 @@
-"""Notes which tools were called successfully after which routes, and keeps the past use in step with the store."""
+"""Learning from routes and the successful calls that follow them."""
 
 import asyncio
 import logging
@@ -30,7 +30,7 @@ _MAX_CLIENTS = 1000
 _MAX_WORKSPACES = 16
 _QUERY_CHARACTERS = 500
 _BATCH_SECONDS = 0.25
-_ROUTE_WAITS = 1.0
+_SYNC_WAIT_SECONDS = 1.0
 _VECTORS_AT_ONCE = 8
 
 _NO_PAST_USE = PastUse()
@@ -49,7 +49,7 @@ class _Client:
     routes: deque[_Route] = field(default_factory=lambda: deque(maxlen=_ROUTES_PER_CLIENT))
     last_called: Key | None = None
 
-    def route_behind(self, tool: Key) -> _Route | None:
+    def route_that_led_to(self, tool: Key) -> _Route | None:
         """The latest route, unless only an earlier one showed the tool: clients send routes side by side."""
         recent = [route for route in reversed(self.routes) if time.monotonic() - route.when < _ROUTE_SECONDS]
         for route in recent:
@@ -59,6 +59,8 @@ class _Client:
 
 
 class Learner:
+    """Stores which tools were called successfully after which routes, and keeps `PastUse` in step with the store."""
+
     def __init__(self, settings: Settings, store: UsageStore, events: Events, embedder: Embedder) -> None:
         self._settings = settings
         self._store = store
@@ -71,7 +73,7 @@ class Learner:
         events.subscribe(Trace, self._traced)
 
     def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
-        """Takes the query redacted."""
+        """Notes a route, to match later calls with. The query must be redacted already."""
         if self._settings.learn_from_use:
             key = (context.connection.id, context.scope)
             client = self._clients[key] = self._clients.pop(key, _Client())
@@ -81,10 +83,10 @@ class Learner:
                 del self._clients[next(iter(self._clients))]
 
     async def past_use(self, workspace: str) -> PastUse:
-        """As the store has them now, whichever process changed it. While it is busy, as they last were."""
+        """The uses that the store has now, from any process. If it is slow to answer, those that were last loaded."""
         if not self._settings.learn_from_use:
             return _NO_PAST_USE
-        await asyncio.wait([self._background.spawn(self._sync(workspace))], timeout=_ROUTE_WAITS)
+        await asyncio.wait([self._background.spawn(self._sync(workspace))], timeout=_SYNC_WAIT_SECONDS)
         return self._learned.get(workspace, (None, _NO_PAST_USE))[1]
 
     async def close(self) -> None:
@@ -106,7 +108,7 @@ class Learner:
 
     def _called(self, client: _Client, tool: Key, scope: Scope) -> None:
         previous, client.last_called = client.last_called, tool
-        route = client.route_behind(tool)
+        route = client.route_that_led_to(tool)
         if route is None or tool in route.used or len(route.used) >= _TOOLS_PER_ROUTE:
             return
         route.used.add(tool)
@@ -136,12 +138,12 @@ class Learner:
         if workspace in self._learned and self._learned[workspace][0] == version:
             return
         uses = await self._store.all(Scope(workspace), self._embedder.name)
-        bare = [use for use in uses if use.vector is None] if self._embedder.ready else []
-        fresh = await self._embedded(bare[:_VECTORS_AT_ONCE])
+        unembedded = [use for use in uses if use.vector is None] if self._embedder.ready else []
+        fresh = await self._embedded(unembedded[:_VECTORS_AT_ONCE])
         uses = [replace(use, vector=fresh[use.id]) if use.id in fresh else use for use in uses]
         past_use = await asyncio.to_thread(PastUse, uses)
         self._learned.pop(workspace, None)
-        self._learned[workspace] = (version if len(bare) == len(fresh) else None, past_use)
+        self._learned[workspace] = (version if len(unembedded) == len(fresh) else None, past_use)
         if len(self._learned) > _MAX_WORKSPACES:
             del self._learned[next(iter(self._learned))]
 

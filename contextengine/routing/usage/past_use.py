@@ -30,38 +30,42 @@ _OFTEN_SHARE = 0.3
 
 
 class LearnedVectors:
+    """What the vectors of past requests say about the tools that served them."""
+
     def __init__(self, tools: Sequence[Key], requests: Vectors) -> None:
         """Takes the tool and the request's vector of each use."""
         numbers = {tool: number for number, tool in enumerate(dict.fromkeys(tools))}
         self._tools = list(numbers)
-        # Less what all requests share, or a used tool would gain on every request, and bury the unused.
-        self._usual = requests.sum(axis=0) / (len(requests) + _FEW_USES)
-        own = unit(requests - self._usual)
+        # The mean request is subtracted, or a used tool would gain on every request and bury the unused ones.
+        self._mean_request = requests.sum(axis=0) / (len(requests) + _FEW_USES)
+        own = unit(requests - self._mean_request)
         sums = np.zeros((len(numbers), own.shape[1]), dtype=np.float32)
         np.add.at(sums, [numbers[tool] for tool in tools], own)
         # Ridge regression from a request to the tool that serves it.
-        spread = own.T @ own + _RIDGE * np.eye(own.shape[1], dtype=np.float32)
-        self._predictors = np.ascontiguousarray(np.linalg.solve(spread, sums.T).T)
-        # Towards its requests, and above all towards what sets them apart from other tools' requests.
-        self._pulls = unit(unit(sums) + unit(self._predictors))
+        gram = own.T @ own + _RIDGE * np.eye(own.shape[1], dtype=np.float32)
+        self._predictors = np.ascontiguousarray(np.linalg.solve(gram, sums.T).T)
+        # A tool's vector moves towards its requests, and most towards what sets them apart from other tools'.
+        self._directions = unit(unit(sums) + unit(self._predictors))
 
     def applied(
         self, index: ToolIndex, tool_vectors: ToolVectors, request: Vectors
     ) -> tuple[list[int], Vectors, Vectors]:
         """The used tools' positions, their vectors moved towards their requests, and what to add to this request's.
 
-        The request moves towards the tools that it is expected to need, which helps their unused likes too,
-        and away from the usual request, to which some tools are near without being of use.
+        The request moves towards the tools that it is expected to need, which also helps similar tools that were
+        never used. It moves away from the mean request, to which some tools are near without being useful.
         """
-        found = {row: at for row, at in _places(self._tools, index).items() if tool_vectors.known[at]}
+        found = {row: at for row, at in _positions(self._tools, index).items() if tool_vectors.known[at]}
         rows, positions = list(found), list(found.values())
-        moved = unit(tool_vectors.vectors[positions] + self._pulls[rows])
-        likelihoods = cosines(unit(request - self._usual)[np.newaxis], self._predictors[rows])[0]
+        moved = unit(tool_vectors.vectors[positions] + self._directions[rows])
+        likelihoods = cosines(unit(request - self._mean_request)[np.newaxis], self._predictors[rows])[0]
         expected = np.einsum("t,td->d", likelihoods, moved - moved.sum(axis=0) / (len(moved) + _FEW_USES))
-        return positions, moved, _EXPECTED_WEIGHT * expected - _USUAL_WEIGHT * self._usual
+        return positions, moved, _EXPECTED_WEIGHT * expected - _USUAL_WEIGHT * self._mean_request
 
 
 class LearnedWords:
+    """A BM25 index of the words of the requests that each tool served."""
+
     def __init__(self, uses: Iterable[tuple[Key, Iterable[str]]]) -> None:
         """Takes the tool and the request's terms of each use."""
         words: dict[Key, list[str]] = {}
@@ -77,32 +81,33 @@ class LearnedWords:
         """How BM25 would change if a tool's requests were part of its text. A word that many had loses weight."""
         size = len(index.tools)
         gains = np.zeros(size, dtype=np.float32)
-        found = _places(self._tools, index)
+        found = _positions(self._tools, index)
         rows, positions = list(found), list(found.values())
         for word in dict.fromkeys(words):
             if word in self._lexical:
                 own = index.lexical.presence(word)
                 merged = own.copy()
-                merged[positions] = np.maximum(
-                    own[positions], _REQUEST_WORD_WEIGHT * self._lexical.presence(word)[rows]
-                )
+                in_requests = _REQUEST_WORD_WEIGHT * self._lexical.presence(word)[rows]
+                merged[positions] = np.maximum(own[positions], in_requests)
                 gains += merged * idf(size, np.count_nonzero(merged)) - own * idf(size, np.count_nonzero(own))
         return gains
 
 
-def _places(tools: Sequence[Key], index: ToolIndex) -> dict[int, int]:
-    """A used tool may have left the catalog, or be hidden from this role."""
+def _positions(tools: Sequence[Key], index: ToolIndex) -> dict[int, int]:
+    """Each used tool's position in the index, by row. One may have left the catalog, or be hidden from this role."""
     return {row: index.positions[tool] for row, tool in enumerate(tools) if tool in index.positions}
 
 
 class Repeat(NamedTuple):
-    """How like a served request this one is, from 0 to 1, and how often that one was served."""
+    """How similar this request is to a past one, from 0 to 1, and how often a tool served that one."""
 
-    likeness: float = 0.0
+    similarity: float = 0.0
     times: int = 0
 
 
 class PastUse:
+    """A workspace's past uses of tools, indexed to boost a ranking."""
+
     def __init__(self, uses: Sequence[StoredUse] = ()) -> None:
         self._tools = [use.tool for use in uses]
         self._times = Counter[Key]()
@@ -127,13 +132,13 @@ class PastUse:
         self.words = LearnedWords(zip(self._tools, words, strict=True))
 
     def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> Repeat:
-        """Lifts tools towards the top as far as the request is like one that they served. Returns the likest."""
-        likeness = self._likeness(request, vector)
+        """Boosts the tools that served similar requests, in proportion to the similarity. Returns the closest."""
+        similarity = self._similarity(request, vector)
         lifts: dict[int, Repeat] = {}
-        for number in np.flatnonzero(likeness):
+        for number in np.flatnonzero(similarity):
             position = index.positions.get(self._tools[number])
             if position is not None and np.isfinite(scores[position]):
-                repeat = Repeat(float(likeness[number]), self._repeats[number])
+                repeat = Repeat(float(similarity[number]), self._repeats[number])
                 lifts[position] = max(lifts.get(position, repeat), repeat)
         top = scores.max()
         for position in sorted(lifts, key=lifts.__getitem__, reverse=True)[:_MAX_REPEATS]:
@@ -154,14 +159,13 @@ class PastUse:
             if -np.inf < scores[position] < ceiling:
                 scores[position] += share * (ceiling - scores[position])
 
-    def _likeness(self, request: str, vector: Vectors | None) -> Scores:
+    def _similarity(self, request: str, vector: Vectors | None) -> Scores:
         words = set(terms(request))
         shared = np.zeros(len(self._tools), dtype=np.float32)
         for term in words & self._postings.keys():
             shared[self._postings[term]] += 1
-        likeness = np.interp(shared / np.sqrt(self._lengths * max(len(words), 1)), _ALIKE_IN_WORDS, (0, 1))
+        similarity = np.interp(shared / np.sqrt(self._lengths * max(len(words), 1)), _ALIKE_IN_WORDS, (0, 1))
         if vector is not None and self._embedded:
-            likeness[self._embedded] = np.interp(
-                cosines(vector[np.newaxis], self._vectors)[0], _ALIKE_IN_MEANING, (0, 1)
-            )
-        return likeness.astype(np.float32)
+            near = cosines(vector[np.newaxis], self._vectors)[0]
+            similarity[self._embedded] = np.interp(near, _ALIKE_IN_MEANING, (0, 1))
+        return similarity.astype(np.float32)

@@ -68,9 +68,9 @@ async def _erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str
 async def _erase_copies(
     connection: AsyncConnection, reach: Scope, entity: str, ids: Collection[str], phrases: Sequence[str]
 ) -> None:
-    """Deletes the turn texts that quote or cite what is erased, and all the entity's summaries.
+    """Deletes the turn texts that quote or cite what is erased, and clears the task states that quote it.
 
-    A summary does not say where its words came from. It is written anew when it is needed.
+    All the entity's summaries go too, since a summary does not say where its words came from.
     """
     texts, in_workspace = select(*turn_texts.c["id", "body"]), turn_texts.c.workspace == reach.workspace
     to_delete = await ids_holding(connection, texts.where(in_scope(turn_texts, reach)), phrases)
@@ -80,9 +80,6 @@ async def _erase_copies(
         await connection.execute(delete(turn_texts).where(in_workspace, *summaries))
     for some in batches(to_delete):
         await connection.execute(delete(turn_texts).where(turn_texts.c.id.in_(some)))
-
-
-async def _clear_task_states(connection: AsyncConnection, reach: Scope, entity: str, phrases: Sequence[str]) -> None:
     states = select(*conversations.c["id", "task_state"])
     states = states.where(in_scope(conversations, reach), _maybe_about(conversations, entity))
     for some in batches(await ids_holding(connection, states, phrases)):
@@ -118,7 +115,6 @@ class Erasure:
             )
             await _erase_turns_of(connection, reach, entity)
             await _erase_copies(connection, reach, entity, ids, _name_phrases(entity))
-            await _clear_task_states(connection, reach, entity, _name_phrases(entity))
             named = or_(record_links.c.subject == entity, record_links.c.object == entity)
             within_reach = record_links.c.seq.in_(select(records.c.seq).where(readable(reach)))
             await connection.execute(delete(record_links).where(named, within_reach))
@@ -144,7 +140,6 @@ class Erasure:
             quoting = await _quoting_results(connection, reach, texts, _maybe_about(records, entity))
             ids, count = await _delete(connection, scope, and_(readable(reach), chosen), entity, quoting)
             await _erase_copies(connection, reach, entity, ids, texts)
-            await _clear_task_states(connection, reach, entity, texts)
             await delete_holding(connection, PLANS, texts, in_scope(plans, reach), _maybe_about(plans, entity))
             # A row that names the entity may be where the record came from. But `user` is in too many texts.
             name = None if entity == USER else entity.lower()

@@ -24,7 +24,7 @@ from contextengine.retrieval.code.index.repository import (
     ROLE,
     TEXT,
     Index,
-    Indexed,
+    IndexedFile,
     Vocabulary,
     key,
 )
@@ -47,23 +47,23 @@ _SECOND = 10**9
 _TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')
 
 
-def spread(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """Like `map`. If no worker can start, or one dies, the job is done here."""
+def _parallel_map(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Like `map`, in worker processes if there are many items. If a worker fails, it all runs in this process."""
     if (workers := min(len(items) // _ITEMS_PER_WORKER, _usable_cores(), _MOST_WORKERS)) > 1:
         context = multiprocessing.get_context("fork")
-        with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(workers, context, _adopt, (work,)) as pool:
-            return list(pool.map(_do, items, chunksize=_BATCH))
+        with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(workers, context, _init_worker, (work,)) as pool:
+            return list(pool.map(_run_in_worker, items, chunksize=_BATCH))
     return list(map(work, items))
 
 
 def _usable_cores() -> int:
-    """A fork would inherit other threads' locks, and spawning would run the caller's script again."""
+    """How many workers can be forked. A fork inherits other threads' locks, and spawning reruns the script."""
     if sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon:
         return len(os.sched_getaffinity(0))
     return 1
 
 
-def _adopt(work: Callable[[Any], Any]) -> None:
+def _init_worker(work: Callable[[Any], Any]) -> None:
     """Each worker keeps one `work` for all its batches, and so what that has cached."""
     global _work
     _work = work
@@ -76,7 +76,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _do(item: Any) -> Any:
+def _run_in_worker(item: Any) -> Any:
     return _work(item)
 
 
@@ -91,9 +91,9 @@ def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[
     stale = [entry for entry in entries if entry not in known]
     if not stale and len(entries) == len(known):
         return old, 0
-    fresh = iter(spread(_Reader(root, began).index, stale))
-    shares = [old.share(known[entry]) if entry in known else next(fresh) for entry in entries]
-    index = Index.of(shares, _edges(shares, old))
+    fresh = iter(_parallel_map(_Reader(root, began).index, stale))
+    indexed = [old.file(known[entry]) if entry in known else next(fresh) for entry in entries]
+    index = Index.of(indexed, _edges(indexed, old))
     stored.save(index.to_arrays())
     return index, len(stale)
 
@@ -103,7 +103,7 @@ class _Reader:
         self._root, self._began = root, began
         self._text, self._names, self._paths = map(Vocabulary, (TEXT, NAME, PATH))
 
-    def index(self, entry: FileEntry) -> Indexed:
+    def index(self, entry: FileEntry) -> IndexedFile:
         text = read(self._root, entry.path) or ""
         lines, chunks = lines_of(text), chunk(entry.path, text) if text.strip() else []
         keys: list[int] = []
@@ -124,9 +124,9 @@ class _Reader:
         numbers = np.repeat(np.arange(len(chunks)), np.diff([0, *ends]))
         pairs, counts = np.unique(numbers << 32 | np.array(keys, np.int64), return_counts=True)
         table = np.column_stack((np.array(rows, np.int64).reshape(-1, 4), np.bincount(pairs >> 32, None, len(chunks))))
-        return Indexed(
+        return IndexedFile(
             entry.path,
-            (entry.size, self._trusted(entry.changed), role_of(entry.path), len(chunks)),
+            (entry.size, self._cache_stamp(entry.changed), role_of(entry.path), len(chunks)),
             "\n".join(imported_names(entry.path, text)),
             [piece.name for piece in chunks],
             table,
@@ -134,20 +134,20 @@ class _Reader:
             counts.clip(max=0xFFFF).astype(np.uint16),
         )
 
-    def _trusted(self, changed: int) -> int:
-        """A file could be written again within one tick of its clock, so one that fresh is read again next time."""
+    def _cache_stamp(self, changed: int) -> int:
+        """The time to store. A file that could change again within one clock tick gets 0, and so is read again."""
         tick = _SECOND // 50 if changed % _SECOND else 2 * _SECOND
         return 0 if abs(self._began - changed) < tick else changed
 
 
-def _edges(shares: Sequence[Indexed], old: Index) -> list[tuple[int, int]]:
-    if [share.path for share in shares] == old.paths and [share.imports for share in shares] == old.imports:
+def _edges(indexed: Sequence[IndexedFile], old: Index) -> list[tuple[int, int]]:
+    if [entry.path for entry in indexed] == old.paths and [entry.imports for entry in indexed] == old.imports:
         return list(old.edges.tolist())
-    numbers = {share.path: file for file, share in enumerate(shares)}
+    numbers = {entry.path: file for file, entry in enumerate(indexed)}
     modules = Modules(numbers)
     return [
         (file, numbers[path])
-        for file, share in enumerate(shares)
-        if share.imports
-        for path in modules.imported_by(share.path, share.imports.split("\n"))
+        for file, entry in enumerate(indexed)
+        if entry.imports
+        for path in modules.imported_by(entry.path, entry.imports.split("\n"))
     ]

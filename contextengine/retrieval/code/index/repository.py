@@ -1,4 +1,7 @@
-"""What is remembered about a repository between packs: its chunks, their terms, and who imports whom."""
+"""A repository's index: its chunks, their terms, and which file imports which.
+
+It knows a term only by its hash, so it holds no text of a file but the names that it defines.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,7 +37,7 @@ def key(field: str, term: str) -> int:
 
 
 class Vocabulary(dict[bytes, tuple[int, ...]]):
-    """Analyses each different word once. Code repeats itself so much that this is most of the speed of indexing."""
+    """A cache from words to the hashes of their terms. Code repeats itself, so this makes indexing much faster."""
 
     def __init__(self, field: str) -> None:
         self._field = field
@@ -58,8 +61,8 @@ class Vocabulary(dict[bytes, tuple[int, ...]]):
         return keys
 
 
-class Indexed(NamedTuple):
-    """One file's share of an index. A file that turned out binary or generated has no chunks."""
+class IndexedFile(NamedTuple):
+    """One file's part of an index. A file that turned out binary or generated has no chunks."""
 
     path: str
     row: Sequence[int]
@@ -72,7 +75,7 @@ class Indexed(NamedTuple):
 
 @dataclass
 class Index:
-    """In the order of files, then of chunks, so that one file's share can be replaced without touching the rest."""
+    """The index as flat arrays, in the order of files and then chunks, so that one file's part can be replaced."""
 
     paths: list[str]
     files: Integers
@@ -85,15 +88,15 @@ class Index:
     """Pairs of an importing file and an imported one."""
 
     @classmethod
-    def of(cls, shares: Sequence[Indexed], edges: Sequence[tuple[int, int]]) -> "Index":
+    def of(cls, indexed: Sequence[IndexedFile], edges: Sequence[tuple[int, int]]) -> "Index":
         return cls(
-            paths=[share.path for share in shares],
-            files=np.array([share.row for share in shares], np.int64).reshape(-1, 4),
-            imports=[share.imports for share in shares],
-            names=list(chain.from_iterable(share.names for share in shares)),
-            chunks=np.concatenate([np.empty((0, 5), np.int64), *(share.chunks for share in shares)]),
-            terms=np.concatenate([np.empty(0, np.uint32), *(share.terms for share in shares)]),
-            counts=np.concatenate([np.empty(0, np.uint16), *(share.counts for share in shares)]),
+            paths=[entry.path for entry in indexed],
+            files=np.array([entry.row for entry in indexed], np.int64).reshape(-1, 4),
+            imports=[entry.imports for entry in indexed],
+            names=list(chain.from_iterable(entry.names for entry in indexed)),
+            chunks=np.concatenate([np.empty((0, 5), np.int64), *(entry.chunks for entry in indexed)]),
+            terms=np.concatenate([np.empty(0, np.uint32), *(entry.terms for entry in indexed)]),
+            counts=np.concatenate([np.empty(0, np.uint16), *(entry.counts for entry in indexed)]),
             edges=np.array(edges, np.int64).reshape(-1, 2),
         )
 
@@ -102,12 +105,12 @@ class Index:
         """Several repositories as one, so that a term's idf is judged over all of them."""
         if list(by_prefix) == [""]:
             return by_prefix[""]
-        shares: list[Indexed] = []
+        indexed: list[IndexedFile] = []
         edges: list[tuple[int, int]] = []
         for prefix, index in by_prefix.items():
-            edges += (index.edges + len(shares)).tolist()
-            shares += (index.share(file)._replace(path=prefix + path) for file, path in enumerate(index.paths))
-        return cls.of(shares, edges)
+            edges += (index.edges + len(indexed)).tolist()
+            indexed += (index.file(file)._replace(path=prefix + path) for file, path in enumerate(index.paths))
+        return cls.of(indexed, edges)
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Any]) -> "Index":
@@ -130,11 +133,11 @@ class Index:
         start, end, signature = self.chunks[number, :LENGTH].tolist()
         return Chunk(start, end, self.names[number], signature)
 
-    def share(self, file: int) -> Indexed:
+    def file(self, file: int) -> IndexedFile:
         chunks = slice(self._first_chunks[file], self._first_chunks[file + 1])
         postings = slice(self._first_postings[chunks.start], self._first_postings[chunks.stop])
         described = self.paths[file], self.files[file].tolist(), self.imports[file], self.names[chunks]
-        return Indexed(*described, self.chunks[chunks], self.terms[postings], self.counts[postings])
+        return IndexedFile(*described, self.chunks[chunks], self.terms[postings], self.counts[postings])
 
     def postings(self, *queries: Sequence[int]) -> list[Postings]:
         """For each query, by chunk, with a term numbered by its place in that query."""

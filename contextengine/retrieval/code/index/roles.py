@@ -29,7 +29,7 @@ _BUILD = re.compile(
     r"|package\.json|tsconfig\.json|Cargo\.toml|pom\.xml|build\.gradle(?:\.kts)?|CMakeLists\.txt|Makefile|[Jj]ustfile"
     r"|Dockerfile|\.gitlab-ci\.yml|\.pre-commit-config\.yaml|\.github/workflows/[^/]+)$"
 )
-_ASIDE = re.compile(r"^(?:examples?|samples?|dist|build)/|(?:^|/)(?:bench(?:es|marks?)|_?vendor|third_party)/")
+_EXTRAS = re.compile(r"^(?:examples?|samples?|dist|build)/|(?:^|/)(?:bench(?:es|marks?)|_?vendor|third_party)/")
 
 
 def role_of(path: str) -> Role:
@@ -39,7 +39,7 @@ def role_of(path: str) -> Role:
         return Role.BUILD
     if _DOC.search(path):
         return Role.DOC
-    return Role.SOURCE if is_code(path) and not (is_stub(path) or _ASIDE.search(path)) else Role.OTHER
+    return Role.SOURCE if is_code(path) and not (is_stub(path) or _EXTRAS.search(path)) else Role.OTHER
 
 
 def is_code(path: str) -> bool:

@@ -1,1 +1,1 @@
-"""Chooses the ranked chunks that fit a budget, and renders them by file."""
+"""The packing step: chooses the ranked chunks that fit a budget, and renders them by file."""

@@ -17,8 +17,8 @@ def tokenizer(vocabulary: str, *, downloads: bool) -> Tokenizer:
 def _loaded(vocabulary: str, downloads: bool) -> Tokenizers:
     """A slow download is waited for once. It then goes on, and counts are cautious estimates until it is done."""
     tokenizers = Tokenizers(downloads=downloads, vocabulary=vocabulary)
-    patience = None if vocabulary_on_disk(vocabulary) else _DOWNLOAD_SECONDS
+    timeout = None if vocabulary_on_disk(vocabulary) else _DOWNLOAD_SECONDS
     loading = threading.Thread(target=lambda: asyncio.run(tokenizers.load()), daemon=True)
     loading.start()
-    loading.join(patience)
+    loading.join(timeout)
     return tokenizers

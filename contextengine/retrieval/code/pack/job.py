@@ -19,7 +19,7 @@ LONGEST_TASK = 500_000
 
 
 class Job:
-    """Making one indexes and ranks. `tokenizer_for` takes a vocabulary's name."""
+    """One task on one codebase. Making it indexes and ranks. `tokenizer_for` takes a vocabulary's name."""
 
     def __init__(
         self,
@@ -59,14 +59,9 @@ class Job:
 
     def heading(self) -> Json:
         """What every report on this job starts with."""
-        return {
-            **HEADER,
-            "task": self.task,
-            "repos": [
-                {"name": repo.prefix[:-1] or repo.root.name, "path": str(repo.root)} for repo in self.repositories
-            ],
-            "model_profile": asdict(self.profile) if self.profile else None,
-        }
+        repos = [{"name": repo.prefix[:-1] or repo.root.name, "path": str(repo.root)} for repo in self.repositories]
+        profile = asdict(self.profile) if self.profile else None
+        return {**HEADER, "task": self.task, "repos": repos, "model_profile": profile}
 
     def run(self) -> Json:
         selection = self.select()

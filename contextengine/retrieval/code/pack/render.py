@@ -1,7 +1,6 @@
 """One file as it goes into a prompt: whole, as chosen functions, or as an outline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from contextengine.packing.forms import clip
@@ -19,18 +18,14 @@ class Part(NamedTuple):
     """The ranges that are shown in full."""
 
 
-@dataclass
 class FileRenderer:
-    path: str
-    lines: list[str]
-    _shown: dict[Chunk, str] = field(default_factory=dict)
+    """Renders one file's chunks, with secrets masked."""
 
-    def __post_init__(self) -> None:
-        self._masker = Masker(self.path, self.lines)
-
-    @classmethod
-    def of(cls, path: str, text: str) -> "FileRenderer":
-        return cls(path, lines_of(without_keys(text)))
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.lines = lines_of(without_keys(text))
+        self._masker = Masker(path, self.lines)
+        self._shown: dict[Chunk, str] = {}
 
     def heading(self, form: str) -> str:
         return f"==> {self.path} <==" if form == "whole" else f"==> {self.path} ({form}) <=="

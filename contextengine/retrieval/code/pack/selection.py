@@ -30,10 +30,12 @@ _LEADING_FILES = 5
 _OUTLINE_ROWS = 8
 _OVERSUPPLY = 1.2  # counting is the costly step, so the packer is offered only a little more than fits
 _CLOSE_TO_BEST = 0.9
-_FAINT = 0.05
+_MIN_FILE_SCORE = 0.05
 
 
 class Codebase:
+    """The repositories that are packed together, with their joint index."""
+
     def __init__(self, repositories: Sequence[Repository], data_dir: Path) -> None:
         self._repositories = repositories
         self._renderers: dict[int, FileRenderer | None] = {}
@@ -42,9 +44,9 @@ class Codebase:
         self.files_read = sum(count for _, count in indexes.values())
 
     def rank(self, task: str) -> CodeRanking:
-        recent = {
-            repo.prefix + path: score for repo in self._repositories for path, score in recency(repo.root).items()
-        }
+        recent: dict[str, float] = {}
+        for repo in self._repositories:
+            recent |= {repo.prefix + path: score for path, score in recency(repo.root).items()}
         return rank(self.index, task, recent)
 
     def renderer(self, file: int) -> FileRenderer | None:
@@ -53,25 +55,24 @@ class Codebase:
             path = self.index.paths[file]
             repo = next(repo for repo in self._repositories if path.startswith(repo.prefix))
             text = read(repo.root, path.removeprefix(repo.prefix))
-            self._renderers[file] = FileRenderer.of(path, text) if text else None
+            self._renderers[file] = FileRenderer(path, text) if text else None
         return self._renderers[file]
 
 
 class Selection(NamedTuple):
     parts: list[Part]
     """Best first."""
+    text: str
     tokens: int
     pack: Pack
     risk: Risk
     reason: str
 
 
-def joined(parts: Sequence[Part]) -> str:
-    return "\n".join(part.text for part in parts)
-
-
 @dataclass
 class Selector:
+    """Chooses the chunks of a ranked codebase that fit a budget."""
+
     codebase: Codebase
     ranking: CodeRanking
     count: Callable[[str], int]
@@ -79,7 +80,7 @@ class Selector:
 
     def related(self) -> list[int]:
         """The files worth any tokens at all, best first."""
-        return self.ranking.order()[: np.count_nonzero(self.ranking.files >= _FAINT)]
+        return self.ranking.order()[: np.count_nonzero(self.ranking.files >= _MIN_FILE_SCORE)]
 
     def needed(self) -> int:
         """How many files cannot be left out without hiding a likely answer."""
@@ -104,9 +105,9 @@ class Selector:
             return [renderer.part(shown[file], outlined.get(file, ())) for file, renderer in renderers if renderer]
 
         count = cache(self.count)
-        pack, text = pack_text(list(offers), budget, lambda pack: joined(parts(pack)), count)
+        pack, text = pack_text(list(offers), budget, lambda pack: "\n".join(part.text for part in parts(pack)), count)
         packed = {number for block, form in pack.chosen if form.name != "outline" for number in offers[block]}
-        return Selection(parts(pack), count(text), pack, *self._risk(packed))
+        return Selection(parts(pack), text, count(text), pack, *self._risk(packed))
 
     def offers(self, files: Sequence[int], budget: int, *, alone: bool = False) -> Iterator[tuple[Block, list[int]]]:
         """Blocks, each with the chunks that it shows. A leading file's best one may shrink to the file's outline.
@@ -159,7 +160,7 @@ class Selector:
             return "high", "Nothing matches the task, so these are the most central files. Name a file or a symbol."
         strong = best(scores, int(np.count_nonzero((scores >= 0.8 * scores.max()) & (self.ranking.matching > 0))))
         missing = [number for number in strong if number not in packed]
-        if not packed or missing[:1] == strong[:1] != []:
+        if not packed or (strong and strong[0] in missing):
             path = index.paths[index.owners[scores.argmax()]]
             return "high", f"The best match, in {path}, did not fit. Raise max_tokens."
         if missing:
@@ -169,5 +170,5 @@ class Selector:
 
 
 def _usable(forms: Sequence[Form], budget: int) -> int:
-    """A block that could never fit must not use up the supply, but has to bring the search nearer its end."""
+    """What a block counts towards the supply. One that could never fit counts a little, so that the search ends."""
     return forms[0].tokens if forms[0].tokens <= budget else max(budget // 50, 1)

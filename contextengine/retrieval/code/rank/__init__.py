@@ -1,1 +1,1 @@
-"""Scores a repository's files and chunks for a task."""
+"""Code ranking: scores a repository's files and chunks for a task."""

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -49,12 +49,14 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Clues:
+class TaskQuery:
+    """A task's text as a query: weighted words, identifiers, paths and traceback frames."""
+
     task: str
 
     @property
     def title(self) -> str:
-        """People put the gist first."""
+        """The first line, where people put the gist."""
         return self.task.strip().partition("\n")[0][:_TITLE_CHARACTERS]
 
     def words(self, field: str) -> dict[int, float]:
@@ -93,16 +95,13 @@ class Clues:
                 line, function = int(found["line"] or 0), found["function"] or found["inside"] or ""
                 (frames if line or function else named).append(Place(tuple(path.split("/")), line, function, 1))
         if "most recent call last" in self.task or any(frame.function for frame in frames):
-            frames.reverse()  # Python prints the innermost frame last, and the others first
-        return [*list(dict.fromkeys(named))[:_MOST_PLACES], *_fading(frames[:_MOST_PLACES])]
+            frames.reverse()  # Python prints the innermost frame last, and other languages first
+        weighted = [frame._replace(weight=1 / math.sqrt(depth)) for depth, frame in enumerate(frames[:_MOST_PLACES], 1)]
+        return [*list(dict.fromkeys(named))[:_MOST_PLACES], *weighted]
 
     def roles(self) -> list[Role]:
         """The kinds of file, other than source, that the task is about."""
         return [role for role, pattern in _ABOUT.items() if pattern.search(self.title)]
-
-
-def _fading(frames: Sequence[Place]) -> Iterator[Place]:
-    return (frame._replace(weight=1 / math.sqrt(depth)) for depth, frame in enumerate(frames, 1))
 
 
 def mentioned(index: Index, places: Sequence[Place]) -> tuple[Scores, Scores]:
@@ -146,7 +145,7 @@ def _by_module(dotted: str, by_name: dict[str, list[int]], paths: list[str]) -> 
 
 
 def _frames(index: Index, file: int, place: Place) -> list[int]:
-    """By the function's name if there is one, since line numbers are often from another version."""
+    """The chunks of a traceback frame: by function name if there is one, since line numbers are often outdated."""
     if not (place.line or place.function):
         return []
     chunks = index.chunks_of(file)
