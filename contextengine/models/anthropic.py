@@ -11,7 +11,7 @@ _FAULTS = {"refusal": REFUSED, "max_tokens": CUT_OFF, "model_context_window_exce
 
 
 class AnthropicClient(ProviderClient):
-    """Marks the stable prefix for Anthropic's prompt cache."""
+    """An `LLMClient` for Claude. It marks the stable prefix for Anthropic's prompt cache."""
 
     package = "anthropic"
     key_variable = "ANTHROPIC_API_KEY"

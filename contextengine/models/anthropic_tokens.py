@@ -18,8 +18,9 @@ _TIMEOUT = 15.0
 
 
 class AnthropicTokenizer:
-    """Every new text costs a request, so counts are remembered by hash. A text's count includes its message's frame.
+    """Counts tokens with Anthropic's API. Each new text costs a request, so counts are cached.
 
+    A text's count includes the framing of its message.
     As an engine's tokenizer it checks each assembled request as a whole, and blocks are counted locally.
     """
 

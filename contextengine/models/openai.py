@@ -18,7 +18,7 @@ def served_by_openai(model: str) -> bool:
 
 
 class OpenAIClient(ProviderClient):
-    """Puts the stable prefix first, where these servers cache by themselves. With a `base_url` it needs no key."""
+    """An `LLMClient` for Chat Completions. The stable prefix goes first, to be cached. A `base_url` needs no key."""
 
     package = "openai"
     key_variable = "OPENAI_API_KEY"

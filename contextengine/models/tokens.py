@@ -43,7 +43,7 @@ class Tokenizer(Protocol):
 
 
 class Estimator:
-    """Needs no vocabulary. It overcounts prose and JSON by up to twice, so that budgets still hold."""
+    """A tokenizer with no vocabulary. It overcounts prose and JSON by up to twice, so that budgets still hold."""
 
     name = "estimate"
 
@@ -130,7 +130,7 @@ def _encoding(name: str) -> "tiktoken.Encoding":
     import tiktoken
     from tiktoken_ext import openai_public
 
-    # tiktoken takes a folder only from the environment, which is the host program's. So it is lent our loader.
+    # tiktoken takes a folder only from the environment, which is the host program's. So it gets our loader.
     definition = getattr(openai_public, name)
     define = FunctionType(definition.__code__, {**definition.__globals__, "load_tiktoken_bpe": _ranks})
     return tiktoken.Encoding(**define())

@@ -60,7 +60,7 @@ def _environment(deadline: Deadline) -> jsonpath.JSONPathEnvironment:
             return super().new_child(obj, key)
 
         def add_child(self, *children: jsonpath.JSONPathMatch) -> None:
-            """Keeping them would hold every visited node in memory."""
+            """Drops a match's children, which would otherwise hold every visited node in memory."""
 
     class Parser(jsonpath.Parser):
         def parse_regex(self, stream: TokenStream) -> BaseExpression:

@@ -61,7 +61,7 @@ class Files:
 
 
 def _is_worth_opening(entry: FileEntry) -> bool:
-    """Prose of any size is, so that the user is told if it is too large."""
+    """Whether to read the file. Prose is tried at any size, so that the user is told if it is too large."""
     name = entry.path.lower()
     return name.endswith(PROSE) or entry.size <= (MAX_SOURCE_BYTES if name.endswith(DATA) else MAX_FILE_BYTES)
 

@@ -61,5 +61,5 @@ def _masked(text: str) -> str:
 
 
 def _masked_passage(passage: Passage) -> Passage:
-    """After the cut, because markup and escapes can hide a secret, or half a character."""
+    """Redacts a passage after parsing, because markup and escapes can hide a secret, or half a character."""
     return passage._replace(heading=_masked(passage.heading), text=_masked(without_keys(passage.text)))

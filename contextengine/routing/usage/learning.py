@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from cachetools import LRUCache
+
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
@@ -66,21 +68,19 @@ class Learner:
         self._store = store
         self._embedder = embedder
         self._background = Background()
-        self._clients: dict[tuple[str, Scope], _Client] = {}
+        self._clients: LRUCache[tuple[str, Scope], _Client] = LRUCache(_MAX_CLIENTS)
         self._unsaved: list[Use] = []
         self._syncing = asyncio.Lock()
-        self._learned: dict[str, tuple[object, PastUse]] = {}
+        self._learned: LRUCache[str, tuple[object, PastUse]] = LRUCache(_MAX_WORKSPACES)
         events.subscribe(Trace, self._traced)
 
     def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
         """Notes a route, to match later calls with. The query must be redacted already."""
         if self._settings.learn_from_use:
             key = (context.connection.id, context.scope)
-            client = self._clients[key] = self._clients.pop(key, _Client())
+            client = self._clients.setdefault(key, _Client())
             text = well_formed(query[:_QUERY_CHARACTERS]).replace("\0", " ")
             client.routes.append(_Route(text, {(tool.server, tool.original) for tool in shown}))
-            if len(self._clients) > _MAX_CLIENTS:
-                del self._clients[next(iter(self._clients))]
 
     async def past_use(self, workspace: str) -> PastUse:
         """The uses that the store has now, from any process. If it is slow to answer, those that were last loaded."""
@@ -142,10 +142,7 @@ class Learner:
         fresh = await self._embedded(unembedded[:_VECTORS_AT_ONCE])
         uses = [replace(use, vector=fresh[use.id]) if use.id in fresh else use for use in uses]
         past_use = await asyncio.to_thread(PastUse, uses)
-        self._learned.pop(workspace, None)
         self._learned[workspace] = (version if len(unembedded) == len(fresh) else None, past_use)
-        if len(self._learned) > _MAX_WORKSPACES:
-            del self._learned[next(iter(self._learned))]
 
     async def _embedded(self, uses: list[StoredUse]) -> dict[str, bytes]:
         if not uses:
