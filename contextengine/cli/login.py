@@ -33,7 +33,7 @@ def login(
     loaded = configure(config, data_dir, project=project, servers=mcp, workspace=workspace)
     entry = _remote_entry(loaded, server)
 
-    from contextengine.downstream.oauth.login import Terminal, log_in, log_out
+    from contextengine.downstream.http.oauth.login import Terminal, log_in, log_out
 
     if logout:
         print_text(f"Logged out of {server}. {asyncio.run(log_out(entry, loaded.data_dir))}")

@@ -85,7 +85,7 @@ def doctor(
 
 async def _checkup(config: Config) -> Json:
     from contextengine.runtime.runtime import Runtime
-    from contextengine.setup.checkup import checkup
+    from contextengine.setup.health import checkup
 
     async with Runtime(config) as runtime:
         with progress_bar("Connecting to the servers"):

@@ -22,8 +22,8 @@ from contextengine.runtime.reloading import follow_config
 from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure
 from contextengine.server.notifier import PROMPTS, RESOURCES, TOOLS, Listener, Notifier
-from contextengine.server.questions import SuspendedCalls
 from contextengine.server.request import Request
+from contextengine.server.suspended_calls import SuspendedCalls
 
 Handler = Callable[[Request], Awaitable[Json]]
 

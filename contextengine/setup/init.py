@@ -10,9 +10,9 @@ from contextengine.config.servers.proxies import without_loops
 from contextengine.config.servers.resolving import resolve_entry
 from contextengine.core.errors import ConfigError
 from contextengine.runtime.runtime import Runtime
-from contextengine.setup.checkup import examine
 from contextengine.setup.clients import CLIENTS, Client
 from contextengine.setup.edits.changes import write_all
+from contextengine.setup.health import examine
 from contextengine.setup.journal import Journal
 from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
 from contextengine.setup.sources import read_document

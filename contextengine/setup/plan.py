@@ -8,9 +8,9 @@ from pathlib import Path
 from contextengine.config.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
-from contextengine.setup.checkup import Health
 from contextengine.setup.clients import Client
 from contextengine.setup.edits.changes import FileChange, as_written
+from contextengine.setup.health import Health
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registrar import Registrar

@@ -10,9 +10,9 @@ from contextengine.config.layouts import Place
 from contextengine.config.servers.proxies import flag_values
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import as_object
-from contextengine.setup.checkup import Health
 from contextengine.setup.edits.additions import set_additions
 from contextengine.setup.edits.changes import FileChange
+from contextengine.setup.health import Health
 from contextengine.setup.journal import Import, Registration
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import (

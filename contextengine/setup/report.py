@@ -12,9 +12,9 @@ from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
-from contextengine.setup.checkup import routing_pays
 from contextengine.setup.clients import Client
 from contextengine.setup.edits.changes import FileChange
+from contextengine.setup.health import routing_pays
 from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.registration import command_line
 from contextengine.setup.rules.allowances import ENTRY_LISTS

@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from contextengine.config.loading import load_config
 from contextengine.core.errors import ConfigError, LoginRequired
-from contextengine.downstream.oauth.login import Terminal, log_in, log_out
+from contextengine.downstream.http.oauth.login import Terminal, log_in, log_out
 from tests.servers.authority import Authority
 from tests.support.waiting import eventually
 

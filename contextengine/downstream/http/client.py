@@ -20,10 +20,10 @@ from contextengine.core import protocol
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, encode
 from contextengine.core.redaction import redact
+from contextengine.downstream.http.oauth.credentials import Credentials, trusted_certificates
+from contextengine.downstream.http.oauth.gate import LoginGate
 from contextengine.downstream.http.surrogates import mask
 from contextengine.downstream.lines import TOO_LARGE
-from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
-from contextengine.downstream.oauth.gate import LoginGate
 from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, WireError
 
 _GLANCE_SECONDS = 0.02

@@ -13,7 +13,7 @@ import jwt
 from contextengine.config.teams import JwtSettings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.scope import Scope
-from contextengine.downstream.oauth.credentials import trusted_certificates
+from contextengine.downstream.http.oauth.credentials import trusted_certificates
 from contextengine.server.auth.callers import Principal, Refused, is_name
 
 log = logging.getLogger(__name__)

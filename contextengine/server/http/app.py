@@ -23,11 +23,11 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
 from contextengine.core.version import VERSION
 from contextengine.server.auth.authority import Authority
-from contextengine.server.auth.gate import METADATA_PATHS, AuthGate, metadata_routes
 from contextengine.server.auth.tokens import adopt_token_file, open_tokens
 from contextengine.server.front import Front
 from contextengine.server.http.address import Address, guarded
 from contextengine.server.http.api.routes import api_routes
+from contextengine.server.http.auth_gate import METADATA_PATHS, AuthGate, metadata_routes
 from contextengine.server.http.bodies import CheckedBodies
 from contextengine.server.http.bridge import bridged
 from contextengine.server.http.sessions import Sessions

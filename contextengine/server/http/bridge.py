@@ -21,8 +21,8 @@ from contextengine.core.jsonrpc import as_rpc_error
 from contextengine.core.payloads import Json, digest
 from contextengine.core.protocol import IDENTITY, STATELESS_VERSION
 from contextengine.downstream.http.surrogates import masked, unmasked
-from contextengine.server.auth.gate import caller_of, current_caller
 from contextengine.server.front import Front
+from contextengine.server.http.auth_gate import caller_of, current_caller
 from contextengine.server.http.sessions import may_roam, visitor_of
 from contextengine.server.request import Request
 

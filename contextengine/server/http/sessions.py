@@ -22,7 +22,7 @@ from starlette.types import Message, Receive, Scope, Send
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, digest
 from contextengine.core.protocol import INVALID_REQUEST
-from contextengine.server.auth.gate import caller_of
+from contextengine.server.http.auth_gate import caller_of
 from contextengine.server.http.bodies import CLIENT_NAME
 
 _VISITOR = "contextengine.visitor"

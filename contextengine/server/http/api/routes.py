@@ -17,9 +17,9 @@ from contextengine.core.turns import InputError
 from contextengine.core.version import VERSION
 from contextengine.downstream.lines import Unreadable, parse
 from contextengine.sdk.engine import ContextEngine
-from contextengine.server.auth.gate import caller_of
 from contextengine.server.front import Front
 from contextengine.server.http.api.operations import OPERATIONS, Body, Operation
+from contextengine.server.http.auth_gate import caller_of
 from contextengine.server.http.bodies import read_body, status_of
 
 _SCHEMAS = "#/components/schemas/"

@@ -15,8 +15,8 @@ from mcp.client import oauth
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.errors import ConfigError, LoginRequired
 from contextengine.core.redaction import redact
-from contextengine.downstream.oauth.credentials import Credentials
-from contextengine.downstream.oauth.gate import explain
+from contextengine.downstream.http.oauth.credentials import Credentials
+from contextengine.downstream.http.oauth.gate import explain
 
 _WAIT_SECONDS = 600
 

@@ -12,7 +12,7 @@ from contextengine.config.paths import default_config_file, default_data_dir
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.advice import pasteable
 from contextengine.core.redaction import names_a_secret, redact
-from contextengine.downstream.oauth.credentials import Credentials
+from contextengine.downstream.http.oauth.credentials import Credentials
 from contextengine.downstream.wire import Declined, LoginNeeded, Unauthorized, WireError
 
 _SCOPE = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)  # a server chooses these, and they go into a command
