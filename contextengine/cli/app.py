@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from contextengine.cli import approve, demo, index, login, memory, pack, routing, serve, setup, token, traces
+from contextengine.cli import index, memory, pack, routing, serve, servers, setup, token, traces
 from contextengine.config.environment import BLAS_THREADS
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.redaction import redact
 from contextengine.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (serve, setup, routing, demo, login, approve, traces, memory, index, pack, token):
+for group in (serve, setup, routing, servers, traces, memory, index, pack, token):
     app.add_typer(group.commands)
 
 

@@ -1,4 +1,4 @@
-"""`serve`."""
+"""`serve` and `demo`."""
 
 import asyncio
 from typing import Annotated
@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from contextengine.cli.options import ConfigFile, DataDir, Project, Role, configure
+from contextengine.cli.output import print_text
 from contextengine.config.settings import Exposure
+from contextengine.telemetry.logs import log_to_stderr
 
 commands = typer.Typer()
 
@@ -32,3 +34,12 @@ def serve(
         from contextengine.server.http.app import serve_http
 
         asyncio.run(serve_http(configured, Address.parse(http)))
+
+
+@commands.command()
+def demo(config: ConfigFile = None, data_dir: DataDir = None) -> None:
+    """Route, call and remember through the proxy, in a scratch folder. No config or data of yours is used."""
+    from contextengine.server.demo import run_demo
+
+    log_to_stderr("error")
+    asyncio.run(run_demo(print_text))

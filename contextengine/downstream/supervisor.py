@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import urlsplit
 
 from contextengine.config.clients import profile_of
 from contextengine.config.servers.entry import ServerEntry
@@ -20,7 +21,6 @@ from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import span
-from contextengine.downstream.session import transports
 from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.tasks import Tasks
 from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, Unauthorized, WireError
@@ -189,7 +189,7 @@ class Supervisor:
         deadline = asyncio.get_running_loop().time() + self._timeouts.start
         failures: list[tuple[ServerSession, Exception]] = []
         try:
-            for transport in transports.candidates(self._host.entry):
+            for transport in _transports(self._host.entry):
                 session = ServerSession(self._host, self.owner, self.tasks)
                 try:
                     await self._run(session, transport, deadline, opening)
@@ -298,6 +298,15 @@ class Supervisor:
         kind = LoginRequired if self.state == "needs login" else ServerUnavailable
         cause = self.last_error or f"Server `{self._host.entry.name}` was stopped."
         return kind(f"{cause}\n{consequence}")
+
+
+def _transports(entry: ServerEntry) -> tuple[str, ...]:
+    """The transports to try, in order. A bare URL may be either kind."""
+    if entry.url is None:
+        return ("stdio",)
+    if entry.transport in ("http", "sse"):
+        return (entry.transport,)
+    return ("sse", "http") if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else ("http", "sse")
 
 
 def _last_words(session: ServerSession) -> str:

@@ -10,12 +10,11 @@ from contextengine.config.servers.proxies import without_loops
 from contextengine.config.servers.resolving import resolve_entry
 from contextengine.core.errors import ConfigError
 from contextengine.runtime.runtime import Runtime
-from contextengine.setup.clients import CLIENTS, Client
+from contextengine.setup.clients import CLIENTS, Client, read_document
 from contextengine.setup.edits.changes import write_all
 from contextengine.setup.health import examine
 from contextengine.setup.journal import Journal
 from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
-from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found, survey
 
 

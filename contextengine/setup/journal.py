@@ -1,16 +1,21 @@
 """What `init` has done, kept beside the config. Without it, a server could not go back as its client wrote it."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from contextengine.config.files.parsing import read_text
-from contextengine.config.layouts import Place
+from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite
 from contextengine.core.payloads import Json
+from contextengine.setup.clients import read_document
+from contextengine.setup.edits.changes import FileChange, merged
+
+ItemsByList = Mapping[tuple[Path, Place], list[Any]]
 
 
 class Slot(BaseModel):
@@ -87,3 +92,41 @@ class Journal(BaseModel):
 
 def journal_file(config: Path) -> Path:
     return config.with_name(f"{config.name}.journal")
+
+
+def set_additions(
+    journal: Journal, changes: dict[Path, FileChange], client: str, wanted: Mapping[tuple[Path, Place], list[Any]]
+) -> list[str]:
+    """Makes these the items that were added for the client, and returns remarks on the files that it cannot read.
+
+    An item that the user has taken out is not put back.
+    """
+    remarks = []
+    earlier = {(addition.file, addition.place): addition for addition in journal.additions if addition.client == client}
+    for file, place in {**earlier, **wanted}:
+        try:
+            document, items = read_document(file), wanted.get((file, place), [])
+            present = value_at(document, place)
+            if present is not None and not isinstance(present, list):
+                raise ConfigError(f'{file}: "{".".join(place)}" must be a list, in square brackets.')
+        except ConfigError as error:
+            remarks.append(f"One file's allow rules were left alone. Mend it and run this again. {error}")
+            continue
+        if (addition := earlier.get((file, place))) is None:
+            existed = file.exists() + sum(
+                value_at(document, place[: depth + 1]) is not None for depth in range(len(place))
+            )
+            journal.additions.append(addition := Addition(client=client, file=file, place=place, existed=existed))
+        after = merged(addition.items, present or [], items)
+        addition.items = [item for item in items if item in addition.items or item not in (present or ())]
+        change = changes.setdefault(file, FileChange(file))
+        if after or (present is not None and addition.existed > len(place)):
+            change.add(place, present, after)
+        elif present is not None:
+            while len(place) > max(addition.existed, 1) and len(value_at(document, place[:-1])) == 1:
+                place = place[:-1]
+            change.add(place, value_at(document, place), None)
+            change.deletes = not addition.existed and [*document] == [*place]
+        if not addition.items:
+            journal.additions.remove(addition)
+    return remarks

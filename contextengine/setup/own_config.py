@@ -11,15 +11,18 @@ from contextengine.config.servers.spellings import is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import BUILTIN_SERVER
-from contextengine.setup.clients import Client
+from contextengine.setup.clients import Client, read_document
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.journal import Import, Journal
-from contextengine.setup.registration import free_name
 from contextengine.setup.rules.model import Effect
-from contextengine.setup.sources import read_document
 from contextengine.setup.survey import Found
 
 _AMENDED = dict.fromkeys(("clients", "deny", "ask"))
+
+
+def free_name(wanted: str, taken: Json) -> str:
+    names = (wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2)))
+    return next(name for name in names if name not in taken)
 
 
 class OwnConfig:

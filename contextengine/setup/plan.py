@@ -8,15 +8,13 @@ from pathlib import Path
 from contextengine.config.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
-from contextengine.setup.clients import Client
+from contextengine.setup.clients import Client, ServerList, user_source, why_not_editable
 from contextengine.setup.edits.changes import FileChange, as_written
 from contextengine.setup.health import Health
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
-from contextengine.setup.registrar import Registrar
-from contextengine.setup.registration import Proxy
+from contextengine.setup.registration import Proxy, Registrar
 from contextengine.setup.rules.model import Untranslatable
-from contextengine.setup.sources import ServerList, user_source, why_not_editable
 from contextengine.setup.survey import Found, Survey
 
 _RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")

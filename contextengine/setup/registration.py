@@ -1,10 +1,10 @@
-"""The proxy's own entry in a client's file."""
+"""Registers the proxy in a client: writes its entries there, and the allow rules for the tools' new names."""
 
 import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,23 @@ from typing import Any
 from contextengine.config.clients import CLIENT_VARIABLE, FORWARDED_VARIABLE, LONG_NAME
 from contextengine.config.environment import variable_of
 from contextengine.config.files.variables import environment_names, needs_project
-from contextengine.config.servers.proxies import config_of, flag_values, runs_the_proxy
+from contextengine.config.layouts import Place
+from contextengine.config.servers.proxies import command_line, config_of, flag_values, runs_the_proxy
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE
-from contextengine.setup.edits.changes import merged
-from contextengine.setup.rules.allowances import Allowances
-from contextengine.setup.sources import ServerList
+from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE, ServerList, read_document
+from contextengine.setup.edits.changes import FileChange, merged
+from contextengine.setup.health import Health
+from contextengine.setup.journal import Import, Registration, set_additions
+from contextengine.setup.own_config import OwnConfig, free_name
+from contextengine.setup.rules.allowances import Allowances, Moved, carry_allowances
+from contextengine.setup.rules.model import ClientRules, Effect, Untranslatable
 
 # Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.
 _DOWNLOAD_VARIABLES = ("XDG_CACHE_HOME", "TIKTOKEN_CACHE_DIR", "HF_HOME")
 _START_SECONDS = 30
+_BYTES_A_TOKEN = 4
 _FIRST_RELEASE_CALL_SECONDS = 60
 
 
@@ -40,11 +45,149 @@ class Proxy:
         return {"--config": str(self.config), "--data-dir": str(self.data_dir), **exposure}
 
 
-def command_line(raw: Any) -> list[str]:
-    entry = as_object(raw)
-    arguments = entry.get("args")
-    words = [str(word) for word in arguments] if isinstance(arguments, list) else []
-    return [*str(entry.get("command") or "").split(), *words]
+class Registrar:
+    """It works from the journal, so the servers that an earlier run moved get what those of this run get."""
+
+    def __init__(
+        self,
+        user: ServerList,
+        proxy: Proxy,
+        own: OwnConfig,
+        rules: ClientRules,
+        health: Mapping[str, Health],
+        settings: Settings,
+    ) -> None:
+        self.served: set[str] = set()
+        self.sets_exposure = False
+        self.remarks: list[str] = []
+        self._user = user
+        self._proxy = proxy
+        self._own = own
+        self._rules = rules
+        self._health = health
+        self._settings = settings
+        self._document = read_document(user.file)
+        self._moved = [r for r in own.journal.imports if r.file == user.file and r.original is not None]
+
+    def register(self, changes: dict[Path, FileChange], taken: Collection[str]) -> None:
+        """`taken` holds the names of the client's other servers, in any of its files."""
+        user = self._user
+        if self._moved and self._rules.unreadable:
+            self.remarks.append(
+                f"Nothing in {user.client.title} was brought up to date, since {self._rules.unreadable}"
+            )
+            return
+        # A project's own entry for the proxy overrides the user's there, so it fronts the user's servers too.
+        sources = {
+            user.place: user,
+            **{r.place: ServerList(user.client, r.file, r.place, r.project) for r in self._moved},
+        }
+        names = self._names(list(sources.values()), taken)
+        self._choose_name_length(names[user.place])
+        allowed = self._allowances(names[user.place])
+        for source in sources.values():
+            self._write_entry(changes[user.file], source, names[source.place], allowed)
+        wanted: dict[tuple[Path, Place], list[Any]] = {}
+        for target in allowed.lists:
+            for name in sorted({*names.values()}):
+                items = allowed.items(target, name, self._settings.separator)
+                wanted.setdefault((target.file, target.place), []).extend(items)
+            if target.announced_in:
+                wanted[target.announced_in] = [str(target.file)]
+        self.remarks += set_additions(self._own.journal, changes, user.client.name, wanted)
+
+    def _names(self, sources: list[ServerList], taken: Collection[str]) -> dict[Place, str]:
+        """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
+        present = {s.place: registered_name(s.servers(self._document), self._proxy.config) for s in sources}
+        in_use = {name for source in sources for name in source.servers(self._document)} - {*present.values()}
+        preferred = free_name(self._rules.proxy_name, dict.fromkeys({*taken, *in_use}))
+        records = [r for r in self._own.journal.registrations if r.file == self._user.file]
+        ours = {r.place for r in records if r.name == LONG_NAME and r.replaced is None}
+        kept = {place: name for place, name in present.items() if name}
+        if preferred == self._rules.proxy_name != LONG_NAME and {*kept.values()} == {LONG_NAME} and ours == kept.keys():
+            self.remarks.append(
+                f'The entry "{LONG_NAME}" becomes "{preferred}", since its name is paid for once for each tool. '
+                f"A script that passes mcp__{LONG_NAME} to --allowedTools needs mcp__{preferred}."
+            )
+            kept = {}
+        return {source.place: kept.get(source.place) or kept.get(self._user.place) or preferred for source in sources}
+
+    def _choose_name_length(self, name: str) -> None:
+        """An entry that is in use keeps its tools' names, since the user may have written rules for them."""
+        existing = self._user.servers(self._document).get(name)
+        chosen = as_object(as_object(existing).get("env")).get(variable_of("name_length"))
+        if existing is None:
+            chosen = self._user.client.profile.name_length
+        if str(chosen).isdigit() and not self._settings.was_written("name_length"):
+            self._settings = self._settings.model_copy(update={"name_length": int(str(chosen))})
+
+    def _allowances(self, proxy_name: str) -> Allowances:
+        moved = [server for record in self._moved if (server := self._carry(record, proxy_name))]
+        served = self._own.served(self._user.client, None)
+        tools: dict[str, list[str]] = {}
+        for server in moved:
+            tools.setdefault(server.prefix, []).extend(server.tools)
+        for name in served.keys() & self._health.keys() - {record.imported_as for record in self._moved}:
+            tools.setdefault(served[name].get("prefix", name), []).extend(self._health[name].offered)
+        size = _BYTES_A_TOKEN * sum(self._health[name].tokens or 0 for name in served if name in self._health)
+        flags = flag_values(command_line(self._user.servers(self._document).get(proxy_name)))
+        exposure = self._proxy.exposure or flags.get("--exposure") or self._settings.exposure
+        is_small = self._user.client.profile.lists_whole(sum(map(len, tools.values())), size)
+        routes = not is_small if exposure == "auto" else exposure != "all"
+        return carry_allowances(moved, tools, self._settings, routes=routes)
+
+    def _carry(self, record: Import, proxy_name: str) -> Moved | None:
+        """Also gives the server the deny and ask rules that have been written or found since it moved."""
+        health, rules, original = self._health.get(record.imported_as), self._rules, record.original or {}
+        if health and health.state == "ready":
+            record.tools = list(health.offered)
+        if not (entry := self._own.entry(record.imported_as)):
+            return None
+        prefix = entry.get("prefix", record.imported_as)
+        names = {self._settings.listed_name(prefix, tool): tool for tool in record.tools}
+        self._restrict(record, rules.about_the_proxy(proxy_name, names))  # or `ce_call` would get round them
+        allowed = []
+        try:
+            self._restrict(record, rules.carry(record.name, record.tools, record.project))
+            allowed = rules.allowed(record.name, original, record.tools, record.project)
+            rules.check_obstacles(record.name, record.tools)
+        except Untranslatable as reason:
+            self.remarks.append(f"{record.name} is behind the proxy, though {reason}. `init --undo` moves it back.")
+        entry = self._own.entry(record.imported_as) or {}
+        return Moved(original, prefix, record.tools, [*entry.get("deny", ()), *entry.get("ask", ())], allowed)
+
+    def _restrict(self, record: Import, lists: Mapping[Effect, list[str]]) -> None:
+        for effect, globs in lists.items():
+            if added := self._own.add_rules(record, effect, globs):
+                self.remarks.append(f'"{record.imported_as}" in the config gets {effect} {", ".join(added)}.')
+
+    def _write_entry(self, change: FileChange, source: ServerList, name: str, allowed: Allowances) -> None:
+        servers, served = source.servers(self._document), self._own.served(source.client, source.project)
+        former = registered_name(servers, self._proxy.config) or name
+        existing = servers.get(former)
+        self.served |= served.keys()
+        self.sets_exposure |= "--exposure" in flag_values(command_line(existing))
+        record = self._registration(source, former, existing)
+        written = record.written
+        if written is None:
+            written = written_by_first_release(served, as_object(existing), record.replaced or {})
+        originals = [r.original for r in self._moved if r.original and r.imported_as in served]
+        record.name, record.written = name, proxy_entry(source, served, originals, allowed, self._settings)
+        entry = updated_entry(source, self._proxy, served, as_object(existing), written, record.written)
+        if former != name:
+            change.add((*source.place, former), existing, None)
+        change.add((*source.place, name), existing if former == name else None, entry)
+
+    def _registration(self, source: ServerList, name: str, existing: Any) -> Registration:
+        new = Registration(
+            client=source.client.name, file=source.file, place=source.place, name=name, replaced=existing
+        )
+        registrations = self._own.journal.registrations
+        # An entry that the user has renamed or deleted is still the one that was registered there.
+        if known := next((r for r in registrations if (r.file, r.place) == (source.file, source.place)), None):
+            return known
+        registrations.append(new)
+        return new
 
 
 def registered_name(servers: Json, config: Path) -> str | None:
@@ -54,11 +197,6 @@ def registered_name(servers: Json, config: Path) -> str | None:
         if runs_the_proxy(words) and (config_of(words).resolve() == config.resolve() or not config_of(words).exists()):
             return name
     return None
-
-
-def free_name(wanted: str, taken: Json) -> str:
-    names = (wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2)))
-    return next(name for name in names if name not in taken)
 
 
 def proxy_entry(

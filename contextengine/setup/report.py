@@ -5,7 +5,7 @@ from typing import Any
 
 from contextengine.config.files.variables import environment_names
 from contextengine.config.servers.entry import ServerEntry
-from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.proxies import command_line, runs_the_proxy
 from contextengine.config.servers.spellings import approval_modes, respell
 from contextengine.config.settings import Settings
 from contextengine.core.advice import pasteable
@@ -16,7 +16,6 @@ from contextengine.setup.clients import Client
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.health import routing_pays
 from contextengine.setup.plan import InitPlan, ServerOutcome
-from contextengine.setup.registration import command_line
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
 from contextengine.setup.survey import Found

@@ -8,17 +8,15 @@ from typing import Any
 
 from contextengine.config.files.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
 from contextengine.config.layouts import switched_off
-from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.proxies import command_line, runs_the_proxy
 from contextengine.config.servers.resolving import command_words
 from contextengine.config.servers.spellings import approval_modes, is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
-from contextengine.setup.clients import Client
-from contextengine.setup.registration import command_line
+from contextengine.setup.clients import Client, ServerList, known_projects, project_sources, read_document, user_source
 from contextengine.setup.rules.model import ClientRules, Untranslatable
 from contextengine.setup.rules.readers import read_rules
-from contextengine.setup.sources import ServerList, known_projects, project_sources, read_document, user_source
 
 _CLIENT_FEATURES = {
     "headersHelper": "its login comes from a helper that the client runs",

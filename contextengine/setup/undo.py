@@ -4,15 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextengine.config.layouts import value_at
-from contextengine.config.servers.proxies import flag_values, runs_the_proxy
+from contextengine.config.servers.proxies import command_line, flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
-from contextengine.setup.clients import Client, client_named
-from contextengine.setup.edits.additions import set_additions
+from contextengine.setup.clients import Client, ServerList, client_named, read_document, why_not_editable
 from contextengine.setup.edits.changes import FileChange, write_all
-from contextengine.setup.journal import Journal
+from contextengine.setup.journal import Journal, set_additions
 from contextengine.setup.own_config import OwnConfig
-from contextengine.setup.registration import command_line
-from contextengine.setup.sources import ServerList, read_document, why_not_editable
 
 
 @dataclass

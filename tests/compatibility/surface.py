@@ -22,7 +22,7 @@ from contextengine.memory.memory import Memory
 from contextengine.retrieval.documents.library import Library
 from contextengine.server.dashboard import app as dashboard
 from contextengine.server.front import Front
-from contextengine.server.http.api.routes import openapi
+from contextengine.server.http.api import openapi
 from contextengine.server.http.app import build_app
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")

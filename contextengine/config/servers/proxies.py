@@ -5,15 +5,25 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from contextengine.config.files.variables import expand_home
 from contextengine.config.paths import default_config_file
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import as_object
 
 _CALLERS_VARIABLE = "CONTEXTENGINE_CALLERS"
 _COMMANDS = ("serve", "mcp-server")
 _PROGRAM = re.compile(r"(?:^|[/\\])contextengine(?:\.exe|\[[\w,]*\]|[@=].*|[/\\]scripts[/\\]run)?$", re.IGNORECASE)
+
+
+def command_line(raw: Any) -> list[str]:
+    """The words of the command in a raw entry, which may be malformed."""
+    entry = as_object(raw)
+    arguments = entry.get("args")
+    words = [str(word) for word in arguments] if isinstance(arguments, list) else []
+    return [*str(entry.get("command") or "").split(), *words]
 
 
 def runs_the_proxy(words: Sequence[str]) -> bool:

@@ -1,6 +1,8 @@
 """One live conversation with a server, in whichever protocol era it speaks."""
 
 import asyncio
+import importlib
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -16,7 +18,6 @@ from contextengine.core.payloads import Json, as_object
 from contextengine.downstream.session.callers import Call, Callers
 from contextengine.downstream.session.roots import Roots
 from contextengine.downstream.session.tasks import Tasks, begun
-from contextengine.downstream.session.transports import open_wire
 from contextengine.downstream.stdio.launch import StderrTail
 from contextengine.downstream.wire import NotDelivered, Send, WireError
 
@@ -25,7 +26,7 @@ _SHARED_CAPABILITIES: Json = {"sampling": {}, "elicitation": {"form": {}, "url":
 _ACKNOWLEDGED_WITHIN = 2.0
 _RELISTEN_SECONDS = 1.0
 _TASK_STATUS = "notifications/tasks/status"
-
+_LOCAL_TRANSPORT = "stdio.windows" if sys.platform == "win32" else "stdio.process"
 _MAX_INPUT_ROUNDS = 100
 
 
@@ -89,7 +90,14 @@ class ServerSession:
 
     @asynccontextmanager
     async def connected(self, transport: str) -> AsyncIterator[None]:
-        async with open_wire(transport, self, self.stderr) as self._send:
+        name = _LOCAL_TRANSPORT if transport == "stdio" else "http.transport"
+        # In a thread, because importing `mcp` would stall every other call for about a second.
+        module = await asyncio.to_thread(importlib.import_module, f"contextengine.downstream.{name}")
+        if transport == "stdio":
+            wire = module.open_process(self, self.stderr)
+        else:
+            wire = module.open_remote(self, sse=transport == "sse")
+        async with wire as self._send:
             try:
                 yield
             finally:

@@ -26,7 +26,7 @@ from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.tokens import adopt_token_file, open_tokens
 from contextengine.server.front import Front
 from contextengine.server.http.address import Address, guarded
-from contextengine.server.http.api.routes import api_routes
+from contextengine.server.http.api import api_routes
 from contextengine.server.http.auth_gate import METADATA_PATHS, AuthGate, metadata_routes
 from contextengine.server.http.bodies import CheckedBodies
 from contextengine.server.http.bridge import bridged

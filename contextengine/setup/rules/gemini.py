@@ -11,7 +11,7 @@ from typing import Any
 
 from contextengine.config.layouts import value_at
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.clients import GEMINI, moved_by, system_folder
+from contextengine.setup.clients import GEMINI, moved_by, read_document, system_folder
 from contextengine.setup.rules.model import (
     AllowList,
     AllowRule,
@@ -26,7 +26,6 @@ from contextengine.setup.rules.model import (
     qualified_or_bare,
     settings_documents,
 )
-from contextengine.setup.sources import read_document
 
 _DECISIONS: dict[object, Effect] = {"deny": "deny", "ask_user": "ask"}
 _NAMING_KEYS = ("mcpName", "toolName")

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from contextengine.config.files.parsing import refuse_repeats
 from contextengine.config.layouts import Place
 from contextengine.core.payloads import Json, as_object
-from contextengine.setup.sources import read_document, why_not_writable
+from contextengine.setup.clients import read_document, why_not_writable
 
 Effect = Literal["deny", "ask"]
 Covers = Callable[[str, Sequence[str]], bool]

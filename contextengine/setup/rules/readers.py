@@ -12,7 +12,7 @@ from contextengine.config.layouts import is_within, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
-from contextengine.setup.clients import Client, moved_by, system_folder
+from contextengine.setup.clients import Client, moved_by, read_document, system_folder
 from contextengine.setup.rules.gemini import read_gemini_rules
 from contextengine.setup.rules.model import (
     AllowList,
@@ -28,7 +28,6 @@ from contextengine.setup.rules.model import (
     qualified_or_bare,
     settings_documents,
 )
-from contextengine.setup.sources import read_document
 
 _EFFECTS: tuple[Effect, ...] = ("deny", "ask")
 _CLAUDE_TOOL_LISTS = {"agent": "agents/**/*.md", "command": "commands/**/*.md", "skill": "skills/*/SKILL.md"}
