@@ -1,9 +1,10 @@
-"""The `contextengine` command."""
+"""The `contextengine` command: the list of its subcommands, and its entry point."""
 
 import gc
 import io
 import os
 import sys
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 import typer
@@ -14,9 +15,38 @@ from contextengine.core.errors import ContextEngineError
 from contextengine.core.redaction import redact
 from contextengine.core.version import VERSION
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in (serve, setup, routing, servers, traces, memory, index, pack, token):
-    app.add_typer(group.commands)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "serve": serve.serve,
+    "init": setup.init,
+    "doctor": setup.doctor,
+    "catalog": routing.catalog,
+    "run": routing.run,
+    "learned": routing.learned,
+    "demo": serve.demo,
+    "login": servers.login,
+    "approve": servers.approve,
+    "traces": traces.traces,
+    "dashboard": traces.dashboard,
+    "dashboard-serve": traces.dashboard_serve,
+    "index": index.index,
+    "pack": pack.pack,
+    "pr-audit": pack.pr_audit,
+}
+
+
+def _group(commands: Mapping[str, Callable[..., None]], summary: str | None = None) -> typer.Typer:
+    group = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for name, command in commands.items():
+        group.command(name)(command)
+    return group
+
+
+app = _group(_COMMANDS)
+app.command("mcp-server", hidden=True)(serve.serve)
+_MEMORY = {**memory.COMMANDS, "migrate": memory.migrate}
+app.add_typer(_group(_MEMORY, "Read, write, export and erase what is remembered."), name="memory")
+_TOKEN = {"create": token.create, "list": token.list_tokens, "revoke": token.revoke}
+app.add_typer(_group(_TOKEN, "Make, list and revoke the bearer tokens of the HTTP server."), name="token")
 
 
 def _show_version(asked: bool) -> None:

@@ -7,37 +7,34 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, configure
+from contextengine.cli.options import AsJson, with_config
 from contextengine.cli.output import print_json, print_text, progress_bar
 from contextengine.config.model import Config
 
 if TYPE_CHECKING:
     from contextengine.retrieval.documents.upkeep import Report
 
-commands = typer.Typer()
 
 _FAILURES_SHOWN = 20
 
 
-@commands.command()
+@with_config()
 def index(
+    config: Config,
     corpora: Annotated[list[str] | None, typer.Argument(help="The corpora to index. Default: all.")] = None,
     refetch: Annotated[bool, typer.Option("--refetch", help="Fetch web pages even within their TTL.")] = False,
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Index the document corpora for ce_search. If it is interrupted, the next run resumes."""
-    configured = configure(config, data_dir)
     try:
-        reports, lexical = asyncio.run(_index(configured, corpora or [], refetch))
+        reports, embedder_problem = asyncio.run(_index(config, corpora or [], refetch))
     except KeyboardInterrupt:
         typer.echo("Interrupted. What was indexed is kept, and the next run resumes.", err=True)
         raise typer.Exit(130) from None
     if as_json:
         print_json({"corpora": [asdict(report) for report in reports]})
     else:
-        _print(configured, reports, lexical)
+        _print(config, reports, embedder_problem)
     if any(report.problem or (report.failures and not report.passages) for report in reports):
         raise typer.Exit(1)
 
@@ -45,20 +42,20 @@ def index(
 async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list["Report"], str | None]:
     from contextengine.runtime.runtime import Runtime
 
-    bar, stage = ExitStack(), {}
+    bar, updaters = ExitStack(), {}
 
     def show(label: str, done: int, total: int) -> None:
-        if label not in stage:
+        if label not in updaters:
             bar.close()
-            stage[label] = bar.enter_context(progress_bar(label))
-        stage[label](done, total)
+            updaters[label] = bar.enter_context(progress_bar(label))
+        updaters[label](done, total)
 
     async with Runtime(replace(config, servers=())) as runtime:
         with bar:
             return await runtime.library.index(names, refetch=refetch, on_progress=show), runtime.embedder.problem
 
 
-def _print(config: Config, reports: list["Report"], lexical: str | None) -> None:
+def _print(config: Config, reports: list["Report"], embedder_problem: str | None) -> None:
     if not config.settings.corpora:
         example = '"corpora": {"docs": {"path": "docs"}}'
         print_text(f'No corpora are configured. Add {example} under "contextengine" in {config.file}.')
@@ -72,5 +69,5 @@ def _print(config: Config, reports: list["Report"], lexical: str | None) -> None
     for name, entry in config.settings.corpora.items():
         if entry.tool:
             print_text(f"{name}: searched live through {entry.tool}, so there is nothing to index")
-    if lexical and reports:
-        print_text(f"Search is by words only: {lexical}.")
+    if embedder_problem and reports:
+        print_text(f"Search is by words only: {embedder_problem}.")

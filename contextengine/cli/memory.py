@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, Workspace, configure
+from contextengine.cli.options import AsJson, with_config
 from contextengine.cli.output import print_json, print_table, print_text
 from contextengine.config.database import IN_MEMORY, POSTGRESQL
 from contextengine.config.model import Config
@@ -26,40 +26,30 @@ if TYPE_CHECKING:
     from contextengine.memory.recall.finder import Recalled
 
 Report = tuple[str, Any]
-"""For a person, and for `--json`. With no text, it is always JSON."""
+"""A command's output as text, and as the value that `--json` prints. If the text is empty, the JSON is printed."""
 Act = Callable[..., Awaitable[Report]]
 
-group = typer.Typer(no_args_is_help=True, help="Read, write, export and erase what is remembered.")
+COMMANDS: dict[str, Callable[..., None]] = {}
 
 _VECTOR_SECONDS = 15.0
-commands = typer.Typer()
 
 
 def command(name: str, *, searches: bool = False) -> Callable[[Act], None]:
     """Makes a command of a function that takes the memory and then its own arguments."""
 
     def register(act: Act) -> None:
-        def run(
-            *,
-            as_json: AsJson = False,
-            role: Role = None,
-            workspace: Workspace = None,
-            project: Project = None,
-            config: ConfigFile = None,
-            data_dir: DataDir = None,
-            **own: Any,
-        ) -> None:
-            loaded = configure(config, data_dir, project=project, role=role, workspace=workspace)
-            text, value = asyncio.run(_with_memory(loaded, partial(act, **own), searches))
+        async def run(config: Config, *, as_json: AsJson = False, **own: Any) -> None:
+            text, value = await _with_memory(config, partial(act, **own), searches)
             if text and not as_json:
                 print_text(text)
             else:
                 print_json(value)
 
+        config, as_json, _ = inspect.signature(run).parameters.values()
         _, *own = inspect.signature(act).parameters.values()
-        *shared, _ = inspect.signature(run).parameters.values()
-        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        group.command(name, help=act.__doc__)(run)
+        run.__signature__ = inspect.Signature([config, *own, as_json])  # type: ignore[attr-defined]
+        run.__doc__ = act.__doc__
+        COMMANDS[name] = with_config("role", "workspace", "project")(run)
 
     return register
 
@@ -70,13 +60,11 @@ async def _with_memory(config: Config, act: Act, searches: bool) -> Report:
     settings = config.settings.model_copy(update={} if searches else {"embedding_model": None, "downloads": False})
     project = config.project or (Path.cwd() if searches else None)  # a search also covers the user's records
     async with Runtime(replace(config, servers=(), settings=settings, project=project)) as runtime:
-        if searches:  # unlike a server, this process gets no second search, so it gives the vectors a moment
+        if searches:  # this process searches only once, so it waits briefly for the embeddings
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(runtime.memory.settle(), _VECTOR_SECONDS)
         return await act(runtime.memory)
 
-
-commands.add_typer(group, name="memory")
 
 Entity = Annotated[str | None, typer.Option(help="Who or what it is about. Default: the project, or else `user`.")]
 AnyEntity = Annotated[str | None, typer.Option("--entity", help="Only this entity. Default: all.")]
@@ -228,8 +216,8 @@ async def _compact(
 ) -> Report:
     """Fold what has gone unused for some days into summaries, and move it to the cold tier."""
     done = await memory.compact(entity=entity, unused_for=None if days is None else timedelta(days=days))
-    counts = {"cooled": done.cooled, "summaries": len(done.summaries)}
-    return "Records moved to the cold tier: {cooled:,}. New summaries: {summaries:,}.".format(**counts), counts
+    text = f"Records moved to the cold tier: {done.cooled:,}. New summaries: {len(done.summaries):,}."
+    return text, {"cooled": done.cooled, "summaries": len(done.summaries)}
 
 
 @command("erase")
@@ -260,37 +248,30 @@ def _lines(lines: Iterable[str]) -> str:
     return "\n".join(lines) or "Nothing found. `contextengine memory entities` lists what there is."
 
 
-def migrate(
-    source: Annotated[Path | None, typer.Option("--from", help="The SQLite file. Default: the data folder's.")] = None,
+@with_config()
+async def migrate(
+    config: Config,
+    file: Annotated[Path | None, typer.Option("--from", help="The SQLite file. Default: the data folder's.")] = None,
     to: Annotated[str | None, typer.Option(metavar="URL", help="Default: the database setting.")] = None,
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Copy a SQLite store, whole, into a new PostgreSQL database."""
-    origin, destination, counts = asyncio.run(_copied(configure(config, data_dir), source, to))
-    if as_json:
-        print_json({"from": origin, "to": destination, "tables": counts})
-        return
-    print_table(("Table", "Rows"), ([name, f"{rows:,}"] for name, rows in counts.items() if rows))
-    print_text(f"Copied {sum(counts.values()):,} rows to {destination}.")
-    print_text(f"{origin} stays as it was, and no erasure there reaches it. Delete it once you have moved.")
-
-
-async def _copied(config: Config, file: Path | None, url: str | None) -> tuple[str, str, dict[str, int]]:
     from contextengine.store.copying import copy_store
     from contextengine.store.database import Database
 
     setting = config.settings.database
     own_file = None if setting is None or setting.startswith((POSTGRESQL, IN_MEMORY)) else setting
     source = Database(config.data_dir, str(file.expanduser().absolute()) if file else own_file)
-    target = Database(config.data_dir, url or setting)
+    target = Database(config.data_dir, to or setting)
     if not target.on_server:
         raise ConfigError(f'Nothing was copied. Give a {POSTGRESQL} URL with --to, or as "database" in the config.')
     if not (source.path and source.path.is_file()):
         raise ConfigError(f"There is no store at {source.name}. Name its file with --from, or its --data-dir.")
     async with source, target:
-        return source.name, target.name, await copy_store(source, target)
-
-
-group.command()(migrate)
+        counts = await copy_store(source, target)
+    if as_json:
+        print_json({"from": source.name, "to": target.name, "tables": counts})
+        return
+    print_table(("Table", "Rows"), ([name, f"{rows:,}"] for name, rows in counts.items() if rows))
+    print_text(f"Copied {sum(counts.values()):,} rows to {target.name}.")
+    print_text(f"{source.name} stays as it was, and no erasure there reaches it. Delete it once you have moved.")

@@ -1,9 +1,11 @@
 """The options that commands share, and the config that follows from them."""
 
+import asyncio
+import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,6 +29,32 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ExtraServers = Annotated[
     list[str] | None, typer.Option("--mcp", metavar="NAME=COMMAND_OR_URL", help="One more server; may be repeated.")
 ]
+_SHARED = {"workspace": Workspace, "role": Role, "project": Project, "mcp": ExtraServers}
+
+
+def with_config(*shared: str) -> Callable[[Callable[..., Any]], Callable[..., None]]:
+    """Makes a command of a function, plain or async, that takes the loaded Config and then its own arguments.
+
+    The command also gets the `shared` options, `--config` and `--data-dir`, from which that Config is loaded.
+    """
+    options = {**{name: _SHARED[name] for name in shared}, "config": ConfigFile, "data_dir": DataDir}
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., None]:
+        def command(**given: Any) -> None:
+            flags = {name: given.pop(name) for name in shared}
+            config = configure(given.pop("config"), given.pop("data_dir"), **flags)
+            outcome = function(config, **given)
+            if inspect.iscoroutine(outcome):
+                asyncio.run(outcome)
+
+        _, *parameters = inspect.signature(function).parameters.values()
+        for name, option in options.items():
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option))
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        return command
+
+    return decorate
 
 
 def configure(
@@ -34,12 +62,12 @@ def configure(
     data_dir: Path | None,
     *,
     project: Path | None = None,
-    servers: Sequence[str] | None = None,
+    mcp: Sequence[str] | None = None,
     quiet: bool = True,
     **overrides: object,
 ) -> Config:
     """Loads the config and sets up logging. A command that prints its own report logs only errors."""
-    extra = [entry_from_flag(flag) for flag in servers or ()]
+    extra = [entry_from_flag(flag) for flag in mcp or ()]
     config = load_config(file, data_dir=data_dir, project=project, extra_servers=extra, overrides=overrides)
     level = config.settings.log_level
     log_to_stderr("error" if quiet and level != "debug" else level)

@@ -7,17 +7,17 @@ from typing import Annotated
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, configure
+from contextengine.cli.options import AsJson, with_config
 from contextengine.cli.output import inert, print_json, print_text
+from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
-
-commands = typer.Typer()
 
 Repo = Annotated[Path | None, typer.Option("--repo", help="The repository's folder. Default: this one.")]
 
 
-@commands.command()
+@with_config()
 def pack(
+    config: Config,
     task: Annotated[str, typer.Argument(help="What is to be done, or - to read that from standard input.")],
     repo: Repo = None,
     workspace: Annotated[Path | None, typer.Option(help="A workspace.toml that names several repositories.")] = None,
@@ -26,17 +26,13 @@ def pack(
     model_profile: Annotated[str | None, typer.Option(help="The model that the pack is for, such as gpt-4o.")] = None,
     delta_from: Annotated[Path | None, typer.Option(help="An earlier run's JSON. Print only what differs.")] = None,
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Print the code that a task needs, within a token budget."""
     from contextengine.retrieval.code.guard import BudgetGuard
 
     if repo and workspace:
         raise ConfigError("Give --repo or --workspace, not both.")
-    guard = BudgetGuard(
-        max_tokens, top_files=top_files, model_profile=model_profile, config=configure(config, data_dir)
-    )
+    guard = BudgetGuard(max_tokens, top_files=top_files, model_profile=model_profile, config=config)
     task = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if task == "-" else task
     run = guard.pack_context(task, repo, workspace=workspace, delta_from=delta_from)
     if as_json:
@@ -55,16 +51,15 @@ def pack(
     typer.echo(inert("\n".join(notes)), err=True)
 
 
-@commands.command("pr-audit")
+@with_config()
 def pr_audit(
+    config: Config,
     base: Annotated[str, typer.Option(help="The branch or commit that the change goes into.")],
     head: Annotated[str, typer.Option(help="The branch or commit that holds the change.")] = "HEAD",
     repo: Repo = None,
     out_prefix: Annotated[str | None, typer.Option(help="Write PREFIX.md and PREFIX.json.", metavar="PREFIX")] = None,
     max_increase: Annotated[str | None, typer.Option(help="Fail past this many tokens, or a share: 10%.")] = None,
     as_json: AsJson = False,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Report how a change grows the context that agents load."""
     from contextengine.models.profiles import DEFAULT_VOCABULARY
@@ -73,7 +68,7 @@ def pr_audit(
     from contextengine.retrieval.code.pack.options import as_path, folder
     from contextengine.retrieval.code.pack.runs import save_report
 
-    counter = tokenizer(DEFAULT_VOCABULARY, downloads=configure(config, data_dir).settings.downloads)
+    counter = tokenizer(DEFAULT_VOCABULARY, downloads=config.settings.downloads)
     report = judged(audit(folder(as_path(repo or ".", "--repo")), base, head, counter), max_increase)
     if out_prefix:
         save_report(f"{out_prefix}.md", markdown(report))

@@ -10,11 +10,7 @@ from contextengine.cli.output import print_text
 from contextengine.config.settings import Exposure
 from contextengine.telemetry.logs import log_to_stderr
 
-commands = typer.Typer()
 
-
-@commands.command("mcp-server", hidden=True)
-@commands.command()
 def serve(
     http: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve HTTP instead of stdio.")] = None,
     role: Role = None,
@@ -36,7 +32,6 @@ def serve(
         asyncio.run(serve_http(configured, Address.parse(http)))
 
 
-@commands.command()
 def demo(config: ConfigFile = None, data_dir: DataDir = None) -> None:
     """Route, call and remember through the proxy, in a scratch folder. No config or data of yours is used."""
     from contextengine.server.demo import run_demo

@@ -1,45 +1,37 @@
 """`login` and `approve`: the commands that give one server access or trust."""
 
-import asyncio
 import io
 import sys
 from typing import Annotated
 
 import typer
 
-from contextengine.cli.options import ConfigFile, DataDir, ExtraServers, Project, Workspace, configure
+from contextengine.cli.options import with_config
 from contextengine.cli.output import print_text
 from contextengine.config.model import Config
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.background import in_daemon_thread
 from contextengine.core.errors import ConfigError
 
-commands = typer.Typer()
 
-
-@commands.command()
-def login(
+@with_config("workspace", "project", "mcp")
+async def login(
+    config: Config,
     server: Annotated[str, typer.Argument(help="A remote server's name in the config file.")],
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the address to open.")] = False,
     scope: Annotated[list[str] | None, typer.Option("--scope", help="One more permission; may be repeated.")] = None,
     logout: Annotated[bool, typer.Option("--logout", help="Revoke and delete the server's tokens instead.")] = False,
-    workspace: Workspace = None,
-    project: Project = None,
-    mcp: ExtraServers = None,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Log in to a remote server with OAuth. Running proxies use the login at once."""
-    loaded = configure(config, data_dir, project=project, servers=mcp, workspace=workspace)
-    entry = _remote_entry(loaded, server)
+    entry = _remote_entry(config, server)
 
     from contextengine.downstream.http.oauth.login import Terminal, log_in, log_out
 
     if logout:
-        print_text(f"Logged out of {server}. {asyncio.run(log_out(entry, loaded.data_dir))}")
+        print_text(f"Logged out of {server}. {await log_out(entry, config.data_dir)}")
     else:
         terminal = Terminal(print_text, _read_line, has_browser=not no_browser)
-        asyncio.run(log_in(entry, loaded.data_dir, terminal, scope or ()))
+        await log_in(entry, config.data_dir, terminal, scope or ())
         print_text(f"Logged in to {server}.")
 
 
@@ -66,36 +58,29 @@ async def _read_line() -> str:
     return await in_daemon_thread(read) if sys.stdin else ""
 
 
-@commands.command()
-def approve(
+@with_config("workspace", "project")
+async def approve(
+    config: Config,
     name: Annotated[str | None, typer.Argument(help="Only this server or tool.")] = None,
     tool: Annotated[str | None, typer.Argument(help="After a server: only this tool of it.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Approve without asking.")] = False,
-    workspace: Workspace = None,
-    project: Project = None,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Show how tool definitions have changed, and approve the new versions."""
-    wanted = f"{name}.{tool}" if tool else name
-    asyncio.run(_approve(configure(config, data_dir, project=project, workspace=workspace), wanted, yes=yes))
-
-
-async def _approve(config: Config, name: str | None, *, yes: bool) -> None:
     from contextengine.calls.approvals.review import changes_to_review
     from contextengine.runtime.runtime import Runtime
     from contextengine.server.snapshot import drop_snapshots
 
+    wanted = f"{name}.{tool}" if tool else name
     async with Runtime(config) as runtime:
-        changes, unreachable = await changes_to_review(runtime.fleet, runtime.stack.registry, name)
+        changes, unreachable = await changes_to_review(runtime.fleet, runtime.stack.registry, wanted)
         for reason in unreachable:
             print_text(f"Not checked against the live server: {reason}")
         for change in changes:
             print_text(f"{change.server}: {change.summary}\n{change.diff}\n")
-        what = f"{len(changes)} definition{'s' * (len(changes) > 1)}"
+        what = "1 definition" if len(changes) == 1 else f"{len(changes)} definitions"
         if not changes:
             print_text("Nothing is waiting for approval.")
-        elif yes or await _consents(what, named=name is not None):
+        elif yes or await _consents(what, named=wanted is not None):
             await runtime.stack.registry.approve(changes)
             drop_snapshots(config)
             print_text(f"Approved {what}.")

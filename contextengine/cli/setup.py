@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, with_config
 from contextengine.cli.output import print_json, print_table, print_text, progress_bar
 from contextengine.config.clients import CLIENT_NAMES
 from contextengine.config.model import Config
@@ -25,10 +25,7 @@ if TYPE_CHECKING:
     from contextengine.setup.init import Init
     from contextengine.setup.plan import InitRequest
 
-commands = typer.Typer()
 
-
-@commands.command()
 def init(
     client: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"Also register the proxy in: {', '.join(CLIENT_NAMES)}.")
@@ -63,13 +60,15 @@ def init(
     _finish(run, request, yes=yes, dry_run=dry_run)
 
 
-@commands.command()
-def doctor(
-    as_json: AsJson = False, project: Project = None, config: ConfigFile = None, data_dir: DataDir = None
-) -> None:
+@with_config("project")
+async def doctor(config: Config, as_json: AsJson = False) -> None:
     """Check each server, and say how to mend those that have a problem. Exits 1 if any has."""
-    configured = configure(config, data_dir, project=project)
-    report = asyncio.run(_checkup(configured))
+    from contextengine.runtime.runtime import Runtime
+    from contextengine.setup.health import checkup
+
+    async with Runtime(config) as runtime:
+        with progress_bar("Connecting to the servers"):
+            report = await checkup(runtime)
     servers = report["servers"]
     if as_json:
         print_json(report)
@@ -78,30 +77,16 @@ def doctor(
         problems = [f"{server['name']}: {problem}" for server in servers for problem in server["problems"]]
         _print_paragraphs(problems, report["remarks"])
     else:
-        print_text(f"No servers are configured in {configured.file}. Run `contextengine init`.")
+        print_text(f"No servers are configured in {config.file}. Run `contextengine init`.")
         _print_paragraphs(report["remarks"])
-    raise typer.Exit(any(server["problems"] for server in servers))
-
-
-async def _checkup(config: Config) -> Json:
-    from contextengine.runtime.runtime import Runtime
-    from contextengine.setup.health import checkup
-
-    async with Runtime(config) as runtime:
-        with progress_bar("Connecting to the servers"):
-            return await checkup(runtime)
+    if any(server["problems"] for server in servers):
+        raise typer.Exit(1)
 
 
 def _doctor_row(server: Json) -> list[str]:
-    forms = {
-        "name": "{}",
-        "status": "{}",
-        "start_seconds": "{:.2f} s",
-        "tools": "{:,}",
-        "tokens": "{:,}",
-        "remedy": "{}",
-    }
-    return ["" if server[key] is None else form.format(server[key]) for key, form in forms.items()]
+    start = "" if server["start_seconds"] is None else f"{server['start_seconds']:.2f} s"
+    counts = ["" if server[key] is None else f"{server[key]:,}" for key in ("tools", "tokens")]
+    return [server["name"], server["status"], start, *counts, server["remedy"] or ""]
 
 
 def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:

@@ -1,6 +1,5 @@
 """`traces`, `dashboard` and `dashboard-serve`."""
 
-import asyncio
 import io
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -8,14 +7,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, Workspace, configure
+from contextengine.cli.options import AsJson, with_config
 from contextengine.cli.output import inert, print_json, print_text
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
 from contextengine.core.payloads import Json
-
-commands = typer.Typer()
+from contextengine.telemetry.wording import parse_since
 
 Kind = Literal["route", "call", "list", "server", "turn"]
 Format = Literal["text", "html", "json"]
@@ -25,8 +23,9 @@ TraceFile = Annotated[Path | None, typer.Argument(metavar="TRACES.jsonl", help="
 _FORMATS: dict[str, Format] = {".html": "html", ".htm": "html", ".json": "json"}
 
 
-@commands.command()
-def traces(
+@with_config("role", "workspace", "project")
+async def traces(
+    config: Config,
     trace: Annotated[str | None, typer.Argument(metavar="ID", help="Explain this trace, or the `last`.")] = None,
     why: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why a route did or did not offer it.")] = None,
     kind: Annotated[Kind | None, typer.Option(help="Only this kind.")] = None,
@@ -39,21 +38,14 @@ def traces(
     limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many of the latest to show.")] = 20,
     costs: Annotated[bool, typer.Option("--costs", help="Show what the engine's own model calls cost.")] = False,
     as_json: AsJson = False,
-    role: Role = None,
-    workspace: Workspace = None,
-    project: Project = None,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """List the latest routes and calls, or explain one."""
     from contextengine.cli import trace_views
     from contextengine.runtime.reports import open_reports
     from contextengine.store.traces.queries import TraceFilter
-    from contextengine.telemetry.wording import parse_since
 
-    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
     selection = TraceFilter(
-        configured.settings.scope,
+        config.settings.scope,
         parse_since(since),
         kind=kind,
         server=server,
@@ -62,38 +54,36 @@ def traces(
         unfollowed=no_call,
         slower_than=slower_than,
     )
+    async with open_reports(config) as reports:
+        if costs:
+            found: Json = {"ledger": await reports.ledger(selection.since)}
+        elif trace is None and why is None:
+            found = await reports.listing(selection, limit)
+        else:
+            found = await reports.explanation(selection, trace, why)
+    if as_json:
+        print_json(found)
+    else:
+        trace_views.print_traces(found)
 
-    async def read() -> Json:
-        async with open_reports(configured) as reports:
-            if costs:
-                return {"ledger": await reports.ledger(selection.since)}
-            if trace is None and why is None:
-                return await reports.listing(selection, limit)
-            return await reports.explanation(selection, trace, why)
 
-    (print_json if as_json else trace_views.print_traces)(asyncio.run(read()))
-
-
-@commands.command()
-def dashboard(
+@with_config("role", "workspace", "project")
+async def dashboard(
+    config: Config,
     file: TraceFile = None,
     form: Annotated[Format | None, typer.Option("--format", help="Default: by --output's suffix, else text.")] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
     trace: Annotated[str | None, typer.Option(metavar="ID", help="Also show this trace in full.")] = None,
     since: Since = None,
-    role: Role = None,
-    workspace: Workspace = None,
-    project: Project = None,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Report what was in the context, what it cost, and how the servers did."""
-    from contextengine.telemetry.wording import parse_since
+    from contextengine.runtime.reports import open_reports
 
-    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
     if output and file and output.expanduser().resolve() == file.expanduser().resolve():
         raise ConfigError(f"The report would overwrite {file}. Give --output another name.")
-    summary = asyncio.run(_summary(configured, file, parse_since(since), trace))
+    start = parse_since(since)
+    async with open_reports(config, file) as reports:
+        summary = await reports.summary(start, trace)
     if output is None:
         _print_report(summary, form or "text")
         return
@@ -102,31 +92,19 @@ def dashboard(
     _save(output.expanduser(), report.getvalue())
 
 
-@commands.command("dashboard-serve")
-def dashboard_serve(
+@with_config("role", "workspace", "project")
+async def dashboard_serve(
+    config: Config,
     file: TraceFile = None,
     http: Annotated[
         str, typer.Option("--http", "--port", metavar="HOST:PORT", help="Or a port alone.")
     ] = "127.0.0.1:8765",
-    role: Role = None,
-    workspace: Workspace = None,
-    project: Project = None,
-    config: ConfigFile = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Serve the dashboard live. CONTEXTENGINE_DASHBOARD_TOKEN, if set, protects it."""
     from contextengine.server.dashboard.app import serve_dashboard
     from contextengine.server.http.address import Address
 
-    configured = configure(config, data_dir, project=project, role=role, workspace=workspace)
-    asyncio.run(serve_dashboard(configured, Address.parse(http), file, lambda url: print_text(f"Dashboard at {url}")))
-
-
-async def _summary(config: Config, file: Path | None, since: float | None, trace: str | None) -> Json:
-    from contextengine.runtime.reports import open_reports
-
-    async with open_reports(config, file) as reports:
-        return await reports.summary(since, trace)
+    await serve_dashboard(config, Address.parse(http), file, lambda url: print_text(f"Dashboard at {url}"))
 
 
 def _print_report(summary: Json, form: Format) -> None:

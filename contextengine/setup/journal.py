@@ -94,9 +94,7 @@ def journal_file(config: Path) -> Path:
     return config.with_name(f"{config.name}.journal")
 
 
-def set_additions(
-    journal: Journal, changes: dict[Path, FileChange], client: str, wanted: Mapping[tuple[Path, Place], list[Any]]
-) -> list[str]:
+def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str, wanted: ItemsByList) -> list[str]:
     """Makes these the items that were added for the client, and returns remarks on the files that it cannot read.
 
     An item that the user has taken out is not put back.
