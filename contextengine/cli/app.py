@@ -3,11 +3,13 @@
 import gc
 import io
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from contextengine.cli import index, memory, pack, routing, serve, servers, setup, token, traces
 from contextengine.config.environment import BLAS_THREADS
@@ -34,15 +36,39 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-def _group(commands: Mapping[str, Callable[..., None]], summary: str | None = None) -> typer.Typer:
-    group = typer.Typer(help=summary, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+class _Command(TyperCommand):
+    """A command whose help says `--key KEY`, where Typer's would give a Python type such as `<list[str]>`."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                is_option = parameter.param_type_name == "option"
+                value = f" {parameter.name}".upper() if is_option else ""
+                row = re.sub(r" <[^|]*>", value, record[0]), record[1]
+                sections.setdefault("Options" if is_option else "Arguments", []).append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+def _group(commands: Mapping[str, Callable[..., None]], summary: str) -> typer.Typer:
+    # Typer's rich help shows every flag as if it took a `<bool>`. Its plain help cuts all but a `short_help`.
+    group = typer.Typer(
+        help=summary,
+        short_help=summary,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
     for name, command in commands.items():
-        group.command(name)(command)
+        group.command(name, cls=_Command, short_help=command.__doc__)(command)
     return group
 
 
-app = _group(_COMMANDS)
-app.command("mcp-server", hidden=True)(serve.serve)
+app = _group(_COMMANDS, "One MCP server in front of many, showing only the tools a turn needs.")
+app.command("mcp-server", cls=_Command, hidden=True)(serve.serve)
 _MEMORY = {**memory.COMMANDS, "migrate": memory.migrate}
 app.add_typer(_group(_MEMORY, "Read, write, export and erase what is remembered."), name="memory")
 _TOKEN = {"create": token.create, "list": token.list_tokens, "revoke": token.revoke}
@@ -59,7 +85,7 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
 ) -> None:
-    """One MCP server in front of many, showing only the tools a turn needs."""
+    """The options that come before a subcommand."""
 
 
 def main() -> None:
