@@ -56,19 +56,19 @@ def init(
     if dry_run:
         run.resolve(request)
     else:
-        asyncio.run(_warm(run, request))
-    _finish(run, request, yes=yes, dry_run=dry_run)
+        asyncio.run(_connect_and_index(run, request))
+    _review_and_apply(run, request, yes=yes, dry_run=dry_run)
 
 
 @with_config("project")
 async def doctor(config: Config, as_json: AsJson = False) -> None:
     """Check each server, and say how to mend those that have a problem. Exits 1 if any has."""
     from contextengine.runtime.runtime import Runtime
-    from contextengine.setup.health import checkup
+    from contextengine.setup.health import doctor_report
 
     async with Runtime(config) as runtime:
         with progress_bar("Connecting to the servers"):
-            report = await checkup(runtime)
+            report = await doctor_report(runtime)
     servers = report["servers"]
     if as_json:
         print_json(report)
@@ -101,7 +101,7 @@ def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
     return _agrees("Start them, to import them?")
 
 
-async def _warm(run: "Init", request: "InitRequest") -> None:
+async def _connect_and_index(run: "Init", request: "InitRequest") -> None:
     async with run.runtime(request) as runtime:
         with progress_bar("Loading the vocabulary"):
             await runtime.tokenizers.finished()
@@ -115,7 +115,7 @@ async def _warm(run: "Init", request: "InitRequest") -> None:
             run.survey.remarks.append(f"Routing is lexical for now: {runtime.embedder.problem}.")
 
 
-def _finish(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:
+def _review_and_apply(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:
     from contextengine.setup import report
     from contextengine.setup.init import apply
     from contextengine.setup.registration import serve_command

@@ -3,7 +3,7 @@
 import json
 import os
 
-from contextengine.config.files.problems import meant
+from contextengine.config.files.problems import intended_key
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
@@ -29,7 +29,7 @@ def misspelt_variables() -> list[str]:
     return [
         f"{variable_of(name)} has no effect; did you mean {variable_of(close)}?"
         for name in names
-        if name not in Settings.model_fields and (close := meant(name, Settings.model_fields))
+        if name not in Settings.model_fields and (close := intended_key(name, Settings.model_fields))
     ]
 
 

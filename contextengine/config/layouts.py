@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from contextengine.config.files.parsing import REPEATED
-from contextengine.config.files.problems import meant
+from contextengine.config.files.problems import intended_key
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
@@ -78,7 +78,7 @@ def check_layout(document: Json, path: Path) -> list[str]:
     homes = {**ELSEWHERE, **dict.fromkeys(Settings.model_fields.keys() - _CLIENTS_OWN_KEYS, f'under "{SETTINGS_KEY}"')}
     has_servers = any(key in document for key in SERVER_KEYS)
     for key in others:
-        close = meant(key, ours) if isinstance(document[key], dict) else None
+        close = intended_key(key, ours) if isinstance(document[key], dict) else None
         if close and (close == SETTINGS_KEY or not has_servers or _holds_servers(document[key])):
             raise ConfigError(f'{path}: "{key}" is not known; did you mean "{close}"?')
         if not has_servers and _holds_servers({key: document[key]}) and key not in ("statusLine", "telemetry"):

@@ -17,7 +17,7 @@ from contextengine.core.payloads import as_object
 log = logging.getLogger(__name__)
 
 _REPOSITORY_MARKS = (".git", ".jj", ".hg", ".svn")
-_PATIENCE_SECONDS = 3.0
+_ROOTS_TIMEOUT_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class ProjectFinder:
         connection = context.connection
         changes = connection.roots_changes
         if connection not in self._found or self._found[connection][0] != changes:
-            self._found[connection] = changes, await _of_the_client(context)
+            self._found[connection] = changes, await _project_of_client(context)
         return self._found[connection][1]
 
 
-async def _of_the_client(context: CallContext) -> Project | None:
+async def _project_of_client(context: CallContext) -> Project | None:
     connection, root = context.connection, await _first_root(context)
     if not connection.local:  # it must not learn of this machine's folders, or get to read them
         return Project(root, None) if root else None
@@ -85,7 +85,7 @@ async def _first_root(context: CallContext) -> Path | None:
     from urllib.request import url2pathname
 
     try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(_ROOTS_TIMEOUT_SECONDS):
             roots = (await context.ask("roots/list", {})).get("roots")
         uri = as_object(roots[0]).get("uri") if isinstance(roots, list) and roots else None
         if not isinstance(uri, str) or not uri.startswith("file:"):

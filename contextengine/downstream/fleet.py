@@ -101,7 +101,7 @@ class Fleet:
 
     def roster(self, lineup_key: str | None) -> Roster:
         if lineup_key not in self._rosters:
-            self._introduce(self._enlist(lineup_key))
+            self._load_listings(self._build_roster(lineup_key))
         return self._rosters[lineup_key]
 
     async def start(self, config: Config, sole_client: Connection | None) -> None:
@@ -121,11 +121,11 @@ class Fleet:
             self._cached = await self._cache.get([entry.key for entry in entries.values()])
         self.config = config
         before = dict(self._servers)
-        gone = [server for id, server in before.items() if not (id in entries and server.take_on(entries[id]))]
+        gone = [server for id, server in before.items() if not (id in entries and server.update_entry(entries[id]))]
         self._servers = {id: server for id, server in before.items() if server not in gone}
         in_use = {config.lineup_key(workspace) for workspace in (config.settings.workspace, *self._rosters)}
         self._rosters = {}
-        self._introduce([new for key in in_use for new in self._enlist(key)])
+        self._load_listings([new for key in in_use for new in self._build_roster(key)])
         for server in gone:
             self._events.publish(ListingChanged(server.id))
         self._events.publish(LineupChanged())
@@ -190,7 +190,7 @@ class Fleet:
         await self._background.close()
         await asyncio.gather(self._finishing.drain(), *(server.close() for server in self._servers.values()))
 
-    def _enlist(self, lineup_key: str | None) -> list[Downstream]:
+    def _build_roster(self, lineup_key: str | None) -> list[Downstream]:
         """Makes the roster, and returns the servers that no other had."""
         lineup = self.config.lineup(lineup_key)
         new = [
@@ -202,7 +202,7 @@ class Fleet:
         self._rosters[lineup_key] = Roster((self._servers[entry.id] for entry in lineup.servers), lineup.skipped)
         return new
 
-    def _introduce(self, new: Sequence[Downstream]) -> None:
+    def _load_listings(self, new: Sequence[Downstream]) -> None:
         """Each gets its cached listing, or is asked for one."""
         for server in new:
             if cached := self._cached.pop(server.entry.key, None):

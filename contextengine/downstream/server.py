@@ -132,7 +132,7 @@ class Downstream:
             self._closing.spawn(supervisor.close())
             return supervisor
         if isolated and isolated.anonymous:
-            self._make_room()
+            self._evict_idle_clients()
         self._supervisors[key] = supervisor  # last, so that the order is that of use
         return supervisor
 
@@ -148,7 +148,7 @@ class Downstream:
             supervisor.start_seconds,
         )
 
-    def take_on(self, entry: ServerEntry) -> bool:
+    def update_entry(self, entry: ServerEntry) -> bool:
         """Takes on an edited entry, unless it needs other processes: a new `deny` must not cost a server its state."""
         if (entry.key, entry.isolation) != (self.entry.key, self.entry.isolation):
             return False
@@ -178,7 +178,7 @@ class Downstream:
 
     async def release(self, connection: Connection) -> None:
         if shared := self._supervisors.get(None):
-            shared.tasks.orphan(connection)
+            shared.tasks.abandon(connection)
         if supervisor := self._supervisors.pop(connection.id, None):
             await supervisor.close()
 
@@ -186,7 +186,7 @@ class Downstream:
         await self._background.close()
         await asyncio.gather(self._closing.drain(), *(supervisor.close() for supervisor in self.supervisors))
 
-    def _make_room(self) -> None:
+    def _evict_idle_clients(self) -> None:
         anonymous = [(key, s) for key, s in self._supervisors.items() if s.owner and s.owner.anonymous]
         idle = sorted((pair for pair in anonymous if not pair[1].busy), key=lambda pair: bool(pair[1].running))
         for key, supervisor in idle[: max(len(anonymous) + 1 - MAX_ANONYMOUS_CLIENTS, 0)]:
@@ -215,7 +215,7 @@ class Downstream:
 
     def _refresh(self, session: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
         self._outdated |= kinds
-        self._announcer = session
+        self._refreshing_session = session
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = self._background.spawn(self._read_outdated())
         return self._refreshing
@@ -223,7 +223,7 @@ class Downstream:
     async def _read_outdated(self) -> None:
         while self._outdated:
             kinds, self._outdated = self._outdated, set()
-            await asyncio.gather(*(self._try_read(self._announcer, kind) for kind in kinds))
+            await asyncio.gather(*(self._try_read(self._refreshing_session, kind) for kind in kinds))
             if self._outdated:
                 await asyncio.sleep(_REFRESH_PAUSE)  # a server may announce a change with every list
 

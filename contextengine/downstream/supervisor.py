@@ -89,7 +89,7 @@ class Supervisor:
         self._background = Background()
         self._opening: asyncio.Future[ServerSession | None] | None = None
         self._session: ServerSession | None = None
-        self._confidential: ServerSession | None = None
+        self._session_with_private_stderr: ServerSession | None = None
         self._failures = 0
         self._retry_at = 0.0
         self._login_watch: asyncio.Task[None] | None = None
@@ -109,7 +109,7 @@ class Supervisor:
         if not self.running and self.state != "starting" and time.monotonic() >= self._retry_at:
             self.state = "starting"
             self._opening = asyncio.get_running_loop().create_future()
-            self._background.spawn(self._own(self._opening))
+            self._background.spawn(self._hold_session(self._opening))
 
     async def session(self) -> ServerSession:
         if session := self.running:
@@ -129,26 +129,26 @@ class Supervisor:
         self.used = True
         session = await self.session()
         if self._shares_with_others(context.scope):
-            self._confidential = session
+            self._session_with_private_stderr = session
         try:
             # A client that asks for a task's result means to wait until the task is done.
             seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
             result = await session.request(method, params, context, seconds)
         except TimeoutError:
-            self._note(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
+            self._set_last_error(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
         except NotDelivered as error:
-            self._lose(session, error)
+            self._drop_session(session, error)
             if resend and not isinstance(error, Unauthorized):
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except Declined as error:
-            self._note(session, str(error))
+            self._set_last_error(session, str(error))
             raise self._unavailable("Nothing ran.") from None
         except WireError as error:
             if session.ended.done():
-                self._lose(session, error)
-            self._note(session, str(error))
+                self._drop_session(session, error)
+            self._set_last_error(session, str(error))
             restart = " The server restarts on the next call." if session.ended.done() else ""
             raise self._unavailable(f"The call may have had an effect, so it was not repeated.{restart}") from None
         self._failures = 0
@@ -161,7 +161,7 @@ class Supervisor:
             async with asyncio.timeout(self._timeouts.call):
                 await session.subscribe(uri)
         except (TimeoutError, WireError) as error:
-            self._note(session, str(error) or "did not answer in time")
+            self._set_last_error(session, str(error) or "did not answer in time")
             raise self._unavailable("Nothing was subscribed.") from None
         self._subscriptions[uri] += 1
 
@@ -184,7 +184,7 @@ class Supervisor:
             self.state = "stopped"
             self._opening.set_result(None)
 
-    async def _own(self, opening: asyncio.Future[ServerSession | None]) -> None:
+    async def _hold_session(self, opening: asyncio.Future[ServerSession | None]) -> None:
         """The transports' cancel scopes must be entered and left in one task: this one."""
         deadline = asyncio.get_running_loop().time() + self._timeouts.start
         failures: list[tuple[ServerSession, Exception]] = []
@@ -235,7 +235,7 @@ class Supervisor:
             await self._until_ended(session)
             if time.monotonic() - began > _STABLE_SECONDS:
                 self._failures = 0
-            self._lose(session, session.ended.result())
+            self._drop_session(session, session.ended.result())
 
     async def _until_ended(self, session: ServerSession) -> None:
         session.callers.last_active = time.monotonic()
@@ -252,7 +252,7 @@ class Supervisor:
             ):
                 self.stop()
 
-    def _lose(self, session: ServerSession, error: WireError) -> None:
+    def _drop_session(self, session: ServerSession, error: WireError) -> None:
         if session is self._session and self.state == "ready":
             self._session = None
             self._failed(session, error)
@@ -266,26 +266,30 @@ class Supervisor:
             self._failures = 0  # the transport sends nothing until a login, and a backoff would outlast that
             if self._login_watch:
                 self._login_watch.cancel()
-            self._login_watch = self._background.spawn(self._start_after(error))
+            self._login_watch = self._background.spawn(self._start_after_login(error))
         if self._failures > _FREE_RESTARTS:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
         if isinstance(error, TimeoutError):
-            self._note(session, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)")
+            self._set_last_error(
+                session, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)"
+            )
         else:
-            self._note(
+            self._set_last_error(
                 session,
                 f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error),
             )
-        log.warning("%s%s", self.last_error, _last_words(session) if session is self._confidential else "")
+        log.warning(
+            "%s%s", self.last_error, _stderr_suffix(session) if session is self._session_with_private_stderr else ""
+        )
         self._host.state_changed(self.state, None, self.last_error)
 
-    async def _start_after(self, refusal: LoginNeeded) -> None:
+    async def _start_after_login(self, refusal: LoginNeeded) -> None:
         await refusal.lifted()
         self.start()
 
-    def _note(self, session: ServerSession, cause: str) -> None:
+    def _set_last_error(self, session: ServerSession, cause: str) -> None:
         entry = self._host.entry
-        last_words = "" if session is self._confidential else _last_words(session)
+        last_words = "" if session is self._session_with_private_stderr else _stderr_suffix(session)
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
 
     def _shares_with_others(self, scope: Scope) -> bool:
@@ -309,5 +313,5 @@ def _transports(entry: ServerEntry) -> tuple[str, ...]:
     return ("sse", "http") if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else ("http", "sse")
 
 
-def _last_words(session: ServerSession) -> str:
+def _stderr_suffix(session: ServerSession) -> str:
     return STDERR_INTRO + words if (words := str(session.stderr)) else ""

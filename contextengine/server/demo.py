@@ -48,7 +48,7 @@ async def run_demo(say: Say) -> None:
                 answers = [await _route_and_call(client, request, direct, values, say) for request in _REQUESTS]
                 await _shown_call(client, "ce_remember", {"text": _FACT, "key": "release_day"}, say)
                 await _shown_call(client, "ce_recall", {"query": "When do we release?"}, say)
-        say(_bill(tokenizer, list(direct.values()), listed, answers))
+        say(_token_report(tokenizer, list(direct.values()), listed, answers))
 
 
 def _reference(name: str, *arguments: str) -> Json:
@@ -100,7 +100,7 @@ async def _shown_call(client: Client, name: str, arguments: Json, say: Say) -> N
         raise ContextEngineError(f"The demo's call to {name} failed.")
 
 
-def _bill(tokenizer: Tokenizer, direct: list[Json], listed: list[Json], answers: list[str]) -> str:
+def _token_report(tokenizer: Tokenizer, direct: list[Json], listed: list[Json], answers: list[str]) -> str:
     without, own_list = tokenizer.count(compact(direct)), tokenizer.count(compact(listed))
     route = sum(map(tokenizer.count, answers)) // len(answers)
     saved = without - own_list - route

@@ -18,7 +18,7 @@ from contextengine.core.protocol import INTERNAL_ERROR, INVALID_PARAMS
 from contextengine.server.request import Request
 
 _PREFIX = "contextengine:"
-_PATIENCE_SECONDS = 900.0
+_EXPIRY_SECONDS = 900.0
 _MAX_SUSPENDED = 1000
 
 Work = Callable[[CallContext], Coroutine[Any, Any, Json]]
@@ -31,7 +31,7 @@ class _Suspendable:
         self.current: Request | None = request
         self.subject = _subject(request)
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
         self._numbers = itertools.count(1)
         self.task = asyncio.create_task(work(replace(request.context(), channel=self)))
         self.task.add_done_callback(self._ended)
@@ -48,7 +48,7 @@ class _Suspendable:
         key = f"question-{next(self._numbers)}"
         answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
         self.questions[key] = ({"method": method, "params": params}, answer)
-        self.news.set()
+        self.changed.set()
         try:
             return await answer
         finally:
@@ -60,7 +60,7 @@ class _Suspendable:
         for _, answer in self.questions.values():
             if not answer.done():
                 answer.set_exception(RpcError(INTERNAL_ERROR, "The call ended before the client answered."))
-        self.news.set()
+        self.changed.set()
 
 
 class SuspendedCalls:
@@ -75,8 +75,8 @@ class SuspendedCalls:
         call = self._resume(str(state), request) if ours else _Suspendable(request, work)
         try:
             while not call.task.done() and not call.questions:
-                call.news.clear()
-                await call.news.wait()
+                call.changed.clear()
+                await call.changed.wait()
         except asyncio.CancelledError:
             call.task.cancel()
             raise
@@ -92,7 +92,7 @@ class SuspendedCalls:
         if len(self._suspended) >= _MAX_SUSPENDED:
             self._abandon(next(iter(self._suspended)))
         state = _PREFIX + secrets.token_urlsafe(24)
-        self._suspended[state] = (call, asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._abandon, state))
+        self._suspended[state] = (call, asyncio.get_running_loop().call_later(_EXPIRY_SECONDS, self._abandon, state))
         questions = {key: question for key, (question, _) in call.questions.items()}
         return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
 

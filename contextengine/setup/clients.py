@@ -39,14 +39,14 @@ class Client:
         return next((file for file in files if file.exists()), files[0])
 
 
-def moved_by(variable: str, default: Path) -> Path:
+def path_from_env(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
 def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
     """Where an administrator's settings for a client live."""
     if _platform() == "win32":
-        return moved_by(windows_root, Path("C:/ProgramData")) / (on_windows or others)
+        return path_from_env(windows_root, Path("C:/ProgramData")) / (on_windows or others)
     return Path("/Library/Application Support", others) if _platform() == "darwin" else Path("/etc", linux)
 
 
@@ -56,15 +56,15 @@ def _platform() -> str:
 
 def _applications() -> Path:
     if _platform() == "win32":
-        return moved_by("APPDATA", Path.home() / "AppData/Roaming")
+        return path_from_env("APPDATA", Path.home() / "AppData/Roaming")
     if _platform() == "darwin":
         return Path.home() / "Library/Application Support"
-    return moved_by("XDG_CONFIG_HOME", Path.home() / ".config")
+    return path_from_env("XDG_CONFIG_HOME", Path.home() / ".config")
 
 
 def _claude_desktop() -> list[Path]:
     file = "Claude/claude_desktop_config.json"
-    packages = moved_by("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
+    packages = path_from_env("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
     return [*sorted(packages.glob(f"Claude_*/LocalCache/Roaming/{file}")), _applications() / file]
 
 
@@ -72,7 +72,7 @@ CLAUDE_DESKTOP = Client("claude-desktop", "Claude Desktop", _claude_desktop, hid
 CLAUDE_CODE = Client(
     "claude-code",
     "Claude Code",
-    lambda: [moved_by("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
+    lambda: [path_from_env("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
     ".mcp.json",
 )
 CURSOR = Client(
@@ -98,14 +98,14 @@ WINDSURF = Client(
 CODEX = Client(
     "codex",
     "Codex",
-    lambda: [moved_by("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
+    lambda: [path_from_env("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
     ".codex/config.toml",
     key="mcp_servers",
 )
 GEMINI = Client(
     "gemini",
     "Gemini CLI",
-    lambda: [moved_by("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"],
+    lambda: [path_from_env("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"],
     ".gemini/settings.json",
     reference="${%s:-}",
 )

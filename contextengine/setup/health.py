@@ -30,11 +30,11 @@ class Health:
     offered: tuple[str, ...] = ()
     """Every tool's name, permitted or not."""
     is_app: bool = False
-    idle_rules: tuple[str, ...] = ()
+    unmatched_rules: tuple[str, ...] = ()
     """Rules that name none of its tools, as a misspelt `deny` does."""
 
 
-async def examine(runtime: Runtime) -> list[Health]:
+async def check_servers(runtime: Runtime) -> list[Health]:
     await runtime.fleet.connect_all()
     count = (await runtime.tokenizers.finished()).count
     permitted: dict[str, list[Tool]] = {}
@@ -68,14 +68,14 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
     if status.state in ("failed", "needs login") or not server.listed:
         return Health(status.name, status.state, problems=(status.error or "",), remedy=_remedy(status, server))
     offered = tuple(tool.original for tool in server.list())
-    idle_rules = [
+    unmatched_rules = [
         f'"{key}" names "{name}", which is none of its tools.'
         for key in ("allow", "deny", "pin", "ask", "read_only")
         for name in getattr(server.entry, key) or ()
         if name not in offered and not set(name) & set("*?[")
     ]
     remedies = ["Update the server, or tell its makers; its other tools work."] * bool(status.problems)
-    remedies += ["Correct the name: `contextengine catalog --json` has each tool's own."] * bool(idle_rules)
+    remedies += ["Correct the name: `contextengine catalog --json` has each tool's own."] * bool(unmatched_rules)
     return Health(
         status.name,
         "ready",  # even if it has been stopped since, as one with a process for each client is
@@ -86,7 +86,7 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
         " ".join(remedies) or None,
         offered,
         any(_has_interface(tool) for tool in server.list()),
-        tuple(idle_rules),
+        tuple(unmatched_rules),
     )
 
 
@@ -108,9 +108,9 @@ def _remedy(status: ServerStatus, server: Downstream) -> str:
     return 'Run its command in a terminal to see why it stops, and check its "args" and "env".'
 
 
-async def checkup(runtime: Runtime) -> Json:
+async def doctor_report(runtime: Runtime) -> Json:
     config = runtime.config
-    servers = await examine(runtime)
+    servers = await check_servers(runtime)
     tokens = sum(server.tokens or 0 for server in servers)
     tokenizer = runtime.tokenizers.current.name
     remarks = [*config.remarks]
@@ -137,6 +137,6 @@ def _row(server: Health) -> Json:
         "start_seconds": server.start_seconds,
         "tools": server.tools,
         "tokens": server.tokens,
-        "problems": [*server.problems, *server.idle_rules],
+        "problems": [*server.problems, *server.unmatched_rules],
         "remedy": server.remedy,
     }

@@ -12,10 +12,10 @@ from contextengine.core.errors import ConfigError
 from contextengine.runtime.runtime import Runtime
 from contextengine.setup.clients import CLIENTS, Client, read_document
 from contextengine.setup.edits.changes import write_all
-from contextengine.setup.health import examine
+from contextengine.setup.health import check_servers
 from contextengine.setup.journal import Journal
-from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
-from contextengine.setup.survey import Found, survey
+from contextengine.setup.plan import ConnectionResults, InitPlan, InitRequest, connection_key, make_plan
+from contextengine.setup.survey import FoundServer, survey
 
 
 class Init:
@@ -31,10 +31,10 @@ class Init:
         self.settings = read_settings(document, config, project, {})
         self.survey = survey(folder, target)
         self._journal = Journal.beside(config)
-        self._trials = Trials()
+        self._trials = ConnectionResults()
 
     @property
-    def project_servers(self) -> list[Found]:
+    def project_servers(self) -> list[FoundServer]:
         """Those that would be started if the user agreed."""
         return [found for found in self.survey.found if found.source.project and not found.obstacle]
 
@@ -65,7 +65,7 @@ class Init:
 
     async def connect(self, request: InitRequest, runtime: Runtime) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
-        report = await examine(runtime)
+        report = await check_servers(runtime)
         self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
         self._trials.by_name = {health.name: health for health in report}
         self._trials.finished = True

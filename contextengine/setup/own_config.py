@@ -15,7 +15,7 @@ from contextengine.setup.clients import Client, read_document
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.journal import Import, Journal
 from contextengine.setup.rules.model import Effect
-from contextengine.setup.survey import Found
+from contextengine.setup.survey import FoundServer
 
 _AMENDED = dict.fromkeys(("clients", "deny", "ask"))
 
@@ -52,12 +52,12 @@ class OwnConfig:
             and ("projects" not in entry or any(layouts.is_within(project, expand_home(p)) for p in entry["projects"]))
         }
 
-    def as_it_would_be(self, found: Found, entry: Json) -> Json:
+    def effective_entry(self, found: FoundServer, entry: Json) -> Json:
         """The entry that would serve: an earlier import keeps what the user has changed in it since."""
         earlier = self._record(found)
         return (earlier and earlier.entry == entry and self.entry(earlier.imported_as)) or entry
 
-    def take(self, found: Found, entry: Json) -> str:
+    def import_entry(self, found: FoundServer, entry: Json) -> str:
         """Imports the entry unless an identical one is there, and returns its name."""
         if earlier := self._record(found):
             if earlier.entry == entry and self.entry(earlier.imported_as):
@@ -81,11 +81,11 @@ class OwnConfig:
         )
         return name
 
-    def forget_unmoved(self, found: Found) -> None:
+    def forget_unmoved(self, found: FoundServer) -> None:
         if (earlier := self._record(found)) and earlier.original is None:
             self._drop(earlier)
 
-    def mark_moved(self, found: Found, as_written: str | None) -> None:
+    def mark_moved(self, found: FoundServer, as_written: str | None) -> None:
         record = self._record(found)
         assert record
         record.original, record.as_written = found.raw, as_written
@@ -143,7 +143,7 @@ class OwnConfig:
         clients = self._servers[name]["clients"]
         return list(clients) if isinstance(clients, list) else [clients]
 
-    def _record(self, found: Found) -> Import | None:
+    def _record(self, found: FoundServer) -> Import | None:
         address = (found.source.file, found.source.place, found.name)
         return next((record for record in self.journal.imports if record.address == address), None)
 

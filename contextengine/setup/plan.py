@@ -15,7 +15,7 @@ from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
 from contextengine.setup.registration import Proxy, Registrar
 from contextengine.setup.rules.model import Untranslatable
-from contextengine.setup.survey import Found, Survey
+from contextengine.setup.survey import FoundServer, Survey
 
 _RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")
 
@@ -30,7 +30,7 @@ class InitRequest:
 
 
 @dataclass
-class Trials:
+class ConnectionResults:
     results: dict[str, Health | str] = field(default_factory=dict)
     """By `connection_key`: how connecting went, or why it could not be tried."""
     by_name: dict[str, Health] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Trials:
 
 @dataclass(frozen=True)
 class ServerOutcome:
-    found: Found
+    found: FoundServer
     imported_as: str | None = None
     entry: Json | None = None
     stays: str | None = None
@@ -76,7 +76,9 @@ def connection_key(entry: Json) -> str:
     return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
 
 
-def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> InitPlan:
+def make_plan(
+    request: InitRequest, survey: Survey, journal: Journal, trials: ConnectionResults, settings: Settings
+) -> InitPlan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
     outcomes = [_decide(found, request, own, trials) for found in survey.found]
     plan = InitPlan(own.journal, FileChange(own.file), outcomes)
@@ -92,7 +94,7 @@ def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Tr
     return plan
 
 
-def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
+def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: ConnectionResults) -> ServerOutcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
         return ServerOutcome(
@@ -100,7 +102,7 @@ def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) 
         )
     try:
         entry = found.entry(())
-        trial = trials.of(own.as_it_would_be(found, entry))
+        trial = trials.of(own.effective_entry(found, entry))
         health = trial if isinstance(trial, Health) else None
         if health:
             entry = found.entry(health.offered)
@@ -111,7 +113,7 @@ def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) 
     except Untranslatable as reason:
         own.forget_unmoved(found)
         return ServerOutcome(found, stays=str(reason))
-    name = own.take(found, entry)
+    name = own.import_entry(found, entry)
     stays = why_not_editable(source) or found.rules.refuses_proxy
     if isinstance(trial, str):
         stays = trial
@@ -130,7 +132,7 @@ def _move(
     request: InitRequest,
     own: OwnConfig,
     survey: Survey,
-    trials: Trials,
+    trials: ConnectionResults,
     settings: Settings,
 ) -> None:
     client, rules = user.client, survey.rules[user.client.name]

@@ -22,7 +22,7 @@ from contextengine.setup.edits.changes import FileChange, merged
 from contextengine.setup.health import Health
 from contextengine.setup.journal import Import, Registration, set_additions
 from contextengine.setup.own_config import OwnConfig, free_name
-from contextengine.setup.rules.allowances import Allowances, Moved, carry_allowances
+from contextengine.setup.rules.allowances import Allowances, MovedServer, carry_allowances
 from contextengine.setup.rules.model import ClientRules, Effect, Untranslatable
 
 # Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.
@@ -136,7 +136,7 @@ class Registrar:
         routes = not is_small if exposure == "auto" else exposure != "all"
         return carry_allowances(moved, tools, self._settings, routes=routes)
 
-    def _carry(self, record: Import, proxy_name: str) -> Moved | None:
+    def _carry(self, record: Import, proxy_name: str) -> MovedServer | None:
         """Also gives the server the deny and ask rules that have been written or found since it moved."""
         health, rules, original = self._health.get(record.imported_as), self._rules, record.original or {}
         if health and health.state == "ready":
@@ -154,7 +154,7 @@ class Registrar:
         except Untranslatable as reason:
             self.remarks.append(f"{record.name} is behind the proxy, though {reason}. `init --undo` moves it back.")
         entry = self._own.entry(record.imported_as) or {}
-        return Moved(original, prefix, record.tools, [*entry.get("deny", ()), *entry.get("ask", ())], allowed)
+        return MovedServer(original, prefix, record.tools, [*entry.get("deny", ()), *entry.get("ask", ())], allowed)
 
     def _restrict(self, record: Import, lists: Mapping[Effect, list[str]]) -> None:
         for effect, globs in lists.items():

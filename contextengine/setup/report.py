@@ -18,12 +18,12 @@ from contextengine.setup.health import routing_pays
 from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
-from contextengine.setup.survey import Found
+from contextengine.setup.survey import FoundServer
 
 _NAMES_SHOWN = 12
 
 
-def what_it_runs(found: Found) -> str:
+def what_it_runs(found: FoundServer) -> str:
     """For the user to judge before a project's server is started."""
     try:
         entry = respell(found.raw)

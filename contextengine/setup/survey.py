@@ -30,7 +30,7 @@ _DESKTOP_VARIABLES = {"HOME", "USER", "PATH", "USERPROFILE", "APPDATA", "LOCALAP
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundServer:
     source: ServerList
     name: str
     raw: Any
@@ -69,7 +69,7 @@ class Found:
 
 @dataclass
 class Survey:
-    found: list[Found] = field(default_factory=list)
+    found: list[FoundServer] = field(default_factory=list)
     rules: dict[str, ClientRules] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
@@ -113,7 +113,7 @@ def _survey_client(client: Client, project: Path, result: Survey) -> None:
             obstacle = _switched_off(document, name, raw, [source.project] if source.project else projects)
             if rivals and not obstacle:
                 obstacle = f"in {rivals[0]} one server of this name overrides another, and moving either would end that"
-            result.found.append(Found(source, name, raw, rules, obstacle))
+            result.found.append(FoundServer(source, name, raw, rules, obstacle))
 
 
 def _switched_off(document: Json, name: str, raw: Any, projects: Sequence[Path]) -> str | None:

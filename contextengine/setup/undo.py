@@ -13,7 +13,7 @@ from contextengine.setup.own_config import OwnConfig
 
 
 @dataclass
-class Undoing:
+class UndoPlan:
     own: OwnConfig
     changes: dict[Path, FileChange] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
@@ -29,10 +29,10 @@ class Undoing:
         return backups
 
 
-def plan_undo(config: Path, target: Client | None) -> Undoing:
+def plan_undo(config: Path, target: Client | None) -> UndoPlan:
     """For every client, unless one is given."""
     own = OwnConfig(config, Journal.beside(config))
-    undoing = Undoing(own)
+    undoing = UndoPlan(own)
     for registration in [r for r in own.journal.registrations if target is None or r.client == target.name]:
         file, place = registration.file, registration.place
         source = ServerList(client_named(registration.client), file, place)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from contextengine.core.names import nearest
 
-_SURELY_MEANT = 0.75
+_MIN_SIMILARITY = 0.75
 # A rule under a name that is not ours must not be passed over in silence.
 _RULE_WORDS = {"deny": ("den", "block", "disallow", "exclude", "forbid"), "allow": ("allow", "whitelist", "include")}
 
@@ -29,12 +29,12 @@ def describe(error: ValidationError, model: type[BaseModel], elsewhere: Mapping[
     return "; ".join(problems)
 
 
-def meant(key: str, known: Iterable[str]) -> str | None:
+def intended_key(key: str, known: Iterable[str]) -> str | None:
     """The key that this is a slip for. Stricter than `nearest`, because other programs keep keys in the same file."""
     written = _folded(key)
     by_folded = {_folded(name): name for name in reversed(list(known))}
     for close in nearest(written, by_folded):
-        if sorted(written) == sorted(close) or SequenceMatcher(None, written, close).ratio() >= _SURELY_MEANT:
+        if sorted(written) == sorted(close) or SequenceMatcher(None, written, close).ratio() >= _MIN_SIMILARITY:
             return by_folded[close]
     return next((rule for rule, words in _RULE_WORDS.items() if rule in by_folded and written.startswith(words)), None)
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from contextengine.config.files.parsing import BACKSLASH_REMEDY, WrittenNumber, refuse_repeats
-from contextengine.config.files.problems import meant
+from contextengine.config.files.problems import intended_key
 from contextengine.config.files.variables import in_braces, map_text
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.errors import ConfigError
@@ -67,7 +67,7 @@ def respell(raw: Any, *, bare_variables: bool = False) -> Json:
     if not isinstance(raw, dict):
         raise ConfigError('the entry must be an object such as {"command": "uvx", "args": ["mcp-server-git"]}')
     for key in unknown_keys(raw):
-        if close := meant(key, (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED)):
+        if close := intended_key(key, (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED)):
             raise ConfigError(f'"{key}" is not known; did you mean "{close}"?')
     entry = _renamed(raw)
     _add_environment(raw, entry)
@@ -76,7 +76,7 @@ def respell(raw: Any, *, bare_variables: bool = False) -> Json:
     _add_login(raw, entry)
     _settle_transport(raw, entry)
     _refuse_mangled_paths(entry)
-    kept = {key: entry[key] for key in OWN_KEYS if key in entry and not _says_nothing(key, entry[key])}
+    kept = {key: entry[key] for key in OWN_KEYS if key in entry and not _is_empty(key, entry[key])}
     return dict(map_text(kept, lambda text: in_braces(text, bare_anywhere=bare_variables)))
 
 
@@ -190,7 +190,7 @@ def _refuse_mangled_paths(entry: Json) -> None:
         raise ConfigError(f'in "{mangled[0]}" a single backslash was read as a control character. {BACKSLASH_REMEDY}')
 
 
-def _says_nothing(key: str, value: Any) -> bool:
+def _is_empty(key: str, value: Any) -> bool:
     return value is None or (value in ([], {}) and key not in ("allow", "clients", "projects", "oauth"))
 
 

@@ -9,7 +9,7 @@ from contextengine.core.payloads import Json, as_object
 from contextengine.core.protocol import INVALID_PARAMS
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.session.listing import read_pages
-from contextengine.downstream.session.tasks import task_named
+from contextengine.downstream.session.tasks import task_id_in
 from contextengine.downstream.supervisor import Supervisor
 from contextengine.downstream.wire import WireError
 
@@ -33,8 +33,8 @@ async def list_tasks(fleet: Fleet, context: CallContext) -> list[Json]:
             with suppress(RpcError, WireError, TimeoutError):  # the others' tasks are still worth having
                 async with asyncio.timeout(_LIST_SECONDS):
                     tasks, _ = await read_pages(session, "tasks/list", "tasks")
-                ours = (task for task in map(as_object, tasks) if task_named(task) in owned)
-                listed.extend(map(supervisor.tasks.outward, ours))
+                ours = (task for task in map(as_object, tasks) if task_id_in(task) in owned)
+                listed.extend(map(supervisor.tasks.with_public_ids, ours))
 
     await asyncio.gather(*(add(supervisor) for server in fleet.of(context.scope) for supervisor in server.supervisors))
     return listed

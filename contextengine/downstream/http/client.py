@@ -26,21 +26,21 @@ from contextengine.downstream.http.surrogates import mask
 from contextengine.downstream.lines import TOO_LARGE
 from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, WireError
 
-_GLANCE_SECONDS = 0.02
-_GLANCES = 50
+_POLL_SECONDS = 0.02
+_MAX_POLLS = 50
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
 _REQUEST_ID = "contextengine/request"
 _CHECK_URL = 'check that its "url" is the MCP endpoint, which often ends in /mcp or /sse'
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
-_FORGOTTEN = re.compile(
+_SESSION_GONE = re.compile(
     r"(?i)(?:no valid|invalid|unknown|missing|expired|no transport found for) session"
     r"|session(?: id)? (?:not found|expired|is invalid)|server not initialized"
 )
 # These come from a handler, so the session was known.
 _HANDLERS_CODES = (protocol.METHOD_NOT_FOUND, protocol.INVALID_PARAMS, protocol.INTERNAL_ERROR)
-_GOODBYE = httpx2.Timeout(2).as_dict()
-_ACKNOWLEDGEMENT = httpx2.Timeout(10).as_dict()
+_DELETE_TIMEOUT = httpx2.Timeout(2).as_dict()
+_NOTIFICATION_TIMEOUT = httpx2.Timeout(10).as_dict()
 
 
 async def read_body(response: httpx2.Response) -> bytes:
@@ -82,7 +82,7 @@ class EventLines(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-class Flight:
+class InFlightCalls:
     """The calls in flight, so that parallel ones that a server turns away all learn that they did not run.
 
     The first `NotDelivered` ends the session, and every call still waiting must then be taken to have run. So it is
@@ -92,7 +92,7 @@ class Flight:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._undecided: set[RequestId] = set()
-        self._turned_away: dict[RequestId, NotDelivered] = {}
+        self._undelivered: dict[RequestId, NotDelivered] = {}
 
     @asynccontextmanager
     async def sending(self, request_id: RequestId) -> AsyncIterator[None]:
@@ -101,19 +101,19 @@ class Flight:
             yield
         except NotDelivered as error:
             self._undecided.discard(request_id)
-            self._turned_away[request_id] = error
-            await self._tell_together()
+            self._undelivered[request_id] = error
+            await self._fail_together()
             raise
         finally:
             self._undecided.discard(request_id)
 
-    async def _tell_together(self) -> None:
-        for _ in range(_GLANCES):
-            await asyncio.sleep(_GLANCE_SECONDS)
+    async def _fail_together(self) -> None:
+        for _ in range(_MAX_POLLS):
+            await asyncio.sleep(_POLL_SECONDS)
             if not self._undecided:
                 break
-        while self._turned_away:
-            self._peer.fail(*self._turned_away.popitem())
+        while self._undelivered:
+            self._peer.fail(*self._undelivered.popitem())
 
 
 class Rejected(PerRequestError):
@@ -146,7 +146,7 @@ class RemoteClient(httpx2.AsyncClient):
         )
         self._endpoint = endpoint
         self._sse = sse
-        self._flight = Flight(endpoint.peer)
+        self._in_flight = InFlightCalls(endpoint.peer)
 
     def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
         message = options.pop("json", None)
@@ -162,11 +162,11 @@ class RemoteClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         request_id = request.extensions.get(_REQUEST_ID)
         if request.method == "DELETE":
-            request.extensions["timeout"] = _GOODBYE
+            request.extensions["timeout"] = _DELETE_TIMEOUT
         elif request.method == "POST" and request_id is None:  # every later message waits behind this one
-            request.extensions["timeout"] = _ACKNOWLEDGEMENT
+            request.extensions["timeout"] = _NOTIFICATION_TIMEOUT
         try:
-            async with nullcontext() if request_id is None else self._flight.sending(request_id):
+            async with nullcontext() if request_id is None else self._in_flight.sending(request_id):
                 return await self._exchange(request, options)
         except WireError as error:
             raise Rejected(error) from None
@@ -177,7 +177,7 @@ class RemoteClient(httpx2.AsyncClient):
         if auth := self._credentials.for_request():
             options["auth"] = auth
         try:
-            return await self._judged(await super().send(request, **options), gate)
+            return await self._checked_response(await super().send(request, **options), gate)
         except OAuthError as error:
             raise gate.failed(error) from None
         except PerRequestError:  # how the package's OAuth reports a 404 on the legacy transport
@@ -185,7 +185,7 @@ class RemoteClient(httpx2.AsyncClient):
         except httpx2.RequestError as error:
             raise network_fault(error) from None
 
-    async def _judged(self, response: httpx2.Response, gate: LoginGate) -> httpx2.Response:
+    async def _checked_response(self, response: httpx2.Response, gate: LoginGate) -> httpx2.Response:
         if next_request_within_origin(response):  # the transport follows it
             return response
         opens = self._sse and response.request.method == "GET"
@@ -222,7 +222,7 @@ class RemoteClient(httpx2.AsyncClient):
             raise (Declined if status == 429 else WireError)(f"{answer}. It may answer again {when}")
         in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
         # The specification says 404 for a session that is gone; many servers say 400.
-        gone = status == 404 or (status == 400 and _FORGOTTEN.search(text))
+        gone = status == 404 or (status == 400 and _SESSION_GONE.search(text))
         if in_session and gone and error.get("code") not in _HANDLERS_CODES:
             raise NotDelivered("has forgotten the connection")
         if error and not self._sse:

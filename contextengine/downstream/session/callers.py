@@ -13,7 +13,7 @@ from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import our_id
 from contextengine.core.payloads import Json
 from contextengine.core.protocol import INVALID_REQUEST
-from contextengine.downstream.session.tasks import Tasks, task_named
+from contextengine.downstream.session.tasks import Tasks, task_id_in
 
 _ABANDONED_CALL_SECONDS = 5.0  # a server may go on with a call for a while after it was cancelled
 
@@ -31,19 +31,19 @@ class Call:
     task: str | None = None
     """The task whose result it is waiting for."""
     questions: int = 0
-    over: bool = False
+    finished: bool = False
 
     async def ask(self, method: str, params: Json) -> Json:
         self.questions += 1
-        self.wind()
+        self.restart_clock()
         try:
             return await self.context.ask(method, params)
         finally:
             self.questions -= 1
-            self.wind()
+            self.restart_clock()
 
-    def wind(self) -> None:
-        if self.seconds and not self.over and not self.clock.expired():
+    def restart_clock(self) -> None:
+        if self.seconds and not self.finished and not self.clock.expired():
             self.clock.reschedule(None if self.questions else asyncio.get_running_loop().time() + self.seconds)
 
 
@@ -80,26 +80,26 @@ class Callers:
             raise
         finally:
             _sending.reset(token)
-            call.over = True
+            call.finished = True
             del self._calls[call.token]
             self.last_active = time.monotonic()
 
     def progress(self, update: Json) -> None:
         token = our_id(update.get("progressToken"))
         if call := self._calls.get(token):
-            call.wind()
-            call.context.progress(self._tasks.outward(update))
+            call.restart_clock()
+            call.context.progress(self._tasks.with_public_ids(update))
         elif task := next((task for task in self._tasks.unfinished() if task.token == token), None):
-            task.context.progress(self._tasks.outward(update))
+            task.context.progress(self._tasks.with_public_ids(update))
 
-    def cause(self, message: Json) -> Call | CallContext | None:
+    def origin(self, message: Json) -> Call | CallContext | None:
         """The call or the task that the server is speaking for, if it can only be one client's."""
-        if name := task_named(message):
+        if name := task_id_in(message):
             waiting = next((call for call in self._calls.values() if call.task == name), None)
-            if known := waiting or ((task := self._tasks.about(message)) and task.context):
+            if known := waiting or ((task := self._tasks.find(message)) and task.context):
                 return known
         if call := _sending.get():  # it came on that call's own HTTP stream
-            return None if call.over else call
+            return None if call.finished else call
         calls, tasks = list(self._calls.values()), list(self._tasks.unfinished())
         clients = {*(call.context.connection for call in calls), *(task.context.connection for task in tasks)}
         if not self._owner and len({*clients, *self._still_abandoned()}) > 1:
@@ -108,8 +108,8 @@ class Callers:
 
     def audience(self, message: Json) -> CallContext | None:
         """Who is told a notification. Between calls, that is the only client which the process has ever had."""
-        if cause := self.cause(message):
-            return cause.context if isinstance(cause, Call) else cause
+        if origin := self.origin(message):
+            return origin.context if isinstance(origin, Call) else origin
         only = self._owner or (None if self._shared else self._first_client)
         return outside_requests(only) if only else None
 
@@ -122,8 +122,8 @@ class Callers:
             while self._owner.channel is None and not self._calls:  # a stateless client answers only within a call
                 self._called.clear()
                 await self._called.wait()
-        if cause := self.cause(params) or (self._owner and outside_requests(self._owner)):
-            return self._tasks.inward(await cause.ask(method, self._tasks.outward(params)))
+        if origin := self.origin(params) or (self._owner and outside_requests(self._owner)):
+            return self._tasks.with_server_ids(await origin.ask(method, self._tasks.with_public_ids(params)))
         raise RpcError(
             INVALID_REQUEST,
             f"{method} was refused: this server is shared, and it is not clear which client it is for. "

@@ -17,7 +17,7 @@ from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import Json, as_object
 from contextengine.downstream.session.callers import Call, Callers
 from contextengine.downstream.session.roots import Roots
-from contextengine.downstream.session.tasks import Tasks, begun
+from contextengine.downstream.session.tasks import Tasks, task_in_result
 from contextengine.downstream.stdio.launch import StderrTail
 from contextengine.downstream.wire import NotDelivered, Send, WireError
 
@@ -85,7 +85,7 @@ class ServerSession:
         if not self.ended.done():
             self.ended.set_result(error)
             self.peer.close(error)
-            self._tasks.orphan()
+            self._tasks.abandon()
             self._tasks.unclaimed.clear()
 
     @asynccontextmanager
@@ -123,15 +123,17 @@ class ServerSession:
             call = Call(context, clock, seconds, task=params["taskId"] if method == "tasks/result" else None)
             with self.callers.running(call):
                 await self._prepare(call)
-                call.wind()
+                call.restart_clock()
                 send = _with_stateless_server if self.stateless else _with_handshake_server
                 result = await send(self, method, params, call)
         if method == "tools/call":
-            for status in self._tasks.note(result, replace(context, channel=context.connection.channel), call.token):
+            for status in self._tasks.register(
+                result, replace(context, channel=context.connection.channel), call.token
+            ):
                 self._task_changed(status)
         elif method.startswith("tasks/"):
             self._tasks.observe({**params, "status": "completed" if call.task else result.get("status")})
-        return self._tasks.outward(result)
+        return self._tasks.with_public_ids(result)
 
     async def own_request(self, method: str, params: Json) -> Json:
         """A request of the proxy's own, such as a list."""
@@ -150,7 +152,7 @@ class ServerSession:
 
     def unsubscribe(self, uri: str) -> None:
         if not self.stateless:
-            self.tell("resources/unsubscribe", {"uri": uri})
+            self.send_and_forget("resources/unsubscribe", {"uri": uri})
         elif listen := self._listens.pop(uri, None):
             listen.cancel()
 
@@ -158,7 +160,7 @@ class ServerSession:
         if self.owner and self.owner.log_level:
             self._set_log_level(self.owner.log_level)
 
-    def tell(self, method: str, params: Json) -> None:
+    def send_and_forget(self, method: str, params: Json) -> None:
         """A request whose answer changes nothing for us."""
 
         async def send() -> None:
@@ -180,7 +182,7 @@ class ServerSession:
     def _set_log_level(self, level: str) -> None:
         self._told_to_log = True
         if not self.stateless and "logging" in self.capabilities:
-            self.tell("logging/setLevel", {"level": level})
+            self.send_and_forget("logging/setLevel", {"level": level})
 
     async def _initialize(self) -> None:
         capabilities = self._own_capabilities()
@@ -232,17 +234,17 @@ class ServerSession:
             self._host.notified(self, method, _without_meta(params, protocol.SUBSCRIPTION_KEY))
         elif (client := self.callers.audience(params)) and client.channel:
             if method == "notifications/message":
-                client.log(self._tasks.outward(params))
+                client.log(self._tasks.with_public_ids(params))
             else:
                 client.channel.notify(method, params)
 
     def _task_changed(self, status: Json) -> None:
-        if isinstance(call := self.callers.cause(status), Call):
-            call.wind()
-        if not (task := self._tasks.about(status)):
+        if isinstance(call := self.callers.origin(status), Call):
+            call.restart_clock()
+        if not (task := self._tasks.find(status)):
             self._tasks.unclaimed.append(status)
         elif task.context.channel:
-            task.context.channel.notify(_TASK_STATUS, self._tasks.outward(status))
+            task.context.channel.notify(_TASK_STATUS, self._tasks.with_public_ids(status))
         self._tasks.observe(status)
 
 
@@ -254,13 +256,13 @@ async def _with_handshake_server(session: ServerSession, method: str, params: Js
         return await session.peer.request(method, request)
     # The caller knows nothing of tasks: it came through `ce_call`, say. So the task is awaited for it.
     started = await session.peer.request(method, {**request, "task": {}})
-    if not isinstance(task_id := begun(started).get("taskId"), str):
+    if not isinstance(task_id := task_in_result(started).get("taskId"), str):
         return started
     call.task = task_id
     try:
         result = await _follow_up(session, "tasks/result", {"taskId": task_id})
     except asyncio.CancelledError:
-        session.tell("tasks/cancel", {"taskId": task_id})
+        session.send_and_forget("tasks/cancel", {"taskId": task_id})
         raise
     return _without_meta(result, protocol.RELATED_TASK_KEY)
 

@@ -42,9 +42,9 @@ class Tasks:
             self._unfinished = {key: t for key, t in self._unfinished.items() if now < t.expires and not t.finished}
         return self._unfinished.values()
 
-    def note(self, result: Json, context: CallContext, token: int) -> list[Json]:
+    def register(self, result: Json, context: CallContext, token: int) -> list[Json]:
         """Remembers the task that a call's result announces, if it does. Returns the reports that came before it."""
-        task = begun(result)
+        task = task_in_result(result)
         if not isinstance(task_id := task.get("taskId"), str):
             return []
         life = task.get("ttl", task.get("ttlMs"))
@@ -55,23 +55,23 @@ class Tasks:
             oldest = next(iter(self._tasks))
             del self._tasks[oldest]
             self._unfinished.pop(oldest, None)
-        early = [status for status in self.unclaimed if task_named(status) == task_id]
+        early = [status for status in self.unclaimed if task_id_in(status) == task_id]
         for status in early:
             self.unclaimed.remove(status)
         return early
 
     def observe(self, status: Json) -> None:
-        if status.get("status") in _FINISHED and (task := self.about(status)):
+        if status.get("status") in _FINISHED and (task := self.find(status)):
             task.finished = True
 
-    def orphan(self, connection: Connection | None = None) -> None:
+    def abandon(self, connection: Connection | None = None) -> None:
         """Stops counting on a client's tasks, or on all of them, as work in progress."""
         for task in self._unfinished.values():
             task.finished |= connection in (None, task.context.connection)
 
-    def about(self, message: Json) -> Task | None:
+    def find(self, message: Json) -> Task | None:
         """The task that a server's message is about."""
-        return self._tasks.get(task_named(message) or "")
+        return self._tasks.get(task_id_in(message) or "")
 
     def original(self, public: str, connection: Connection) -> str | None:
         """The server's id for a task, if it is this client's."""
@@ -82,23 +82,23 @@ class Tasks:
     def owned_by(self, connection: Connection) -> set[str]:
         return {task_id for task_id, task in self._tasks.items() if task.context.connection.id == connection.id}
 
-    def outward(self, message: Json) -> Json:
+    def with_public_ids(self, message: Json) -> Json:
         if not self._tasks:
             return message
         return _renamed(message, lambda name: self._prefix + name if name in self._tasks else name)
 
-    def inward(self, message: Json) -> Json:
+    def with_server_ids(self, message: Json) -> Json:
         return _renamed(message, lambda name: name.removeprefix(self._prefix)) if self._tasks else message
 
 
-def begun(result: Json) -> Json:
+def task_in_result(result: Json) -> Json:
     """The task in a result that is one, in either era's shape."""
     if result.get("resultType") == "task":
         return result
     return {} if result.get("content") else as_object(result.get("task"))
 
 
-def task_named(message: Json) -> str | None:
+def task_id_in(message: Json) -> str | None:
     related = as_object(as_object(message.get("_meta")).get(RELATED_TASK_KEY))
     name = related.get("taskId") or message.get("taskId")
     return name if isinstance(name, str) else None

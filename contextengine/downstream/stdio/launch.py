@@ -12,7 +12,7 @@ from contextengine.downstream.wire import NotDelivered
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
-LAST_WORDS_SECONDS = 0.2
+FINAL_OUTPUT_SECONDS = 0.2
 
 # A server that needs one of these gets it through its entry's `env`.
 _OWN_VARIABLES = (PREFIX, BLAS_THREADS)

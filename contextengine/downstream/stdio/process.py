@@ -49,19 +49,19 @@ async def reaped(launch: Json, streams: Sequence[int]) -> AsyncIterator[tuple[in
             with theirs:
                 socket.send_fds(control, [b"."], [*streams, theirs.fileno()])
             writer.write(encode(launch) + b"\n")
-            started = await _news(reader)
+            started = await _read_report(reader)
             if "pid" not in started:
                 raise OSError(*started.get("error", ["the process that starts servers has ended"]))
 
             async def exit_code() -> int | None:
-                return (await _news(reader)).get("code")
+                return (await _read_report(reader)).get("code")
 
             yield started["pid"], asyncio.create_task(exit_code())
         finally:
             writer.close()
 
 
-async def _news(reader: asyncio.StreamReader) -> Json:
+async def _read_report(reader: asyncio.StreamReader) -> Json:
     with suppress(ConnectionError, ValueError):
         return dict(json.loads(await reader.readline()))
     return {}
@@ -103,7 +103,7 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
     async def report_the_end() -> None:
         await asyncio.wait([exited, input_pipe.closed, output_pipe.closed], return_when=asyncio.FIRST_COMPLETED)
         # Not for ever: a grandchild may hold the pipes open.
-        await asyncio.wait([exited, output_pipe.closed, error_pipe.closed], timeout=launch.LAST_WORDS_SECONDS)
+        await asyncio.wait([exited, output_pipe.closed, error_pipe.closed], timeout=launch.FINAL_OUTPUT_SECONDS)
         ending = launch.ending(exited.result() if exited.done() else None)
         for request_id in unsent:
             endpoint.peer.fail(request_id, NotDelivered(ending))

@@ -92,7 +92,7 @@ class _Reaper:
                 launch = json.loads(incoming.readline())
             server = subprocess.Popen(**launch, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
         except (OSError, ValueError) as error:
-            _tell(
+            _report(
                 line,
                 {
                     "error": [error.errno, error.strerror, error.filename]
@@ -104,7 +104,7 @@ class _Reaper:
         else:
             self._servers[line] = server
             self._selector.register(line, selectors.EVENT_READ, line)
-            _tell(line, {"pid": server.pid})
+            _report(line, {"pid": server.pid})
         finally:
             for stream in (stdin, stdout, stderr):
                 os.close(stream)
@@ -116,14 +116,14 @@ class _Reaper:
                 for line, server in self._servers.items():
                     if server.pid == ended[0]:
                         server.returncode = os.waitstatus_to_exitcode(ended[1])
-                        _tell(line, {"code": server.returncode})
+                        _report(line, {"code": server.returncode})
             return True
         return False
 
 
-def _tell(line: socket.socket, news: dict[str, object]) -> None:
+def _report(line: socket.socket, report: dict[str, object]) -> None:
     with suppress(OSError):
-        line.sendall(json.dumps(news).encode() + b"\n")
+        line.sendall(json.dumps(report).encode() + b"\n")
 
 
 def _adopt_orphans() -> None:

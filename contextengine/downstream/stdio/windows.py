@@ -55,7 +55,7 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
     async def report_the_end(pipes: list[asyncio.Task[None]]) -> None:
         while process.returncode is None and not any(pipe.done() for pipe in pipes):
             await asyncio.wait(pipes, timeout=0.5, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.sleep(launch.LAST_WORDS_SECONDS)
+        await asyncio.sleep(launch.FINAL_OUTPUT_SECONDS)
         await exited(launch.GRACE_SECONDS)  # a launcher, such as npx.cmd, ends some time after its server
         ending = launch.ending(process.returncode)
         while not outbox.empty():

@@ -7,7 +7,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.server.auth.callers import Principal, Refused, is_name
-from contextengine.server.auth.tokens import Leases
+from contextengine.server.auth.tokens import LeaseCache
 from contextengine.store.tokens import TokenStore, token_hash
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ class Authority:
     def __init__(self, settings: Settings, store: TokenStore) -> None:
         self._settings = settings
         self._background = Background()
-        self._tokens = Leases(store.find, self._background)
-        self._any_token = Leases(lambda _: store.any(), self._background)
+        self._tokens = LeaseCache(store.find, self._background)
+        self._any_token = LeaseCache(lambda _: store.any(), self._background)
         self._required = False
         self._issuer: Issuer | None = None
 

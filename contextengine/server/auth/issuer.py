@@ -37,10 +37,10 @@ class Issuer:
     async def verify(self, token: str, roles: Collection[str], workspace: str) -> Principal:
         """`roles` are those that the config names, in its order. `workspace` is for when no claim says it."""
         settings, claims = self.settings, await self._claims(token)
-        said = _claim(claims, settings.workspace_claim) if settings.workspace_claim else workspace
+        value = _claim(claims, settings.workspace_claim) if settings.workspace_claim else workspace
         scope = Scope(
-            _one(said, (), "workspace", settings.workspace_claim),
-            _one(_claim(claims, settings.role_claim), roles, "role", settings.role_claim),
+            _single_name(value, (), "workspace", settings.workspace_claim),
+            _single_name(_claim(claims, settings.role_claim), roles, "role", settings.role_claim),
         )
         who = [claims.get("sub") or token, claims.get("client_id") or claims.get("azp")]
         return Principal(digest([settings.issuer, who, scope.workspace, scope.role]), scope, float(claims["exp"]))
@@ -115,8 +115,8 @@ def _claim(claims: Json, name: str) -> Any:
     return found
 
 
-def _one(said: Any, known: Collection[str], what: str, claim: str | None) -> str:
-    values = said if isinstance(said, list) else [said]
+def _single_name(value: Any, known: Collection[str], what: str, claim: str | None) -> str:
+    values = value if isinstance(value, list) else [value]
     names = [str(v) if type(v) is int else v for v in values if type(v) is int or is_name(v)]
     if not names:
         raise Refused(f"The JWT names no {what}. Have the issuer put one in the claim `{claim}`.", 403)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 LEASE_SECONDS = 0.5
 """A command that changes a token waits this long, so that every replica has the change when the command ends."""
 GRACE_SECONDS = 60.0
-_STORE_PATIENCE = 5.0
+_STORE_WAIT_SECONDS = 5.0
 log = logging.getLogger(__name__)
 
 _PREFIX = "cet_"  # lets redaction and secret scanners know one
@@ -32,7 +32,7 @@ _FILE_ROLE = "admin"
 _USABLE_SECRET = re.compile(r"[!-~]{16,1000}")
 
 
-class Leases(Generic[T]):
+class LeaseCache(Generic[T]):
     def __init__(self, read: Callable[[str], Awaitable[T | None]], background: Background) -> None:
         """`read` gives None for an unknown key. That is not kept, so strangers cannot fill the memory."""
         self._read = read
@@ -48,7 +48,7 @@ class Leases(Generic[T]):
             if key not in self._reading:
                 self._reading[key] = time.monotonic(), self._background.spawn(self._renew(key, time.monotonic()))
             began, reading = self._reading[key]
-            await asyncio.wait([reading], timeout=began + _STORE_PATIENCE - time.monotonic())
+            await asyncio.wait([reading], timeout=began + _STORE_WAIT_SECONDS - time.monotonic())
             if not reading.done() and (recent := self._recent(key)) is not None:
                 return recent
             answer = await asyncio.shield(reading)

@@ -20,9 +20,9 @@ from contextengine.core.background import repeat
 from contextengine.server.auth.authority import Authority, bearer_token
 from contextengine.server.auth.callers import Principal, Refused
 
-_PLACE = "/.well-known/oauth-protected-resource"
+_METADATA_PATH = "/.well-known/oauth-protected-resource"
 _RESOURCES = ("", "/mcp", "/sse")
-METADATA_PATHS = tuple(_PLACE + resource for resource in _RESOURCES)
+METADATA_PATHS = tuple(_METADATA_PATH + resource for resource in _RESOURCES)
 _RETRY_SECONDS = 5
 _WATCH_SECONDS = 0.5
 _AFTER_EXPIRY = 300  # a call is not cut off merely because its JWT ran out on the way
@@ -37,7 +37,7 @@ def metadata_routes(authority: Authority, settings: Settings) -> list[Route]:
             return JSONResponse({"error": "This server needs no token."}, 404)
         return JSONResponse(
             {
-                "resource": _public_url(request, settings) + request.url.path.removeprefix(_PLACE),
+                "resource": _public_url(request, settings) + request.url.path.removeprefix(_METADATA_PATH),
                 "resource_name": "contextengine",
                 "bearer_methods_supported": ["header"],
                 **({"authorization_servers": [settings.jwt.issuer]} if settings.jwt else {}),
@@ -54,7 +54,7 @@ def refusal(refused: Refused, request: Request, settings: Settings) -> Response:
     else:
         code = "invalid_token" if refused.status == 401 else "access_denied"
         path = request.scope["path"]
-        place = _public_url(request, settings) + _PLACE + (path if path in _RESOURCES else "")
+        place = _public_url(request, settings) + _METADATA_PATH + (path if path in _RESOURCES else "")
         named = f'error="{code}", ' if refused.status == 401 and "authorization" in request.headers else ""
         headers = {"WWW-Authenticate": f'Bearer {named}resource_metadata="{quote(place, safe=":/[]%")}"'}
     return JSONResponse({"error": code, "error_description": str(refused)}, refused.status, headers)
@@ -70,12 +70,12 @@ def caller_of(request: Request) -> Principal:
 
 
 @dataclass(eq=False)
-class _Passage:
+class _OpenRequest:
     token: str | None
     caller: Principal
     is_stream: bool
     send: Send
-    life: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    cancel_scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     started: bool = False
     finished: bool = False
     ended_by: Refused | None = None
@@ -87,7 +87,7 @@ class _Passage:
 
     def end(self, reason: Refused) -> None:
         self.ended_by = reason
-        self.life.cancel()
+        self.cancel_scope.cancel()
 
 
 class AuthGate:
@@ -97,7 +97,7 @@ class AuthGate:
         self._authority = authority
         self._settings = settings
         self._public = public
-        self._open: set[_Passage] = set()
+        self._open: set[_OpenRequest] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in self._public:
@@ -112,34 +112,34 @@ class AuthGate:
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.id, scopes=[]))
         scope["auth"] = caller
         current_caller.set(caller)
-        passage = _Passage(token, caller, scope["method"] == "GET", send)
-        self._open.add(passage)
+        opened = _OpenRequest(token, caller, scope["method"] == "GET", send)
+        self._open.add(opened)
         try:
-            with passage.life:
-                await self._app(scope, receive, passage.pass_on)
+            with opened.cancel_scope:
+                await self._app(scope, receive, opened.pass_on)
         finally:
-            self._open.discard(passage)
-        if passage.ended_by and not passage.started:
-            await refusal(passage.ended_by, request, self._settings)(scope, receive, send)
-        elif passage.ended_by and not passage.finished:
+            self._open.discard(opened)
+        if opened.ended_by and not opened.started:
+            await refusal(opened.ended_by, request, self._settings)(scope, receive, send)
+        elif opened.ended_by and not opened.finished:
             await send({"type": "http.response.body"})
         return None
 
     def end(self, *, streams_only: bool) -> None:
-        for passage in self._open:
-            if passage.is_stream or not streams_only:
-                passage.end(Refused("This server stopped before it could answer. The call may have run.", 503))
+        for opened in self._open:
+            if opened.is_stream or not streams_only:
+                opened.end(Refused("This server stopped before it could answer. The call may have run.", 503))
 
     async def watch(self) -> None:
         """Runs until it is cancelled."""
         await repeat(lambda: asyncio.gather(*map(self._check, list(self._open))), _WATCH_SECONDS)
 
-    async def _check(self, passage: _Passage) -> None:
-        if passage.caller.expires + _AFTER_EXPIRY < time.time():
-            passage.end(Refused("The JWT has expired."))
-        elif passage.caller.expires == float("inf"):
+    async def _check(self, opened: _OpenRequest) -> None:
+        if opened.caller.expires + _AFTER_EXPIRY < time.time():
+            opened.end(Refused("The JWT has expired."))
+        elif opened.caller.expires == float("inf"):
             try:
-                await self._authority.caller(passage.token)
+                await self._authority.caller(opened.token)
             except Refused as refused:
                 if refused.status != 503:
-                    passage.end(refused)
+                    opened.end(refused)

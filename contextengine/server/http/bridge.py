@@ -23,7 +23,7 @@ from contextengine.core.protocol import IDENTITY, STATELESS_VERSION
 from contextengine.downstream.http.surrogates import masked, unmasked
 from contextengine.server.front import Front
 from contextengine.server.http.auth_gate import caller_of, current_caller
-from contextengine.server.http.sessions import may_roam, visitor_of
+from contextengine.server.http.sessions import any_replica_can_answer, foreign_session_of
 from contextengine.server.request import Request
 
 _MAX_UNSENT = 10_000  # for a client that has stopped reading
@@ -70,15 +70,15 @@ def bridged(front: Front) -> Server[Any]:
             # The nearest thing to a connection that this era has, for servers that each client needs its own of.
             connection.id = digest([repr(caller_of(http).scope), caller_of(http).id, connection.client])[:16]
             return connection
-        if visitor := visitor_of(http):
-            return Connection(visitor.id, visitor.client, anonymous=True)
+        if foreign := foreign_session_of(http):
+            return Connection(foreign.id, foreign.client, anonymous=True)
         if __name__ not in theirs.state:
             connection = theirs.state[__name__] = Connection(channel=_Outbox(theirs.outbound))
             theirs.exit_stack.callback(front.disconnect, connection)
         known: Connection = theirs.state[__name__]
         if context.method == "initialize":
             front.identify(known, context.method, params)
-            if may_roam(settings) and (settings.database or "").startswith(POSTGRESQL):
+            if any_replica_can_answer(settings) and (settings.database or "").startswith(POSTGRESQL):
                 known.capabilities = {}  # its answer to a server's question could land on another replica
         return known
 

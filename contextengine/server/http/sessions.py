@@ -25,22 +25,22 @@ from contextengine.core.protocol import INVALID_REQUEST
 from contextengine.server.http.auth_gate import caller_of
 from contextengine.server.http.bodies import CLIENT_NAME
 
-_VISITOR = "contextengine.visitor"
+_FOREIGN_SESSION = "contextengine.visitor"
 _ID = re.compile(r"(\w+)\.(\w+)\.((?:[0-9A-F]{2}){0,400})\.(\w+)", re.ASCII)
 
 
-class Visitor(NamedTuple):
+class ForeignSession(NamedTuple):
     """A handshake client whose session is another replica's."""
 
     id: str
     client: str
 
 
-def visitor_of(request: Request) -> Visitor | None:
-    return request.scope.get(_VISITOR)
+def foreign_session_of(request: Request) -> ForeignSession | None:
+    return request.scope.get(_FOREIGN_SESSION)
 
 
-def may_roam(settings: Settings) -> bool:
+def any_replica_can_answer(settings: Settings) -> bool:
     return settings.exposure in ("stable", "all")
 
 
@@ -49,11 +49,11 @@ class Sessions:
         self._settings = settings
         self._replica = secrets.token_hex(4)
         self._own = StreamableHTTPSessionManager(server, max_request_body_size=MAX_MESSAGE_BYTES)
-        self._visiting = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES)
+        self._foreign = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_MESSAGE_BYTES)
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
-        async with self._own.run(), self._visiting.run():
+        async with self._own.run(), self._foreign.run():
             yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -76,8 +76,8 @@ class Sessions:
             if parts[2] == self._replica:
                 headers[MCP_SESSION_ID_HEADER] = parts[1]
                 return await self._own.handle_request(scope, receive, with_public_id)
-            if may_roam(self._settings):
-                scope[_VISITOR] = Visitor(parts[4], bytes.fromhex(parts[3]).decode(errors="replace"))
-                return await self._visiting.handle_request(scope, receive, send)
+            if any_replica_can_answer(self._settings):
+                scope[_FOREIGN_SESSION] = ForeignSession(parts[4], bytes.fromhex(parts[3]).decode(errors="replace"))
+                return await self._foreign.handle_request(scope, receive, send)
         error = {"code": INVALID_REQUEST, "message": "Session not found"}
         return await JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 404)(scope, receive, send)

@@ -17,7 +17,7 @@ ENTRY_LISTS = ("alwaysAllow", "autoApprove")
 
 
 @dataclass(frozen=True)
-class Moved:
+class MovedServer:
     """A server that has left the client."""
 
     original: Json
@@ -51,7 +51,7 @@ class Allowances:
 
 
 def carry_allowances(
-    moved: Sequence[Moved], tools: Mapping[str, Sequence[str]], settings: Settings, *, routes: bool
+    moved: Sequence[MovedServer], tools: Mapping[str, Sequence[str]], settings: Settings, *, routes: bool
 ) -> Allowances:
     """`tools` holds those of every server behind the proxy, by prefix. `routes` says that most will be hidden."""
     listed_as = {
@@ -91,7 +91,7 @@ def _in_its_entry(original: Json) -> dict[str, tuple[list[str], list[str]]]:
 
 
 def _new_names(
-    server: Moved, globs: Sequence[str], settings: Settings, spelling: Callable[[str], str] = str
+    server: MovedServer, globs: Sequence[str], settings: Settings, spelling: Callable[[str], str] = str
 ) -> list[str]:
     """A tool that a rule names counts even if it was not listed, since a server's list can depend on its client."""
     known = set(map(spelling, server.tools))
@@ -104,7 +104,9 @@ def _new_names(
     ]
 
 
-def _as_patterns(server: Moved, globs: Sequence[str], names: Sequence[str], listed_as: Mapping[str, str]) -> list[str]:
+def _as_patterns(
+    server: MovedServer, globs: Sequence[str], names: Sequence[str], listed_as: Mapping[str, str]
+) -> list[str]:
     """A glob stays one where it matches no other tool, so that it also covers those that the server adds later."""
     patterns, left = [], list(names)
     for pattern in (f"{server.prefix}__{glob}" for glob in globs if "*" in glob):

@@ -11,7 +11,7 @@ from typing import Any
 
 from contextengine.config.layouts import value_at
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.clients import GEMINI, moved_by, read_document, system_folder
+from contextengine.setup.clients import GEMINI, path_from_env, read_document, system_folder
 from contextengine.setup.rules.model import (
     AllowList,
     AllowRule,
@@ -70,8 +70,8 @@ class _OwnPolicies:
 
 def read_gemini_rules(rules: ClientRules, projects: Sequence[Path]) -> None:
     home, system = GEMINI.user_file.parent, system_folder("gemini-cli", "GeminiCli", on_windows="gemini-cli")
-    overrides = moved_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json")
-    defaults = moved_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
+    overrides = path_from_env("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json")
+    defaults = path_from_env("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
     documents = list(settings_documents([GEMINI.user_file, overrides, defaults], projects, ".gemini/settings.json"))
     own_file = home / "policies/contextengine.toml"
     paths = [(_expanded(path), project) for _, its, project in documents for path in as_list(its.get("policyPaths"))]

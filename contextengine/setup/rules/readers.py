@@ -12,7 +12,7 @@ from contextengine.config.layouts import is_within, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
-from contextengine.setup.clients import Client, moved_by, read_document, system_folder
+from contextengine.setup.clients import Client, path_from_env, read_document, system_folder
 from contextengine.setup.rules.gemini import read_gemini_rules
 from contextengine.setup.rules.model import (
     AllowList,
@@ -45,7 +45,7 @@ def read_rules(client: Client, projects: Sequence[Path]) -> ClientRules:
 
 
 def _claude_code(rules: ClientRules, projects: Sequence[Path]) -> None:
-    home = moved_by("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+    home = path_from_env("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
     managed = system_folder("claude-code", "ClaudeCode", "PROGRAMFILES")
     if (managed / "managed-mcp.json").exists():
         rules.refuses_proxy = f"{managed / 'managed-mcp.json'} decides which servers Claude Code loads"

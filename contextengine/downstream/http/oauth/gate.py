@@ -16,7 +16,7 @@ from contextengine.downstream.http.oauth.credentials import Credentials
 from contextengine.downstream.wire import Declined, LoginNeeded, Unauthorized, WireError
 
 _SCOPE = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)  # a server chooses these, and they go into a command
-_FOR_PROGRAMMERS = re.compile(r"\. [^.]*(?:ServerSettings|resource=).*", re.DOTALL)
+_API_ADVICE = re.compile(r"\. [^.]*(?:ServerSettings|resource=).*", re.DOTALL)
 _CHANGED_ISSUER = 'If its authorization server has moved, name the new one as "issuer" under "oauth"'
 _REMEDIES = {
     "insecure_server_url": "Use an https:// URL",
@@ -58,7 +58,7 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
         )
     if error.reason.startswith("store"):
         return f"The token file cannot be used. Check that {credentials.folder} is writable, or delete it and log in"
-    cause = _FOR_PROGRAMMERS.sub("", str(error))
+    cause = _API_ADVICE.sub("", str(error))
     if error.description:
         cause += f" ({redact(error.description[:2000], credentials.entry.secrets)[:200]})"
     remedy = _REMEDIES.get(error.error_code or "") or _REMEDIES.get(error.reason)

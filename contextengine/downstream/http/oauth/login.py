@@ -42,8 +42,8 @@ async def log_in(entry: ServerEntry, data_dir: Path, terminal: Terminal, scopes:
         else:
             await oauth.authorize_in_browser(
                 credentials.auth,
-                _asking_for(scopes, credentials.auth.server_url),
-                open_url=partial(_guide, terminal),
+                _scope_challenge(scopes, credentials.auth.server_url),
+                open_url=partial(_prompt_for_login, terminal),
                 timeout=_WAIT_SECONDS,
             )
         tokens = await credentials.auth.get_tokens()
@@ -74,13 +74,13 @@ def _explained(entry: ServerEntry, data_dir: Path, action: str) -> Iterator[Cred
         raise LoginRequired(f"Could not {action} `{entry.name}`: {cause}.") from None
 
 
-def _asking_for(scopes: Sequence[str], url: str) -> oauth.Challenge | None:
+def _scope_challenge(scopes: Sequence[str], url: str) -> oauth.Challenge | None:
     """As if the server had asked for them, so that they are added to those already granted."""
     wanted = {"error": "insufficient_scope", "scope": " ".join(scopes)}
     return oauth.Challenge(server_url=url, params=wanted) if scopes else None
 
 
-async def _guide(terminal: Terminal, start_url: str) -> None:
+async def _prompt_for_login(terminal: Terminal, start_url: str) -> None:
     """Runs until the package's listener, which is at `start_url`, gets the redirect from a browser or from here."""
     async with httpx2.AsyncClient(trust_env=False, timeout=None) as listener:
         address = (await listener.get(start_url)).headers["location"]
@@ -89,11 +89,11 @@ async def _guide(terminal: Terminal, start_url: str) -> None:
         if terminal.has_browser:  # some browsers block until they are closed
             threading.Thread(target=webbrowser.open, args=[start_url], daemon=True).start()
         while line := await terminal.read_line():
-            if line.strip() and not await _hand_over(listener, start_url, line):
+            if line.strip() and not await _forward_redirect(listener, start_url, line):
                 terminal.say("That address does not belong to this login. Paste the whole of it, with code and state:")
 
 
-async def _hand_over(listener: httpx2.AsyncClient, start_url: str, line: str) -> bool:
+async def _forward_redirect(listener: httpx2.AsyncClient, start_url: str, line: str) -> bool:
     """Only the path and query are used, so nothing is sent to a host that the pasted text names."""
     text = line.strip().strip("'\"<>")
     try:
