@@ -167,8 +167,9 @@ class Fleet:
         finally:
             for task in updates:
                 task.cancel()
-        if failure := next(filter(None, (task.result() for task in updates)), None):
-            raise failure
+        for task in updates:
+            if failure := task.result():
+                raise failure
         return None
 
     def roots_changed(self, connection: Connection) -> None:

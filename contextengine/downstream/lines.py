@@ -75,7 +75,8 @@ class LineReader:
                 junk += len(end) + 1
                 self._reject(line, problem)
             else:
-                junk += 0 if isinstance(message, list) or "jsonrpc" in as_object(message) else len(end) + 1
+                if not isinstance(message, list) and "jsonrpc" not in as_object(message):
+                    junk += len(end) + 1
                 self._peer.receive(message)
         self._append(rest)
         return junk

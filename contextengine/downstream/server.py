@@ -215,7 +215,7 @@ class Downstream:
 
     def _refresh(self, session: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
         self._outdated |= kinds
-        self._refreshing_session = session
+        self._refreshing_session = session  # the latest to announce a change
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = self._background.spawn(self._read_outdated())
         return self._refreshing

@@ -23,7 +23,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.trace import span
 from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.tasks import Tasks
-from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, Unauthorized, WireError
+from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, WireError
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,8 @@ class Supervisor:
         self._background = Background()
         self._opening: asyncio.Future[ServerSession | None] | None = None
         self._session: ServerSession | None = None
-        self._session_with_private_stderr: ServerSession | None = None
+        self._private_session: ServerSession | None = None
+        """The session whose stderr may quote another caller's request, and so goes only to the log."""
         self._failures = 0
         self._retry_at = 0.0
         self._login_watch: asyncio.Task[None] | None = None
@@ -120,16 +121,15 @@ class Supervisor:
                 if session := await asyncio.shield(self._opening):
                     return session
         wait = self._retry_at - time.monotonic()
-        backoff = (
-            f" It keeps failing, so it will not be tried again for {wait:.0f} s." if 0.5 <= wait < math.inf else ""
-        )
-        raise self._unavailable(f"Nothing ran.{backoff}")
+        if 0.5 <= wait < math.inf:
+            raise self._unavailable(f"Nothing ran. It keeps failing, so it will not be tried again for {wait:.0f} s.")
+        raise self._unavailable("Nothing ran.")
 
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
         session = await self.session()
         if self._shares_with_others(context.scope):
-            self._session_with_private_stderr = session
+            self._private_session = session
         try:
             # A client that asks for a task's result means to wait until the task is done.
             seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
@@ -139,7 +139,7 @@ class Supervisor:
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
         except NotDelivered as error:
             self._drop_session(session, error)
-            if resend and not isinstance(error, Unauthorized):
+            if resend and not isinstance(error, LoginNeeded):
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except Declined as error:
@@ -195,7 +195,7 @@ class Supervisor:
                     await self._run(session, transport, deadline, opening)
                 except (WireError, RpcError, TimeoutError) as error:
                     failures.append((session, error))
-                    if opening.done() or isinstance(error, (Unauthorized, TimeoutError)):
+                    if opening.done() or isinstance(error, (LoginNeeded, TimeoutError)):
                         failures = failures[-1:]
                         break
                 else:
@@ -204,7 +204,8 @@ class Supervisor:
                 self._failed(*failures[0])
         finally:
             if not opening.done():
-                self.state = "stopped" if self.state == "starting" else self.state
+                if self.state == "starting":
+                    self.state = "stopped"
                 opening.set_result(None)
 
     async def _run(
@@ -241,15 +242,10 @@ class Supervisor:
         session.callers.last_active = time.monotonic()
         while not session.ended.done():
             idle = self._timeouts.idle or (_ANONYMOUS_IDLE_SECONDS if self.owner and self.owner.anonymous else None)
-            await asyncio.wait(
-                [session.ended], timeout=min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
-            )
-            if (
-                idle
-                and not self.busy
-                and session is self._session
-                and time.monotonic() - session.callers.last_active >= idle
-            ):
+            pause = min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
+            await asyncio.wait([session.ended], timeout=pause)
+            unused_for = time.monotonic() - session.callers.last_active
+            if idle and unused_for >= idle and not self.busy and session is self._session:
                 self.stop()
 
     def _drop_session(self, session: ServerSession, error: WireError) -> None:
@@ -260,7 +256,7 @@ class Supervisor:
             session.lost(WireError(str(error)))  # the other calls in flight may have been delivered
 
     def _failed(self, session: ServerSession, error: Exception) -> None:
-        self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
+        self.state = "needs login" if isinstance(error, LoginNeeded) else "failed"
         self._failures += 1
         if isinstance(error, LoginNeeded):
             self._failures = 0  # the transport sends nothing until a login, and a backoff would outlast that
@@ -269,28 +265,23 @@ class Supervisor:
             self._login_watch = self._background.spawn(self._start_after_login(error))
         if self._failures > _FREE_RESTARTS:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
+        cause = str(error)
         if isinstance(error, TimeoutError):
-            self._set_last_error(
-                session, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)"
-            )
-        else:
-            self._set_last_error(
-                session,
-                f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error),
-            )
-        log.warning(
-            "%s%s", self.last_error, _stderr_suffix(session) if session is self._session_with_private_stderr else ""
-        )
+            cause = f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)"
+        elif isinstance(error, RpcError):
+            cause = f"refused to connect or to list its tools: {error}"
+        self._set_last_error(session, cause)
+        log.warning("%s%s", self.last_error, _stderr_suffix(session) if session is self._private_session else "")
         self._host.state_changed(self.state, None, self.last_error)
 
     async def _start_after_login(self, refusal: LoginNeeded) -> None:
-        await refusal.lifted()
+        await refusal.wait_for_login()
         self.start()
 
     def _set_last_error(self, session: ServerSession, cause: str) -> None:
         entry = self._host.entry
-        last_words = "" if session is self._session_with_private_stderr else _stderr_suffix(session)
-        self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
+        stderr = "" if session is self._private_session else _stderr_suffix(session)
+        self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{stderr}"
 
     def _shares_with_others(self, scope: Scope) -> bool:
         """Then the process's stderr, which may quote this call, is for the log alone."""
@@ -314,4 +305,5 @@ def _transports(entry: ServerEntry) -> tuple[str, ...]:
 
 
 def _stderr_suffix(session: ServerSession) -> str:
-    return STDERR_INTRO + words if (words := str(session.stderr)) else ""
+    tail = str(session.stderr)
+    return STDERR_INTRO + tail if tail else ""

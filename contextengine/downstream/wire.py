@@ -21,8 +21,21 @@ class NotDelivered(WireError):
     """The server certainly did not act on the request, and the session is of no further use."""
 
 
-class Unauthorized(NotDelivered):
-    """Trying again is pointless until the user has logged in."""
+class Declined(WireError):
+    """This one request did not run. The link is sound, and sending it again at once would not help."""
+
+
+class LoginNeeded(NotDelivered):
+    """The server refused the credentials. Trying again is pointless until the user has logged in."""
+
+    def __init__(self, message: str, logged_in_since: Callable[[], bool]) -> None:
+        super().__init__(message)
+        self._logged_in_since = logged_in_since
+
+    async def wait_for_login(self) -> None:
+        """Returns once the user has logged in, in whichever process."""
+        while not self._logged_in_since():
+            await asyncio.sleep(_WATCH_SECONDS)
 
 
 class Endpoint(Protocol):
@@ -35,18 +48,3 @@ class Endpoint(Protocol):
     def tool_schema(self, name: str) -> Json: ...
 
     def lost(self, error: WireError) -> None: ...
-
-
-class Declined(WireError):
-    """This one request did not run. The link is sound, and sending it again at once would not help."""
-
-
-class LoginNeeded(Unauthorized):
-    def __init__(self, message: str, logged_in_since: Callable[[], bool]) -> None:
-        super().__init__(message)
-        self._logged_in_since = logged_in_since
-
-    async def lifted(self) -> None:
-        """Returns once the user has logged in, in whichever process."""
-        while not self._logged_in_since():
-            await asyncio.sleep(_WATCH_SECONDS)

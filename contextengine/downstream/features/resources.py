@@ -41,7 +41,8 @@ class Resources:
     def permits(self, scope: Scope, server: Downstream, uri: str) -> bool:
         """Takes the server's own URI. Escapes, capitals and `..` are no way round a role's lists."""
         role = self._fleet.config.settings.rules_of(scope.role)
-        if not (role and (rules := role.resources)):
+        rules = role.resources if role else None
+        if not rules:
             return True
         plain = unquote(uri)
         if _INDIRECT.search(plain) and not server.claims.lists(uri):
@@ -63,14 +64,16 @@ class Resources:
         """The servers that may have this resource, likeliest first, each with its own URI for it."""
         roster = self._fleet.of(context.scope)
         find = partial(claimants, roster, uri)
-        if not (owners := find()):
+        owners = find()
+        if not owners:
             await self._fleet.wait_until_known(roster)
             owners = find() or self._running(uri, context)
         if not owners:
             starting = [server for server in roster if server.status().state == "starting"]
             with suppress(ServerUnavailable):
                 owners = await self._fleet.consult(starting, context.connection, find) or ()
-        if not (owners := [owner for owner in owners if self.permits(context.scope, *owner)]):
+        owners = [owner for owner in owners if self.permits(context.scope, *owner)]
+        if not owners:
             code = INVALID_PARAMS if context.connection.stateless else RESOURCE_NOT_FOUND
             raise RpcError(code, f"No server has the resource {uri}.", {"uri": uri})
         return owners
@@ -78,9 +81,11 @@ class Resources:
     def _running(self, uri: str, context: CallContext) -> Sequence[tuple[Downstream, str]]:
         """A tool's result may link to a resource that is in no list. The server that spoke last is the likeliest."""
         offering = [server for server in self._fleet.of(context.scope) if "resources" in server.listing.capabilities]
-        links = [(link, server) for server in offering if (link := server.supervisor(context.connection).running)]
-        servers = [server for _, server in sorted(links, key=lambda pair: -pair[0].callers.last_active)]
-        return [(server, uri) for server in servers or (offering if len(offering) == 1 else [])]
+        sessions = {server: server.supervisor(context.connection).running for server in offering}
+        last_active = {server: session.callers.last_active for server, session in sessions.items() if session}
+        if not last_active and len(offering) == 1:
+            return [(offering[0], uri)]
+        return [(server, uri) for server in sorted(last_active, key=lambda server: -last_active[server])]
 
 
 def _bare(uri: str) -> str:

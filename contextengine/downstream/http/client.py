@@ -211,15 +211,16 @@ class RemoteClient(httpx2.AsyncClient):
         text = "" if "html" in kind else str(error.get("message") or body[:4000].decode(errors="replace"))
         token = request.headers.get("authorization", "").split()[-1:]
         detail = " ".join(redact(text[:4000], [*self._endpoint.entry.secrets, *token]).split())[:200]
-        answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}" + (f" ({detail})" * bool(detail))
+        answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
+        if detail:
+            answer += f" ({detail})"
         if status == 401:
             raise gate.unauthorized()
         if status == 403:
             raise gate.forbidden(answer)
         if status == 429 or status >= 500:
-            wait = response.headers.get("retry-after", "")[:40]
-            when = f"in {wait} s" if wait.isdecimal() else f"after {wait}" if wait else "later"
-            raise (Declined if status == 429 else WireError)(f"{answer}. It may answer again {when}")
+            failure = Declined if status == 429 else WireError
+            raise failure(f"{answer}. It may answer again {_retry_time(response)}")
         in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
         # The specification says 404 for a session that is gone; many servers say 400.
         gone = status == 404 or (status == 400 and _SESSION_GONE.search(text))
@@ -232,7 +233,7 @@ class RemoteClient(httpx2.AsyncClient):
                 refusal = {"code": protocol.INVALID_REQUEST, "message": answer}
                 return encode({"jsonrpc": "2.0", "id": None, "error": refusal})
             raise NotDelivered(f"{answer}; {_CHECK_URL}")
-        raise (Declined if status in (404, 405, 413) else WireError)(answer)
+        raise Declined(answer) if status in (404, 405, 413) else WireError(answer)
 
 
 def network_fault(error: httpx2.RequestError) -> WireError:
@@ -240,6 +241,13 @@ def network_fault(error: httpx2.RequestError) -> WireError:
         cause = str(error) or type(error).__name__
         return NotDelivered(f"could not be reached ({cause}); check that it is running, its URL and the network")
     return WireError(f"lost the connection ({type(error).__name__})")  # its text may quote a header
+
+
+def _retry_time(response: httpx2.Response) -> str:
+    wait = response.headers.get("retry-after", "")[:40]
+    if not wait:
+        return "later"
+    return f"in {wait} s" if wait.isdecimal() else f"after {wait}"
 
 
 def _with_body(response: httpx2.Response, kind: str, stream: httpx2.AsyncByteStream) -> httpx2.Response:

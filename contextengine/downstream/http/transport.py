@@ -2,9 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
 from typing import Any
 
 import anyio
@@ -29,20 +28,16 @@ _STREAM_ENDED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
 
 
 @asynccontextmanager
-async def pumped(
-    streams: tuple[Any, Any],
-    endpoint: Endpoint,
-    *,
-    ending: str,
-    headers_for: Callable[[Json], dict[str, str]] = lambda message: {},
-    translate: Callable[[Exception], WireError] = lambda error: WireError(f"failed: {error}"),
-) -> AsyncIterator[Send]:
-    """The sender's context variables ride along, so that a question on a call's own stream is known to be its."""
+async def _pumped(streams: tuple[Any, Any], endpoint: Endpoint) -> AsyncIterator[Send]:
+    """Copies messages between the package's streams and the endpoint.
+
+    Each keeps its sender's context variables, so that a question on a call's own stream can be traced to that call.
+    """
     incoming, outgoing = streams
     queue: asyncio.Queue[tuple[SessionMessage, contextvars.Context]] = asyncio.Queue()
 
     def send(message: Json) -> None:
-        metadata = ClientMessageMetadata(headers=headers_for(message))
+        metadata = ClientMessageMetadata(headers=_protocol_headers(endpoint, message))
         typed = jsonrpc_message_adapter.validate_python(message)
         queue.put_nowait((SessionMessage(typed, metadata), contextvars.copy_context()))
 
@@ -51,7 +46,7 @@ async def pumped(
             while True:
                 message, context = await queue.get()
                 await asyncio.create_task(outgoing.send(message), context=context)
-        endpoint.lost(WireError(ending))
+        endpoint.lost(WireError("closed the connection"))
 
     async def read() -> None:
         with suppress(*_STREAM_ENDED):
@@ -62,21 +57,20 @@ async def pumped(
                 elif isinstance(item, ValidationError) and isinstance(text := item.errors()[0]["input"], str):
                     # Legacy SSE does not say whose answer it could not parse, and that call would wait in vain.
                     LineReader(endpoint.peer, answers_junk=False).feed(text.replace("\n", " ").encode() + b"\n")
-        endpoint.lost(WireError(ending))
+        endpoint.lost(WireError("closed the connection"))
 
     def deliver(item: SessionMessage) -> None:
         message = item.message
         if isinstance(message, JSONRPCError) and message.id is not None:
             if cause := getattr(item.metadata, "cause", None):
-                return endpoint.peer.fail(message.id, translate(cause))
+                return endpoint.peer.fail(message.id, _translate(cause))
             if _raised_by_transport(message):
                 said = message.error.message
                 problem = f"answered with {TOO_DEEP}" if "recursion limit" in said else f"gave no usable answer: {said}"
                 return endpoint.peer.fail(message.id, WireError(problem[:200]))
-        fields = {
-            **message.__dict__,
-            **({"error": message.error.__dict__} if isinstance(message, JSONRPCError) else {}),
-        }
+        fields = dict(vars(message))
+        if isinstance(message, JSONRPCError):
+            fields["error"] = vars(message.error)
         if "result" in fields and too_deep(fields):
             return endpoint.peer.fail(fields["id"], WireError(f"answered with {TOO_DEEP}"))
         return endpoint.peer.receive(unmasked(fields))
@@ -92,10 +86,8 @@ async def pumped(
 
 def _raised_by_transport(message: JSONRPCError) -> bool:
     """The package reports a broken stream as an error from the server, under codes that servers use too."""
-    error = message.error
-    return error.code in (CONNECTION_CLOSED, PARSE_ERROR) and error.message.startswith(
-        ("SSE stream", "Failed to parse")
-    )
+    code, text = message.error.code, message.error.message
+    return code in (CONNECTION_CLOSED, PARSE_ERROR) and text.startswith(("SSE stream", "Failed to parse"))
 
 
 @asynccontextmanager
@@ -118,17 +110,12 @@ async def open_remote(endpoint: Endpoint, *, sse: bool) -> AsyncIterator[Send]:
                     url, http_client=client, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
                 )
             streams = await stack.enter_async_context(transport)
-            headers_for = partial(_protocol_headers, endpoint)
-            yield await stack.enter_async_context(
-                pumped(streams, endpoint, ending="closed the connection", headers_for=headers_for, translate=_translate)
-            )
+            yield await stack.enter_async_context(_pumped(streams, endpoint))
     except Exception as error:  # noqa: BLE001 - whatever the transport raises is this server's fault
-        cause = _ungrouped(error)
+        cause = error
+        while isinstance(cause, ExceptionGroup):
+            cause = cause.exceptions[0]
         raise (cause if isinstance(cause, (RpcError, TimeoutError)) else _translate(cause)) from None
-
-
-def _ungrouped(error: Exception) -> Exception:
-    return _ungrouped(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error
 
 
 def _translate(error: Exception) -> WireError:
@@ -149,7 +136,8 @@ def _protocol_headers(endpoint: Endpoint, message: Json) -> dict[str, str]:
         return {inbound.MCP_PROTOCOL_VERSION_HEADER: endpoint.version} if endpoint.version else {}
     method = message["method"]
     headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
-    if key := "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method):
+    key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
+    if key:
         headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
     if method == "tools/call":
         mirrored = inbound.x_mcp_header_map(endpoint.tool_schema(params["name"]))

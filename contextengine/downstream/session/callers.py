@@ -69,7 +69,8 @@ class Callers:
     def running(self, call: Call) -> Iterator[None]:
         connection = call.context.connection
         self._first_client = self._first_client or connection
-        self._shared |= connection is not self._first_client
+        if connection is not self._first_client:
+            self._shared = True
         self._calls[call.token] = call
         self._called.set()
         token = _sending.set(call)
@@ -95,16 +96,19 @@ class Callers:
     def origin(self, message: Json) -> Call | CallContext | None:
         """The call or the task that the server is speaking for, if it can only be one client's."""
         if name := task_id_in(message):
-            waiting = next((call for call in self._calls.values() if call.task == name), None)
-            if known := waiting or ((task := self._tasks.find(message)) and task.context):
-                return known
+            if waiting := next((call for call in self._calls.values() if call.task == name), None):
+                return waiting
+            if task := self._tasks.find(message):
+                return task.context
         if call := _sending.get():  # it came on that call's own HTTP stream
             return None if call.finished else call
         calls, tasks = list(self._calls.values()), list(self._tasks.unfinished())
         clients = {*(call.context.connection for call in calls), *(task.context.connection for task in tasks)}
         if not self._owner and len({*clients, *self._still_abandoned()}) > 1:
             return None
-        return calls[-1] if calls else tasks[-1].context if tasks else None
+        if calls:
+            return calls[-1]
+        return tasks[-1].context if tasks else None
 
     def audience(self, message: Json) -> CallContext | None:
         """Who is told a notification. Between calls, that is the only client which the process has ever had."""

@@ -57,9 +57,7 @@ def checked(item: Any, identity: str) -> Json:
         sound["name"] = item[identity]
     for member, key in (("icons", "src"), ("arguments", "name")):
         if member in sound:
-            sound[member] = [
-                part for part in sound[member] if isinstance(part, dict) and isinstance(part.get(key), str)
-            ]
+            sound[member] = [part for part in sound[member] if isinstance(as_object(part).get(key), str)]
     return sound
 
 
@@ -91,9 +89,8 @@ def _object_schema(schema: Any, default_type: str | None = "object") -> Json:
         if not isinstance(properties, dict) or not all(isinstance(part, (dict, bool)) for part in properties.values()):
             raise Malformed("its schema's properties are not schemas")
         # The TypeScript client refuses boolean schemas here; these mean the same.
-        sound["properties"] = {
-            name: {} if part is True else {"not": {}} if part is False else part for name, part in properties.items()
-        }
+        booleans = {name: part for name, part in properties.items() if isinstance(part, bool)}
+        sound["properties"] = properties | {name: {} if allows else {"not": {}} for name, allows in booleans.items()}
     return sound
 
 

@@ -67,7 +67,8 @@ class Tasks:
     def abandon(self, connection: Connection | None = None) -> None:
         """Stops counting on a client's tasks, or on all of them, as work in progress."""
         for task in self._unfinished.values():
-            task.finished |= connection in (None, task.context.connection)
+            if connection in (None, task.context.connection):
+                task.finished = True
 
     def find(self, message: Json) -> Task | None:
         """The task that a server's message is about."""

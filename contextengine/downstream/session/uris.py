@@ -40,8 +40,10 @@ def claimants(servers: Iterable[C], uri: str) -> Sequence[tuple[C, str]]:
     for server in servers:
         if uri.startswith(server.claims.alias):
             return [(server, uri.removeprefix(server.claims.alias))]
-    listing = [server for server in servers if server.claims.lists(uri)][:1]
-    return [(server, uri) for server in listing or [server for server in servers if server.claims.covers(uri)]]
+    for server in servers:
+        if server.claims.lists(uri):
+            return [(server, uri)]
+    return [(server, uri) for server in servers if server.claims.covers(uri)]
 
 
 def public_uri(servers: Iterable[C], server: C, uri: str) -> str:
@@ -73,8 +75,11 @@ def relinked(result: Json, public: Callable[[str], str]) -> Json:
 
 def _fits(literals: Sequence[str], uri: str) -> bool:
     """Loose on purpose: this only picks the server, which does the real matching."""
-    position = len(literals[0]) if uri.startswith(literals[0]) else -1
-    for literal in literals[1:]:
-        if position >= 0 and (position := uri.find(literal, position)) >= 0:
-            position += len(literal)
-    return position >= 0
+    if not uri.startswith(literals[0]):
+        return False
+    rest = uri
+    for literal in filter(None, literals):
+        _, found, rest = rest.partition(literal)
+        if not found:
+            return False
+    return True

@@ -27,8 +27,8 @@ def child_environment(entry: ServerEntry) -> dict[str, str]:
     client = registered_profile()
     shares_all = client is not UNKNOWN and client.hides_variable is None  # the server had the providers' keys before
     own = _OWN_VARIABLES if shares_all else (*_OWN_VARIABLES, *_PROVIDER_KEYS)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
-    return {**{name: value for name, value in inherited.items() if name not in entry.withheld}, **entry.env}
+    inherited = [name for name in os.environ if not name.startswith(own) and name not in entry.withheld]
+    return {name: os.environ[name] for name in inherited} | entry.env
 
 
 def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:

@@ -11,12 +11,16 @@ import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 
+from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
 from contextengine.downstream.lines import LineReader
 from contextengine.downstream.stdio import launch, reaper
 from contextengine.downstream.stdio.reaper import groups_below, signal_groups
 from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
+
+ExitCode = asyncio.Task[int | None]
+"""It gives None if the reaper itself was killed."""
 
 _SWEEP_SECONDS = 2.0
 
@@ -40,15 +44,16 @@ _current: _ReaperProcess | None = None
 
 
 @asynccontextmanager
-async def reaped(launch: Json, streams: Sequence[int]) -> AsyncIterator[tuple[int, "asyncio.Task[int | None]"]]:
-    """The process id, and a task that gives its exit code: None if the reaper itself was killed."""
+async def _start_under_reaper(entry: ServerEntry, streams: Sequence[int]) -> AsyncIterator[tuple[int, ExitCode]]:
+    """Has the reaper start the server on these standard streams, and yields its process id and exit code."""
+    command = {"args": [entry.command, *entry.args], "env": launch.child_environment(entry), "cwd": entry.cwd}
     async with _control() as control:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_connection(sock=ours)
         try:
             with theirs:
                 socket.send_fds(control, [b"."], [*streams, theirs.fileno()])
-            writer.write(encode(launch) + b"\n")
+            writer.write(encode(command) + b"\n")
             started = await _read_report(reader)
             if "pid" not in started:
                 raise OSError(*started.get("error", ["the process that starts servers has ended"]))
@@ -109,25 +114,22 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
             endpoint.peer.fail(request_id, NotDelivered(ending))
         endpoint.lost(WireError(ending))
 
+    async def read_into(pipe: _Pipe) -> int:
+        ours, theirs = os.pipe()
+        until_started.callback(os.close, theirs)
+        transport, _ = await loop.connect_read_pipe(lambda: pipe, os.fdopen(ours, "rb", 0))
+        stack.callback(transport.close)
+        return theirs
+
     async with AsyncExitStack() as stack:
         with ExitStack() as until_started:
             try:
-                streams = []
-                for pipe in (input_pipe, output_pipe, error_pipe):
-                    ours, theirs = reversed(os.pipe()) if pipe is input_pipe else os.pipe()
-                    until_started.callback(os.close, theirs)
-                    streams.append(theirs)
-                    if pipe is input_pipe:
-                        stdin, _ = await loop.connect_write_pipe(pipe.itself, os.fdopen(ours, "wb", 0))
-                    else:
-                        await loop.connect_read_pipe(pipe.itself, os.fdopen(ours, "rb", 0))
-                    stack.callback(pipe.close)
-                command = {
-                    "args": [entry.command, *entry.args],
-                    "env": launch.child_environment(entry),
-                    "cwd": entry.cwd,
-                }
-                pid, exited = await stack.enter_async_context(reaped(command, streams))
+                their_input, our_input = os.pipe()
+                until_started.callback(os.close, their_input)
+                stdin, _ = await loop.connect_write_pipe(lambda: input_pipe, os.fdopen(our_input, "wb", 0))
+                stack.callback(stdin.close)
+                streams = [their_input, await read_into(output_pipe), await read_into(error_pipe)]
+                pid, exited = await stack.enter_async_context(_start_under_reaper(entry, streams))
             except OSError as error:
                 raise launch.start_failure(entry, error) from error
         stack.callback(asyncio.create_task(report_the_end()).cancel)
@@ -137,7 +139,7 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
             await _end(pid, stdin, exited)
 
 
-async def _end(pid: int, stdin: asyncio.WriteTransport, exited: "asyncio.Task[int | None]") -> None:
+async def _end(pid: int, stdin: asyncio.WriteTransport, exited: ExitCode) -> None:
     groups = {pid, *groups_below(pid)}  # now, while they can still be told from other servers'
     try:
         stdin.close()
@@ -155,12 +157,6 @@ class _Pipe(asyncio.Protocol):
         self._feed = feed
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[int | None] = self._loop.create_future()
-
-    def itself(self) -> "_Pipe":
-        return self
-
-    def close(self) -> None:
-        self._transport.close()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport

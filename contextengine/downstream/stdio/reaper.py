@@ -1,8 +1,8 @@
-"""The parent of every local server: a small process that ends all that they started, however the proxy itself ends.
+"""The reaper: the parent of every local server, which ends all that they started however the proxy itself ends.
 
 It is run by path, so it imports nothing of the package. Its standard input is a socket on which the proxy passes, for
-each server, the three standard streams and a *line*. The line carries the command in, and the process id and the exit
-code out. When the proxy's end of the first socket closes, nothing is left alive. POSIX only.
+each server, the three standard streams and a channel: a socket that carries the command in, and the process id and the
+exit code out. When the proxy's end of the first socket closes, nothing is left alive. POSIX only.
 """
 
 import json
@@ -65,10 +65,10 @@ class _Reaper:
                 woken.recv(4096)
                 self._reap()
             else:
-                for line in ready:
-                    self._selector.unregister(line)
-                    self._servers.pop(line)
-                    line.close()
+                for channel in ready:
+                    self._selector.unregister(channel)
+                    self._servers.pop(channel)
+                    channel.close()
 
     def sweep(self) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -86,25 +86,19 @@ class _Reaper:
         return {server.pid for server in self._servers.values()} | groups_below(os.getpid())
 
     def _start(self, stdin: int, stdout: int, stderr: int, descriptor: int) -> None:
-        line = socket.socket(fileno=descriptor)
+        channel = socket.socket(fileno=descriptor)
         try:
-            with line.makefile("rb") as incoming:
+            with channel.makefile("rb") as incoming:
                 launch = json.loads(incoming.readline())
             server = subprocess.Popen(**launch, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=True)
         except (OSError, ValueError) as error:
-            _report(
-                line,
-                {
-                    "error": [error.errno, error.strerror, error.filename]
-                    if isinstance(error, OSError)
-                    else [str(error)]
-                },
-            )
-            line.close()
+            arguments = [error.errno, error.strerror, error.filename] if isinstance(error, OSError) else [str(error)]
+            _report(channel, {"error": arguments})
+            channel.close()
         else:
-            self._servers[line] = server
-            self._selector.register(line, selectors.EVENT_READ, line)
-            _report(line, {"pid": server.pid})
+            self._servers[channel] = server
+            self._selector.register(channel, selectors.EVENT_READ, channel)
+            _report(channel, {"pid": server.pid})
         finally:
             for stream in (stdin, stdout, stderr):
                 os.close(stream)
@@ -112,18 +106,20 @@ class _Reaper:
     def _reap(self) -> bool:
         """Collects the children that have ended, and says whether any is left."""
         with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for line, server in self._servers.items():
-                    if server.pid == ended[0]:
-                        server.returncode = os.waitstatus_to_exitcode(ended[1])
-                        _report(line, {"code": server.returncode})
-            return True
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    return True
+                for channel, server in self._servers.items():
+                    if server.pid == pid:
+                        server.returncode = os.waitstatus_to_exitcode(status)
+                        _report(channel, {"code": server.returncode})
         return False
 
 
-def _report(line: socket.socket, report: dict[str, object]) -> None:
+def _report(channel: socket.socket, report: dict[str, object]) -> None:
     with suppress(OSError):
-        line.sendall(json.dumps(report).encode() + b"\n")
+        channel.sendall(json.dumps(report).encode() + b"\n")
 
 
 def _adopt_orphans() -> None:

@@ -13,7 +13,7 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.advice import pasteable
 from contextengine.core.redaction import names_a_secret, redact
 from contextengine.downstream.http.oauth.credentials import Credentials
-from contextengine.downstream.wire import Declined, LoginNeeded, Unauthorized, WireError
+from contextengine.downstream.wire import Declined, LoginNeeded, WireError
 
 _SCOPE = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)  # a server chooses these, and they go into a command
 _API_ADVICE = re.compile(r"\. [^.]*(?:ServerSettings|resource=).*", re.DOTALL)
@@ -83,7 +83,7 @@ class LoginGate:
         if login == self._login and time.monotonic() < until:
             raise self._refusal(message)
 
-    def unauthorized(self, seconds: float | None = None) -> Unauthorized:
+    def unauthorized(self, seconds: float | None = None) -> LoginNeeded:
         credentials = self.credentials
         if credentials.configured:
             advice = 'refused its configured Authorization header (HTTP 401). Fix it under "headers" in the config file'
@@ -111,11 +111,11 @@ class LoginGate:
             return Declined(message)
         return self._hold(message, error.retry_after or _CONFIGURED_HOLD_SECONDS)
 
-    def _hold(self, message: str, seconds: float) -> Unauthorized:
+    def _hold(self, message: str, seconds: float) -> LoginNeeded:
         _refusals[self._key] = (message, self._login, time.monotonic() + seconds)
         return self._refusal(message)
 
-    def _refusal(self, message: str) -> Unauthorized:
+    def _refusal(self, message: str) -> LoginNeeded:
         return LoginNeeded(message, lambda: self.credentials.last_login() != self._login)
 
     def _command(self, *scopes: str) -> str:
