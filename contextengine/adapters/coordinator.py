@@ -61,9 +61,8 @@ class MultiAgentCoordinator:
     ) -> None:
         """`roles` are names, or names with each one's system prompt."""
         self._engine = engine
-        self._workspace = (
-            engine.runtime.config.settings.workspace if workspace is None else checked_name(workspace, "workspace")
-        )
+        default = engine.runtime.config.settings.workspace
+        self._workspace = default if workspace is None else checked_name(workspace, "workspace")
         self._views: dict[str, RoleView] = {}
         for role in [roles] if isinstance(roles, str) else roles:
             self.register(role, system_prompt=roles[role] if isinstance(roles, Mapping) else None)

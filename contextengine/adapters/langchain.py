@@ -15,12 +15,6 @@ def langchain_tools(context: AssembledContext) -> list[Any]:
 def _tool(context: AssembledContext, definition: Json) -> Any:
     tools = from_extra("langchain_core.tools")
 
-    async def run(**arguments: Any) -> tuple[str, Json]:
-        result = await context.execute({"name": definition["name"], "args": arguments})
-        if result.is_error:
-            raise tools.ToolException(result.text)
-        return result.to_langchain().content, result.raw
-
     class McpTool(tools.BaseTool):  # type: ignore[misc,name-defined]
         """Not a StructuredTool, which takes arguments named `config` or `callbacks` for its own."""
 
@@ -28,7 +22,10 @@ def _tool(context: AssembledContext, definition: Json) -> Any:
             raise NotImplementedError("An MCP tool is async. Use `ainvoke`.")
 
         async def _arun(self, /, **arguments: Any) -> tuple[str, Json]:
-            return await run(**arguments)
+            result = await context.execute({"name": definition["name"], "args": arguments})
+            if result.is_error:
+                raise tools.ToolException(result.text)
+            return result.to_langchain().content, result.raw
 
     return McpTool(
         name=definition["name"],

@@ -17,7 +17,7 @@ from contextengine.routing.render.costs import remembering
 from contextengine.routing.render.directory import with_directory
 from contextengine.routing.tools import DOORS, ROUTE_AMONG_LISTED
 from contextengine.runtime.runtime import Runtime
-from contextengine.server.instructions import joined, own_instructions, with_instructions
+from contextengine.server.instructions import own_instructions
 from contextengine.server.snapshot import write_snapshot
 
 # Many clients list only once, so a server that has tools to be listed gets longer than a route would give it.
@@ -76,7 +76,8 @@ class Exposure:
         servers, profile = self._runtime.catalog.of(scope).servers, profile_of(connection)
         lists_all = self.choose(scope, connection) == "all"
         own = own_instructions([server.name for server in servers], profile, lists_all=lists_all)
-        return own if profile.searches_tools else joined(own, _instructions(self._listed_servers(scope, connection)))
+        theirs = {} if profile.searches_tools else _instructions(self._listed_servers(scope, connection))
+        return "\n\n".join([own, *(f"{server}: {text}" for server, text in theirs.items())])
 
     async def save_snapshot(self, connection: Connection | None = None) -> None:
         if all(server.listed for server in self._listed_servers(None, connection)):
@@ -94,7 +95,10 @@ class Exposure:
         hidden: list[Tool] = []
         for tool in view.inventory.tools:
             shown = tool.pinned or (lists_own if tool.server == BUILTIN_SERVER else lists_all)
-            (listed if shown and len(listed) < limit else hidden).append(tool)
+            if shown and len(listed) < limit:
+                listed.append(tool)
+            else:
+                hidden.append(tool)
         instructions = _instructions(view.servers) if profile.searches_tools else {}
         definitions = []
         for tool in listed:
@@ -102,7 +106,8 @@ class Exposure:
             if tool.server == BUILTIN_SERVER and tool.original in DOORS:
                 definition = self._door(tool, view, hidden, profile, lists_all)
             elif tool.server in instructions:
-                definition = with_instructions(definition, instructions[tool.server])
+                description = f"{definition.get('description') or ''}\n\n{instructions[tool.server]}"
+                definition = {**definition, "description": description.lstrip()}
             if profile.gets_whole_results and tool.output_schema is not None:
                 definition = {**definition, "outputSchema": tool.output_schema}
             definitions.append(definition)

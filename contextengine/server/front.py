@@ -87,7 +87,7 @@ class Front:
             self._early[request.connection] = result["tools"]
         else:
             methods = self.methods or await asyncio.shield(self.start(request.connection))
-            counted = method != "subscriptions/listen"
+            counted = 0 if method == "subscriptions/listen" else 1
             self.answering += counted
             try:
                 result = await methods.answer(request)

@@ -1,9 +1,8 @@
 """The proxy's instructions, and where those of the servers behind it go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from contextengine.config.clients import Profile
-from contextengine.core.payloads import Json
 
 _HOW_TO_ROUTE = "Call ce_route with the task in plain words to find them, then call them with ce_read or ce_call."
 
@@ -20,13 +19,3 @@ def own_instructions(servers: Sequence[str], profile: Profile, *, lists_all: boo
         if len(f"{line}{how}".encode(errors="replace")) <= profile.instruction_bytes or not names:
             return f"{line}{how}"
         names.pop()
-
-
-def joined(own: str, theirs: Mapping[str, str]) -> str:
-    """For a client that shows every listed tool and the instructions whole."""
-    return "\n\n".join([own, *(f"{server}: {text}" for server, text in theirs.items())])
-
-
-def with_instructions(definition: Json, instructions: str) -> Json:
-    """For a client that loads tools one by one."""
-    return {**definition, "description": f"{definition.get('description') or ''}\n\n{instructions}".lstrip()}

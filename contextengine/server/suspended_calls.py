@@ -103,7 +103,8 @@ class SuspendedCalls:
         expiry.cancel()
         call.current = request
         for key, response in as_object(request.params.get("inputResponses")).items():
-            if key in call.questions and not (answer := call.questions.pop(key)[1]).done():
+            _, answer = call.questions.pop(key, (None, None))
+            if answer and not answer.done():
                 answer.set_result(as_object(response))
         return call
 

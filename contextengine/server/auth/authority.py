@@ -35,13 +35,14 @@ class Authority:
 
     async def start(self) -> None:
         """Raises StoreError rather than guess that there are no tokens."""
-        self._required = bool(self._settings.jwt or await self._any_token.get(""))
+        if self._settings.jwt or await self._any_token.get(""):
+            self._required = True
 
     async def required(self) -> bool:
         """Once true it stays so, whatever is revoked or taken out of the config."""
         if not self._required:
             with suppress(StoreError):  # nobody can make a token meanwhile either
-                self._required |= bool(self._settings.jwt or await self._any_token.get(""))
+                await self.start()
         return self._required
 
     async def caller(self, token: str | None) -> Principal:

@@ -120,7 +120,10 @@ def _single_name(value: Any, known: Collection[str], what: str, claim: str | Non
     names = [str(v) if type(v) is int else v for v in values if type(v) is int or is_name(v)]
     if not names:
         raise Refused(f"The JWT names no {what}. Have the issuer put one in the claim `{claim}`.", 403)
-    if chosen := names[0] if len(names) == 1 else next((name for name in known if name in names), None):
-        return str(chosen)
+    if len(names) == 1:
+        return str(names[0])
+    for name in known:
+        if name in names:
+            return name
     remedy = ', or list the one that counts under "roles"' if what == "role" else ""
     raise Refused(f"The JWT's claim `{claim}` names more than one {what}. Have the issuer give one{remedy}.", 403)

@@ -19,12 +19,11 @@ from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError, ContextEngineError
 from contextengine.core.payloads import encode
 from contextengine.core.scope import Scope
-from contextengine.core.version import VERSION
 from contextengine.runtime.reports import Reports, open_reports
 from contextengine.server.auth.authority import Authority, bearer_token
 from contextengine.server.auth.callers import Refused
 from contextengine.server.dashboard.page import POLICY, login_page, report_page
-from contextengine.server.http.address import Address, guarded
+from contextengine.server.http.address import Address, guarded, health
 from contextengine.store.tokens import TokenStore
 from contextengine.telemetry.wording import parse_since
 
@@ -67,7 +66,8 @@ class Access:
     async def log_in(self, request: Request) -> Response:
         form = b""
         async for chunk in request.stream():
-            if len(form := form + chunk) > _MAX_FORM_BYTES:
+            form += chunk
+            if len(form) > _MAX_FORM_BYTES:
                 return JSONResponse({"error": f"The form is over the limit of {_MAX_FORM_BYTES:,} bytes."}, 413)
         given = parse_qs(form.decode(errors="replace")).get("token", [""])[0].strip()
         try:
@@ -85,15 +85,12 @@ class Access:
         return response
 
     async def _scope_for(self, token: str | None) -> Scope:
-        if self._token and _same(token or "", self._token):
+        given, own = (token or "").encode(errors="replace"), self._token.encode(errors="replace")
+        if own and hmac.compare_digest(given, own):
             return self._scope
         if self._token and not await self._authority.required():
             raise Refused(f"Send the value of {TOKEN_VARIABLE} as `Authorization: Bearer TOKEN`.")
         return (await self._authority.caller(token or None)).scope
-
-
-def _same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
 
 
 async def serve_dashboard(config: Config, address: Address, file: Path | None, announce: Callable[[str], None]) -> None:
@@ -138,9 +135,6 @@ def build_app(reports: Reports, access: Access) -> Starlette:
         if page:
             return HTMLResponse(await asyncio.to_thread(report_page, summary, live=True, since=age), headers=_HEADERS)
         return Response(encode(summary), media_type="application/json", headers=_HEADERS)
-
-    async def health(_request: Request) -> Response:
-        return JSONResponse({"status": "ok", "version": VERSION})
 
     login = Route("/", access.log_in, methods=["POST"])
     return Starlette(routes=[Route("/", show), login, Route("/summary", show), Route("/health", health)])

@@ -7,11 +7,12 @@ from urllib.parse import urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
+from contextengine.core.version import VERSION
 
 _REMEDIES = {
     421: 'Invalid Host header. Add the name by which this server is reached to "allowed_hosts".',
@@ -52,6 +53,10 @@ class Address:
         # Accepted sockets inherit it. Without it, each small answer waits for a delayed acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
+
+
+async def health(_request: Request) -> JSONResponse:
+    return JSONResponse({"status": "ok", "version": VERSION})
 
 
 def guarded(app: ASGIApp, address: Address, settings: Settings) -> ASGIApp:

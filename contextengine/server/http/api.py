@@ -6,7 +6,7 @@ from functools import cache, partial
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -57,7 +57,9 @@ class AssembleRequest(Body):
     format: Literal["anthropic", "chat", "responses"] | None = Field(None, description="The API to give `request` for.")
 
 
-class Decision(BaseModel):
+class BlockDecision(BaseModel):
+    model_config = ConfigDict(title="Decision")
+
     block: str
     kind: str
     action: str
@@ -76,7 +78,7 @@ class AssembleResponse(BaseModel):
     budget: int
     total_tokens: int
     tokens: dict[str, int] = Field(description="By kind of block.")
-    decisions: list[Decision]
+    decisions: list[BlockDecision]
     unavailable: dict[str, str] = Field(description="The servers whose tools could not be offered, and why.")
 
 
@@ -101,7 +103,9 @@ class ExecuteResponse(BaseModel):
     evidence: str | None = Field(description="The id under which the result is kept.")
 
 
-class TurnRequest(Body):
+class ProcessTurnRequest(Body):
+    model_config = ConfigDict(title="TurnRequest")
+
     user_message: Said = None
     assistant_response: Said = None
     tool_results: list[str | Json] | None = Field(None, description="Texts, or objects with `name` and `content`.")
@@ -117,7 +121,9 @@ class TurnResponse(BaseModel):
 async def _assemble(engine: ContextEngine, given: AssembleRequest, scope: Scope) -> Json:
     options = {name: value for name, value in given if name != "format"}
     turn = await engine.assemble(**options, scope=scope)
-    request = given.format and (turn.to_anthropic() if given.format == "anthropic" else turn.to_openai(given.format))
+    request = None
+    if given.format:
+        request = turn.to_anthropic() if given.format == "anthropic" else turn.to_openai(given.format)
     built = {"request": request, "decisions": list(map(decision_json, turn.decisions))}
     return {name: built[name] if name in built else getattr(turn, name) for name in AssembleResponse.model_fields}
 
@@ -133,7 +139,7 @@ async def _execute(engine: ContextEngine, given: ExecuteRequest, scope: Scope) -
     }
 
 
-async def _process_turn(engine: ContextEngine, given: TurnRequest, scope: Scope) -> Json:
+async def _process_turn(engine: ContextEngine, given: ProcessTurnRequest, scope: Scope) -> Json:
     kept = await engine.process_turn(**dict(given), scope=scope)
     return {"records": [record.id for record in kept.records], "unchanged": kept.unchanged, "rejected": kept.reasons}
 
@@ -162,7 +168,7 @@ OPERATIONS = (
         "/v1/turns",
         "processTurn",
         "Remember what is worth it of a finished turn",
-        TurnRequest,
+        ProcessTurnRequest,
         TurnResponse,
         _process_turn,
     ),
@@ -174,10 +180,20 @@ class Problem(BaseModel):
     error_description: str = Field(description="The cause and the remedy.")
 
 
+class _PublishedNames(GenerateJsonSchema):
+    """Keeps the schemas' published names, which generated clients use for their types."""
+
+    def normalize_name(self, name: str) -> str:
+        published = {"BlockDecision": "Decision", "ProcessTurnRequest": "TurnRequest"}
+        return published.get(name) or super().normalize_name(name)
+
+
 @cache
 def openapi() -> Json:
     models: list[type[BaseModel]] = [Problem, *(o.takes for o in OPERATIONS), *(o.gives for o in OPERATIONS)]
-    _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}")
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in models], ref_template=_SCHEMAS + "{model}", schema_generator=_PublishedNames
+    )
     failures = {status: {"description": when, **_content(Problem)} for status, when in _FAILURES.items()}
     return {
         "openapi": "3.1.0",

@@ -5,15 +5,12 @@ import logging
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import uvicorn
 from mcp.server.sse import SseServerTransport
 from sse_starlette.sse import AppStatus
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 from starlette.types import Receive, Scope, Send
 
@@ -21,11 +18,10 @@ from contextengine.config.model import Config
 from contextengine.core.background import Background
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import MAX_MESSAGE_BYTES
-from contextengine.core.version import VERSION
 from contextengine.server.auth.authority import Authority
 from contextengine.server.auth.tokens import adopt_token_file, open_tokens
 from contextengine.server.front import Front
-from contextengine.server.http.address import Address, guarded
+from contextengine.server.http.address import Address, guarded, health
 from contextengine.server.http.api import api_routes
 from contextengine.server.http.auth_gate import METADATA_PATHS, AuthGate, metadata_routes
 from contextengine.server.http.bodies import CheckedBodies
@@ -77,14 +73,6 @@ def build_app(front: Front, authority: Authority) -> Starlette:
         async with legacy.connect_sse(scope, receive, send) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    async def health(_request: Request) -> JSONResponse:
-        return JSONResponse({"status": "ok", "version": VERSION})
-
-    @asynccontextmanager
-    async def lifespan(_app: Starlette) -> AsyncIterator[None]:
-        async with sessions.run():
-            yield
-
     routes = [
         Route("/mcp", CheckedBodies(sessions)),
         Route("/sse", CheckedBodies(legacy_stream), methods=["GET"]),
@@ -93,7 +81,7 @@ def build_app(front: Front, authority: Authority) -> Starlette:
         *api_routes(front),
         *metadata_routes(authority, settings),
     ]
-    return Starlette(routes=routes, lifespan=lifespan)
+    return Starlette(routes=routes, lifespan=lambda _: sessions.run())
 
 
 async def _refuse_if_open(config: Config, address: Address) -> None:

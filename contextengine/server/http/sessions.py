@@ -64,7 +64,8 @@ class Sessions:
             return f"{session}.{replica}.{client}.{digest([session, replica, client, caller.id])[:16]}"
 
         async def with_public_id(message: Message) -> None:
-            if "headers" in message and (session := (sent := MutableHeaders(scope=message)).get(MCP_SESSION_ID_HEADER)):
+            sent = MutableHeaders(scope=message) if "headers" in message else MutableHeaders()
+            if session := sent.get(MCP_SESSION_ID_HEADER):
                 client = base64.b16encode(scope.get(CLIENT_NAME, "").encode(errors="replace")).decode()
                 sent[MCP_SESSION_ID_HEADER] = given or sealed(session, self._replica, client)
             await send(message)
