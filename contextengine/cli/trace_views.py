@@ -62,7 +62,7 @@ def print_summary(summary: Json) -> None:
     _ledger(summary["ledger"])
     _heading("Servers, as last seen")
     _table(("Server", "State", "Tools", "Calls", "Errors", "Start", "Last error"), map(_server, summary["servers"]))
-    _heading(f"Tools{f', the {_TOOLS} most called' if len(summary['tools']) > _TOOLS else ''}")
+    _heading(f"Tools, the {_TOOLS} most called" if len(summary["tools"]) > _TOOLS else "Tools")
     _table(("Tool", "Calls", "Errors", "Median", "95th pct"), map(_tool, summary["tools"][:_TOOLS]))
     _heading(f"Tools never used in these traces: {len(summary['unused_tools']):,}")
     by_server = groupby(summary["unused_tools"], key=lambda tool: tool["server"])

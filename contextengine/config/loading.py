@@ -79,9 +79,11 @@ class _Entries:
         for name, (place, raw) in self._written.items():
             where = f"{self._path}: {'.'.join(place)}.{name}"
             try:
-                if own := workspace in (versions := workspace_versions(raw)):
+                versions = workspace_versions(raw)
+                version = workspace if workspace in versions else None
+                if version is not None:
                     where += f".workspaces.{workspace}"
-                    raw = overlaid(raw, versions[str(workspace)])
+                    raw = overlaid(raw, versions[version])
                 entry = self._resolved(name, raw)
             except ConfigError as error:
                 skipped[name] = f"{where}: {error}"
@@ -89,9 +91,7 @@ class _Entries:
             if isinstance(entry, str):
                 inactive[name] = entry
                 continue
-            servers[name] = entry.model_copy(
-                update={"workspace": workspace if own else None, "withheld": self._withheld}
-            )
+            servers[name] = entry.model_copy(update={"workspace": version, "withheld": self._withheld})
             self.remarks += [f"{where}: {_ignored(key)}" for key in unknown_keys(raw)]
         for extra in self._extra:
             servers[extra.name] = extra
@@ -106,9 +106,9 @@ class _Entries:
             return "disabled"
         entry = respell(raw, bare_variables=path.parent.name == ".gemini")
         folder = layouts.project_of(path) or path.parent
-        return _other_scope(entry, project) or without_loops(
-            resolve_entry(name, entry, folder=folder, project=project), path
-        )
+        if reason := _other_scope(entry, project):
+            return reason
+        return without_loops(resolve_entry(name, entry, folder=folder, project=project), path)
 
 
 def read_settings(document: Json, path: Path, project: Path | None, overrides: Mapping[str, object]) -> Settings:

@@ -1,7 +1,6 @@
 """The clients that `init` knows, and the lists of servers in their files."""
 
 import os
-import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from contextengine.config.clients import PROFILES, Profile
 from contextengine.config.files.parsing import parse, read_text
+from contextengine.config.files.problems import folded
 from contextengine.config.layouts import Place, section
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
@@ -45,19 +45,15 @@ def path_from_env(variable: str, default: Path) -> Path:
 
 def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
     """Where an administrator's settings for a client live."""
-    if _platform() == "win32":
+    if sys.platform == "win32":
         return path_from_env(windows_root, Path("C:/ProgramData")) / (on_windows or others)
-    return Path("/Library/Application Support", others) if _platform() == "darwin" else Path("/etc", linux)
-
-
-def _platform() -> str:
-    return sys.platform
+    return Path("/Library/Application Support", others) if sys.platform == "darwin" else Path("/etc", linux)
 
 
 def _applications() -> Path:
-    if _platform() == "win32":
+    if sys.platform == "win32":
         return path_from_env("APPDATA", Path.home() / "AppData/Roaming")
-    if _platform() == "darwin":
+    if sys.platform == "darwin":
         return Path.home() / "Library/Application Support"
     return path_from_env("XDG_CONFIG_HOME", Path.home() / ".config")
 
@@ -114,9 +110,8 @@ CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CODEX, GEMINI)
 
 def client_named(name: str) -> Client:
     """By its name or its title, however it is spaced."""
-    letters = re.sub(r"[\s_-]", "", name).lower()
     for client in CLIENTS:
-        if letters in (client.name.replace("-", ""), client.title.replace(" ", "").lower()):
+        if folded(name) in (folded(client.name), folded(client.title)):
             return client
     names = [client.name for client in CLIENTS]
     guess = "".join(f' Did you mean "{close}"?' for close in nearest(name, names, limit=1))

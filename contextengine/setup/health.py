@@ -74,8 +74,11 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
         for name in getattr(server.entry, key) or ()
         if name not in offered and not set(name) & set("*?[")
     ]
-    remedies = ["Update the server, or tell its makers; its other tools work."] * bool(status.problems)
-    remedies += ["Correct the name: `contextengine catalog --json` has each tool's own."] * bool(unmatched_rules)
+    remedies = []
+    if status.problems:
+        remedies.append("Update the server, or tell its makers; its other tools work.")
+    if unmatched_rules:
+        remedies.append("Correct the name: `contextengine catalog --json` has each tool's own.")
     return Health(
         status.name,
         "ready",  # even if it has been stopped since, as one with a process for each client is
@@ -123,14 +126,14 @@ async def doctor_report(runtime: Runtime) -> Json:
     idle = [Health(name, why) for name, why in config.inactive.items()]
     return {
         "config": str(config.file),
-        "servers": [_row(server) for server in (*servers, *idle)],
+        "servers": [_doctor_row(server) for server in (*servers, *idle)],
         "tokens": tokens,
         "tokenizer": tokenizer,
         "remarks": remarks,
     }
 
 
-def _row(server: Health) -> Json:
+def _doctor_row(server: Health) -> Json:
     return {
         "name": server.name,
         "status": server.state,

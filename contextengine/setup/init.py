@@ -14,7 +14,7 @@ from contextengine.setup.clients import CLIENTS, Client, read_document
 from contextengine.setup.edits.changes import write_all
 from contextengine.setup.health import check_servers
 from contextengine.setup.journal import Journal
-from contextengine.setup.plan import ConnectionResults, InitPlan, InitRequest, connection_key, make_plan
+from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
 from contextengine.setup.survey import FoundServer, survey
 
 
@@ -31,7 +31,7 @@ class Init:
         self.settings = read_settings(document, config, project, {})
         self.survey = survey(folder, target)
         self._journal = Journal.beside(config)
-        self._trials = ConnectionResults()
+        self._trials = Trials()
 
     @property
     def project_servers(self) -> list[FoundServer]:
@@ -46,7 +46,8 @@ class Init:
         entries: dict[str, ServerEntry] = {}
         config = request.proxy.config
         for outcome in self.plan(request).outcomes:
-            if outcome.imported_as and outcome.entry and (key := connection_key(outcome.entry)) not in entries:
+            key = connection_key(outcome.entry or {})
+            if outcome.imported_as and outcome.entry and key not in entries:
                 project = outcome.found.source.project or request.project
                 try:
                     entry = resolve_entry(outcome.imported_as, outcome.entry, folder=config.parent, project=project)
@@ -74,7 +75,7 @@ class Init:
 def apply(plan: InitPlan) -> list[Path]:
     """The client's files come last: whatever fails, no server is in neither file. Returns their backups."""
     for change in plan.client_changes:
-        change.result()
+        change.result()  # raises, before anything is written, if the file cannot be edited
     plan.config.write(backup=False)
     config = plan.config.file
     try:

@@ -110,11 +110,11 @@ def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str
         except ConfigError as error:
             remarks.append(f"One file's allow rules were left alone. Mend it and run this again. {error}")
             continue
-        if (addition := earlier.get((file, place))) is None:
-            existed = file.exists() + sum(
-                value_at(document, place[: depth + 1]) is not None for depth in range(len(place))
-            )
-            journal.additions.append(addition := Addition(client=client, file=file, place=place, existed=existed))
+        addition = earlier.get((file, place))
+        if addition is None:
+            keys_present = sum(value_at(document, place[: depth + 1]) is not None for depth in range(len(place)))
+            addition = Addition(client=client, file=file, place=place, existed=keys_present + 1 if file.exists() else 0)
+            journal.additions.append(addition)
         after = merged(addition.items, present or [], items)
         addition.items = [item for item in items if item in addition.items or item not in (present or ())]
         change = changes.setdefault(file, FileChange(file))
@@ -124,7 +124,7 @@ def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str
             while len(place) > max(addition.existed, 1) and len(value_at(document, place[:-1])) == 1:
                 place = place[:-1]
             change.add(place, value_at(document, place), None)
-            change.deletes = not addition.existed and [*document] == [*place]
+            change.deletes = not addition.existed and tuple(document) == place
         if not addition.items:
             journal.additions.remove(addition)
     return remarks

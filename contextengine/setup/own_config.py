@@ -20,7 +20,7 @@ from contextengine.setup.survey import FoundServer
 _AMENDED = dict.fromkeys(("clients", "deny", "ask"))
 
 
-def free_name(wanted: str, taken: Json) -> str:
+def free_name(wanted: str, taken: Collection[str]) -> str:
     names = (wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2)))
     return next(name for name in names if name not in taken)
 
@@ -55,7 +55,9 @@ class OwnConfig:
     def effective_entry(self, found: FoundServer, entry: Json) -> Json:
         """The entry that would serve: an earlier import keeps what the user has changed in it since."""
         earlier = self._record(found)
-        return (earlier and earlier.entry == entry and self.entry(earlier.imported_as)) or entry
+        if earlier and earlier.entry == entry:
+            return self.entry(earlier.imported_as) or entry
+        return entry
 
     def import_entry(self, found: FoundServer, entry: Json) -> str:
         """Imports the entry unless an identical one is there, and returns its name."""
@@ -75,10 +77,8 @@ class OwnConfig:
             name = free_name(f"{found.name}-{suffix}" if found.name in taken else found.name, taken)
             self._servers[name] = {**entry, "clients": []}
         created = not twins or any(r.created for r in self.journal.imports if r.imported_as == name)
-        slot = {"client": source.client.name, "file": source.file, "place": source.place, "name": found.name}
-        self.journal.imports.append(
-            Import.model_validate({**slot, "imported_as": name, "entry": entry, "created": created})
-        )
+        slot: Json = {"client": source.client.name, "file": source.file, "place": source.place, "name": found.name}
+        self.journal.imports.append(Import(**slot, imported_as=name, entry=entry, created=created))
         return name
 
     def forget_unmoved(self, found: FoundServer) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from contextengine.config.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
-from contextengine.setup.clients import Client, ServerList, user_source, why_not_editable
+from contextengine.setup.clients import Client, user_source, why_not_editable
 from contextengine.setup.edits.changes import FileChange, as_written
 from contextengine.setup.health import Health
 from contextengine.setup.journal import Journal
@@ -30,7 +30,7 @@ class InitRequest:
 
 
 @dataclass
-class ConnectionResults:
+class Trials:
     results: dict[str, Health | str] = field(default_factory=dict)
     """By `connection_key`: how connecting went, or why it could not be tried."""
     by_name: dict[str, Health] = field(default_factory=dict)
@@ -76,9 +76,7 @@ def connection_key(entry: Json) -> str:
     return digest({key: value for key, value in entry.items() if key not in _RULE_KEYS})
 
 
-def make_plan(
-    request: InitRequest, survey: Survey, journal: Journal, trials: ConnectionResults, settings: Settings
-) -> InitPlan:
+def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> InitPlan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
     outcomes = [_decide(found, request, own, trials) for found in survey.found]
     plan = InitPlan(own.journal, FileChange(own.file), outcomes)
@@ -86,7 +84,7 @@ def make_plan(
         user = user_source(request.target)
         plan.not_registered = why_not_editable(user) or survey.rules[user.client.name].refuses_proxy
         if not plan.not_registered:
-            _move(plan, user, request, own, survey, trials, settings)
+            _move(plan, request, own, survey, trials, settings)
     plan.config = own.change()
     if request.proxy.exposure and not request.target:
         written = as_object(own.document.get(SETTINGS_KEY)).get("exposure")
@@ -94,7 +92,7 @@ def make_plan(
     return plan
 
 
-def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: ConnectionResults) -> ServerOutcome:
+def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
         return ServerOutcome(
@@ -127,15 +125,11 @@ def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Co
 
 
 def _move(
-    plan: InitPlan,
-    user: ServerList,
-    request: InitRequest,
-    own: OwnConfig,
-    survey: Survey,
-    trials: ConnectionResults,
-    settings: Settings,
+    plan: InitPlan, request: InitRequest, own: OwnConfig, survey: Survey, trials: Trials, settings: Settings
 ) -> None:
-    client, rules = user.client, survey.rules[user.client.name]
+    """Adds the edits that take the servers out of the target client and register the proxy there."""
+    assert request.target
+    client, user = request.target, user_source(request.target)
     change = plan.client_files[user.file] = FileChange(user.file)
     health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
     if not client.profile.routing_pays and (request.proxy.exposure or settings.exposure) in ("auto", "all"):
@@ -147,7 +141,7 @@ def _move(
             place = (*found.source.place, found.name)
             own.mark_moved(found, as_written(change.file, place))
             change.add(place, found.raw, None)
-    registrar = Registrar(user, request.proxy, own, rules, health, settings)
+    registrar = Registrar(user, request.proxy, own, survey.rules[client.name], health, settings)
     registrar.register(plan.client_files, {found.name for found in survey.found if found.source.client is client})
     plan.served, plan.sets_exposure, plan.remarks = registrar.served, registrar.sets_exposure, registrar.remarks
 

@@ -100,11 +100,12 @@ class Registrar:
         """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
         present = {s.place: registered_name(s.servers(self._document), self._proxy.config) for s in sources}
         in_use = {name for source in sources for name in source.servers(self._document)} - {*present.values()}
-        preferred = free_name(self._rules.proxy_name, dict.fromkeys({*taken, *in_use}))
+        preferred = free_name(self._rules.proxy_name, {*taken, *in_use})
         records = [r for r in self._own.journal.registrations if r.file == self._user.file]
         ours = {r.place for r in records if r.name == LONG_NAME and r.replaced is None}
         kept = {place: name for place, name in present.items() if name}
-        if preferred == self._rules.proxy_name != LONG_NAME and {*kept.values()} == {LONG_NAME} and ours == kept.keys():
+        short_name_is_free = preferred == self._rules.proxy_name and preferred != LONG_NAME
+        if short_name_is_free and set(kept.values()) == {LONG_NAME} and ours == kept.keys():
             self.remarks.append(
                 f'The entry "{LONG_NAME}" becomes "{preferred}", since its name is paid for once for each tool. '
                 f"A script that passes mcp__{LONG_NAME} to --allowedTools needs mcp__{preferred}."
@@ -166,7 +167,8 @@ class Registrar:
         former = registered_name(servers, self._proxy.config) or name
         existing = servers.get(former)
         self.served |= served.keys()
-        self.sets_exposure |= "--exposure" in flag_values(command_line(existing))
+        if "--exposure" in flag_values(command_line(existing)):
+            self.sets_exposure = True
         record = self._registration(source, former, existing)
         written = record.written
         if written is None:
@@ -240,7 +242,7 @@ def updated_entry(
     entry = merged(written, existing, wanted) if existing else wanted
     start = {**({"type": entry["type"]} if "type" in entry else {}), "command": command, "args": arguments}
     env = {**as_object(entry.get("env")), CLIENT_VARIABLE: source.client.name}
-    return {**start, **entry, **start, "env": env}
+    return {**start, **entry, **start, "env": env}  # `start` twice: its keys come first, and its values win
 
 
 def written_by_first_release(served: Mapping[str, Json], existing: Json, users_own: Json) -> Json:
@@ -266,12 +268,12 @@ def _for_codex(
     modes = dict.fromkeys(approved, "approve")
     for name, entry in served.items():
         modes |= {settings.listed_name(entry.get("prefix", name), tool): "prompt" for tool in entry.get("ask", ())}
+    parallel = [original.get("supports_parallel_tool_calls") is True for original in originals]
     return {
         "env_vars": list(variables),
         "startup_timeout_sec": _START_SECONDS,
         "required": True,  # Codex gives an optional server one second, and then asks its model without it
-        "supports_parallel_tool_calls": len(originals) == len(served) > 0
-        and all(original.get("supports_parallel_tool_calls") is True for original in originals),
+        "supports_parallel_tool_calls": bool(served) and len(parallel) == len(served) and all(parallel),
         "tools": {tool: {"approval_mode": mode} for tool, mode in modes.items()},
     }
 

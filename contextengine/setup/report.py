@@ -60,14 +60,19 @@ def reasons(plan: InitPlan) -> list[str]:
 def change_lines(change: FileChange) -> list[str]:
     lines = [f"In {change.file}:"]
     for edit in change.edits:
-        sign = "-" if edit.after is None else "+" if edit.before is None else "~"
+        sign = "~"
+        if edit.after is None:
+            sign = "-"
+        elif edit.before is None:
+            sign = "+"
         lines.append(f"  {sign} {'.'.join(edit.place)}")
         if isinstance(edit.before or edit.after, list):
             lines += _item_lines(edit.before or [], edit.after or [])
         if runs_the_proxy(words := command_line(edit.after)):
             lines.append(f"      {redact(' '.join(words))}")
             variables = [*as_object(edit.after.get("env")), *map(str, edit.after.get("env_vars", ()))]
-            lines += [f"      with {', '.join(variables)}"] * bool(variables)
+            if variables:
+                lines.append(f"      with {', '.join(variables)}")
             if allowed := _allowed_in(edit.after):
                 lines.append(f"      allowing {_some(allowed)}")
     return lines

@@ -77,7 +77,7 @@ class Survey:
 def survey(project: Path, target: Client | None) -> Survey:
     """The target comes first, so that its servers keep their names. Only its broken file is an error."""
     result = Survey()
-    for client in sorted(clients.CLIENTS, key=lambda client: client is not target):
+    for client in sorted(clients.CLIENTS, key=lambda client: 0 if client is target else 1):
         try:
             _survey_client(client, project, result)
         except (ConfigError, OSError) as error:

@@ -31,13 +31,14 @@ def describe(error: ValidationError, model: type[BaseModel], elsewhere: Mapping[
 
 def intended_key(key: str, known: Iterable[str]) -> str | None:
     """The key that this is a slip for. Stricter than `nearest`, because other programs keep keys in the same file."""
-    written = _folded(key)
-    by_folded = {_folded(name): name for name in reversed(list(known))}
+    written = folded(key)
+    by_folded = {folded(name): name for name in reversed(list(known))}
     for close in nearest(written, by_folded):
         if sorted(written) == sorted(close) or SequenceMatcher(None, written, close).ratio() >= _MIN_SIMILARITY:
             return by_folded[close]
     return next((rule for rule, words in _RULE_WORDS.items() if rule in by_folded and written.startswith(words)), None)
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
+    """The key without its case, spaces, dashes and underscores."""
     return re.sub(r"[\s_-]", "", key[:100]).casefold()

@@ -28,8 +28,7 @@ def command_line(raw: Any) -> list[str]:
 
 def runs_the_proxy(words: Sequence[str]) -> bool:
     """Whether a command line starts it, by its script, `python -m`, `uvx` or the like."""
-    pairs = pairwise(words)
-    return any(_PROGRAM.search(word) and following in _COMMANDS for word, following in pairs)
+    return any(_PROGRAM.search(word) and following in _COMMANDS for word, following in pairwise(words))
 
 
 def flag_values(words: Sequence[str]) -> dict[str, str]:

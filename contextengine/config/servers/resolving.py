@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -57,7 +58,8 @@ def command_words(command: str, cwd: str | None) -> list[str]:
     if len(command.split()) < 2 or shutil.which(command) or os.path.exists(Path(cwd or "", command)):  # noqa: PTH110
         return [command]
     first = command.split()[0]
-    return _split(command) if first[0] in "\"'" or not set(first) & set("/\\") or shutil.which(first) else [command]
+    starts_with_a_program = first[0] in "\"'" or not re.search(r"[/\\]", first) or shutil.which(first)
+    return _split(command) if starts_with_a_program else [command]
 
 
 def _split(line: str) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from contextengine.config.files.parsing import BACKSLASH_REMEDY, WrittenNumber, refuse_repeats
-from contextengine.config.files.problems import intended_key
+from contextengine.config.files.problems import folded, intended_key
 from contextengine.config.files.variables import in_braces, map_text
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.errors import ConfigError
@@ -55,7 +55,7 @@ def approval_modes(raw: Json) -> dict[str, str]:
     """Codex's, by tool. The whole server's is under `*`."""
     given = {tool: as_object(rule).get("approval_mode") for tool, rule in as_object(raw.get("tools")).items()}
     given["*"] = raw.get("default_tools_approval_mode")
-    modes = {tool: _letters(str(mode)) for tool, mode in given.items() if mode is not None}
+    modes = {tool: folded(str(mode)) for tool, mode in given.items() if mode is not None}
     if set(modes.values()) - set(_APPROVAL_MODES):
         raise ConfigError(f"an approval mode must be one of {', '.join(_APPROVAL_MODES)}")
     return modes
@@ -120,7 +120,7 @@ def _renamed(raw: Json) -> Json:
         elif key in ("env", "headers"):
             value = _named_texts(written, value)
         elif key == "transport" and isinstance(value, str):
-            value = _TRANSPORTS.get(_letters(value), _letters(value))
+            value = _TRANSPORTS.get(folded(value), folded(value))
         elif key in ("command", "url") and isinstance(value, str):
             value = value.strip()
         if key == "deny":
@@ -227,7 +227,3 @@ def _text(place: str, value: Any) -> str:
     if not isinstance(value, (str, int, float)):
         raise ConfigError(f'"{place}" takes only text, numbers, true and false; put the value in quotes')
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _letters(word: str) -> str:
-    return re.sub(r"[\s_-]", "", word).lower()

@@ -90,8 +90,10 @@ def as_written(file: Path, place: Place) -> str | None:
 
 def _backup_name(file: Path) -> Path:
     stem = f"{file.name}.{time.strftime('%Y%m%d-%H%M%S')}"
-    names = (file.with_name(f"{stem}{f'-{number}' if number else ''}.bak") for number in itertools.count())
-    return next(name for name in names if not name.exists())
+    backup, numbers = file.with_name(f"{stem}.bak"), itertools.count(1)
+    while backup.exists():
+        backup = file.with_name(f"{stem}-{next(numbers)}.bak")
+    return backup
 
 
 def _set(document: Json, place: Place, value: Any) -> None:

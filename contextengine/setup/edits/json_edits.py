@@ -8,6 +8,8 @@ from typing import Any
 from contextengine.config.files.parsing import TOKEN
 from contextengine.config.layouts import Place
 
+_NESTING = {"{": 1, "[": 1, "}": -1, "]": -1}
+
 
 @dataclass
 class _Member:
@@ -131,7 +133,8 @@ def _object_at(text: str, start: int) -> _Object:
             found.end = token.start()
             break
         if member is None and is_list:
-            found.members.append(member := _Member("", token.start()))
+            member = _Member("", token.start())
+            found.members.append(member)
         if member is None:
             member = _Member(json.loads(word) if word[0] == '"' else word.strip("'"), token.start())
             found.members.append(member)
@@ -139,7 +142,7 @@ def _object_at(text: str, start: int) -> _Object:
             member.comma, member = token.start(), None
         else:
             member.value_start, member.end = member.value_start or token.start(), token.end()
-            depth += (word in ("{", "[")) - (word in ("}", "]"))
+            depth += _NESTING.get(word, 0)
     return found
 
 

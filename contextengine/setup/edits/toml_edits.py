@@ -85,7 +85,7 @@ def _headers(text: str) -> Iterator[re.Match[str]]:
     for token in _TOKEN.finditer(text):
         if token[0] == "[" and not depth and (header := _HEADER.match(text, text.rfind("\n", 0, token.start()) + 1)):
             yield header
-        depth += (token[0] == "[") - (token[0] == "]")
+        depth += {"[": 1, "]": -1}.get(token[0], 0)
 
 
 @lru_cache(4096)

@@ -172,7 +172,9 @@ def settings_documents(
 
 
 def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if isinstance(value, str) else []
+    if isinstance(value, str):
+        return [value]
+    return value if isinstance(value, list) else []
 
 
 def literal(name: str, special: str = "*?[") -> str:

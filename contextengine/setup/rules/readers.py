@@ -61,17 +61,17 @@ def _claude_code(rules: ClientRules, projects: Sequence[Path]) -> None:
         texts.append(compact(settings))
         if project and file.name == "settings.json" and not any(is_within(project, folder) for folder in trusted):
             continue  # Claude Code does not let a stranger's repository allow anything
-        personal = project / ".claude/settings.local.json" if project else file if file in own else own[0]
-        target = AllowList(
-            personal, ("permissions", "allow"), _claude_names, takes_globs=True, spelling=client_spelling
-        )
+        home_file = file if file in own else own[0]
+        private = project / ".claude/settings.local.json" if project else home_file
+        target = AllowList(private, ("permissions", "allow"), _claude_names, takes_globs=True, spelling=client_spelling)
         for pattern in as_list(value_at(settings, target.place)):
             globs = partial(_claude_allows, str(pattern))
             rules.allows.append(AllowRule(globs, file, None if only_managed else target, project))
     for folder in (home, *(project / ".claude" for project in projects)):
         for kind, pattern in _CLAUDE_TOOL_LISTS.items():
             for file in sorted(folder.glob(pattern)):
-                texts.append(heading := read_text(file).partition("\n---")[0])
+                heading = read_text(file).partition("\n---")[0]
+                texts.append(heading)
                 rules.obstacles.append(Obstacle(partial(_named_in, heading), f"the {kind} {file} names its tools"))
     if any(f"mcp__{LONG_NAME}" in text or f'"{LONG_NAME}"' in text for text in texts):
         rules.proxy_name = LONG_NAME  # the user's rules about the proxy have to go on holding
@@ -140,9 +140,8 @@ def _cursor_names(head: str, tail: str, proxy: str, names: Sequence[str]) -> lis
 
 def _vscode(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [clients.VSCODE.user_file.with_name("settings.json"), *Path.home().glob(".copilot/hooks/*.json")]
-    for file, settings, project in settings_documents(
-        shared, projects, ".vscode/settings.json", ".github/hooks/*.json"
-    ):
+    local = (".vscode/settings.json", ".github/hooks/*.json")
+    for file, settings, project in settings_documents(shared, projects, *local):
         for name, eligible in as_object(settings.get("chat.tools.eligibleForAutoApproval")).items():
             if eligible is False:
                 rules.tools.append(ToolRule("ask", partial(qualified_or_bare, name, "", "/"), file, project))
