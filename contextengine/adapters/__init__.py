@@ -1,1 +1,1 @@
-"""The engine in other frameworks' terms, and for several roles at once. Only its public methods are used."""
+"""Adapters that put the engine into LangChain, LangGraph and multi-role agents. They use only its public methods."""

@@ -1,4 +1,4 @@
-"""Several roles on one engine. They share its servers and its store, and each sees what is its own to see."""
+"""Several roles on one engine. They share its servers and its store, and each sees only what its role may."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -52,6 +52,8 @@ class RoleView:
 
 
 class MultiAgentCoordinator:
+    """Gives each role its own view of one engine, and passes work between the roles."""
+
     def __init__(
         self,
         engine: ContextEngine,
@@ -86,7 +88,10 @@ class MultiAgentCoordinator:
         open_items: Sequence[str] | None = None,
         records: Sequence[str] | None = None,
     ) -> Record:
-        """It is in the receiver's turns until accepted. Of `records`, it passes on those that the receiver may read."""
+        """Leaves work for another role, whose turns show it until it is accepted.
+
+        Of `records`, only those that the receiver may read are passed on.
+        """
         return await self._engine.memory.handoff(
             str(self[to_role].scope.role),
             summary,

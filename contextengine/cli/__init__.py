@@ -1,4 +1,4 @@
-"""The commands: one module for each group, with no logic of its own. Heavy imports wait until a command runs."""
+"""The command line. `app.py` lists the commands, which hold no logic and import heavy modules only when they run."""
 
 from contextengine.cli.app import main
 

@@ -1,4 +1,4 @@
-"""Printing. Names, descriptions and queries come from strangers, so they never act as markup or escape codes."""
+"""Printing for the commands. Names, descriptions and queries are untrusted, and never act as markup or escape codes."""
 
 import json
 import re

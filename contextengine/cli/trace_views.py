@@ -1,4 +1,4 @@
-"""Traces and the summary as text. What strangers wrote is kept to one line, so that it cannot pose as a row."""
+"""Prints traces and the summary as text. Untrusted text is kept to one line, so that it cannot pose as a row."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby

@@ -1,1 +1,1 @@
-"""What the user set: the servers, the settings, and the file forms they come in. It starts nothing."""
+"""The configuration: the servers, the settings, and the file formats that they come in. It starts nothing."""

@@ -23,7 +23,7 @@ Place = str | os.PathLike[str]
 
 
 class MCPServer:
-    """A local `command` or a remote `url`. Other keywords are the keys of an entry in the config file."""
+    """A server for the SDK: a local `command` or a remote `url`. Other keywords are those of a config entry."""
 
     def __init__(
         self, name: str, command: Place | Sequence[Place] | None = None, url: str | None = None, **entry: Any
@@ -50,7 +50,7 @@ def with_arguments(
     store: Place | None,
     settings: Mapping[str, object],
 ) -> Config:
-    """What is given wins over the config, or with no config over the environment."""
+    """The config with the SDK's arguments applied. They win over it, or with no config over the environment."""
     settings = {key: value for key, value in settings.items() if value is not None or _none_is_off(key)}
     settings = settings if config else {**environment_settings(), **settings}
     config = with_servers(config or Config(), servers)
@@ -86,7 +86,7 @@ def without_server(config: Config, name: str) -> Config:
 
 
 def _changed(config: Config, name: str, *new: ServerEntry) -> Config:
-    """In every workspace."""
+    """Removes the named server from every workspace, and adds `new` in its place."""
 
     def changed(lineup: Lineup) -> Lineup:
         servers = (*(entry for entry in lineup.servers if entry.name != name), *new)
@@ -98,7 +98,7 @@ def _changed(config: Config, name: str, *new: ServerEntry) -> Config:
 
 
 def _none_is_off(setting: str) -> bool:
-    """As for `embedding_model`. For other settings, None is the same as leaving the argument out."""
+    """Whether None turns the setting off, as for `embedding_model`. Otherwise it means that no value was given."""
     field = Settings.model_fields.get(setting)
     return field is None or (field.default is not None and type(None) in get_args(field.annotation))
 

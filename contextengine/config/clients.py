@@ -44,6 +44,8 @@ def _secrets(name: str, value: str) -> bool:
 
 @dataclass(frozen=True)
 class Profile:
+    """What one MCP client does by itself, and its limits."""
+
     name: str
     """As `--client` takes it."""
     calls_itself: str = ""

@@ -1,4 +1,4 @@
-"""Where in a file its servers and our settings stand, and what is said when they stand elsewhere."""
+"""Finds the servers and the settings in a config file, and explains keys that are in the wrong place."""
 
 from pathlib import Path
 from typing import Any

@@ -58,6 +58,8 @@ def load_config(
 
 
 class _Entries:
+    """The server entries of one file, resolved for one workspace at a time."""
+
     def __init__(self, document: Json, path: Path, project: Path | None, extra: Sequence[ServerEntry]) -> None:
         self.remarks: list[str] = []
         self._document = document

@@ -49,7 +49,7 @@ def project_at(folder: Path) -> Project | None:
 
 
 class ProjectFinder:
-    """The project is `--project`, or else the client's first root, or else a command-line client's working folder."""
+    """Finds a client's project: `--project`, else its first root, else a command-line client's working folder."""
 
     def __init__(self, flag: Path | None) -> None:
         self._flag = flag

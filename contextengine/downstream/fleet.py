@@ -34,6 +34,8 @@ _STALENESS_CHECK_SECONDS = 600.0
 
 
 class Roster:
+    """The servers that one workspace has."""
+
     def __init__(self, servers: Iterable[Downstream], skipped: Mapping[str, str]) -> None:
         self._servers = {server.name: server for server in servers}
         self.skipped = skipped
@@ -96,7 +98,7 @@ class Fleet:
         return self._servers.get(id)
 
     def of(self, scope: Scope | None = None) -> Roster:
-        """A workspace's own servers are not looked at until it first asks."""
+        """The servers of a scope's workspace. They are set up when that workspace first asks."""
         return self.roster(self.config.lineup_key((scope or self.config.settings).workspace))
 
     def roster(self, lineup_key: str | None) -> Roster:
@@ -133,7 +135,7 @@ class Fleet:
         await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 
     async def wait_until_known(self, servers: Iterable[Downstream] | None = None, seconds: float = COLD_WAIT) -> None:
-        """Waits for those that start cold. The time runs from each one's start, so a silent one is waited for once."""
+        """Waits for servers with no cached listing, up to `seconds` from each one's start and not from this call."""
         wanted = set(self if servers is None else servers) if self._discoveries else ()
         for task, (server, since) in list(self._discoveries.items()):
             if server in wanted and (left := since + seconds - time.monotonic()) > 0:
@@ -146,7 +148,7 @@ class Fleet:
     async def consult(
         self, servers: Sequence[Downstream], connection: Connection, find: Callable[[], T | None]
     ) -> T | None:
-        """Brings servers up to date side by side, until `find` succeeds, so that a silent one holds up no other's call.
+        """Starts or refreshes servers in parallel until `find` succeeds, so that a silent one delays no other.
 
         If it never does, and a server whose list is unknown has failed, that failure is raised.
         """
@@ -192,7 +194,7 @@ class Fleet:
         await asyncio.gather(self._finishing.drain(), *(server.close() for server in self._servers.values()))
 
     def _build_roster(self, lineup_key: str | None) -> list[Downstream]:
-        """Makes the roster, and returns the servers that no other had."""
+        """Makes the roster, and returns the servers that had to be created for it."""
         lineup = self.config.lineup(lineup_key)
         new = [
             Downstream(entry, self.config, self._events, self._sole_client, self._save, self.of)
@@ -204,7 +206,7 @@ class Fleet:
         return new
 
     def _load_listings(self, new: Sequence[Downstream]) -> None:
-        """Each gets its cached listing, or is asked for one."""
+        """Gives each server its cached listing, or starts it to read one."""
         for server in new:
             if cached := self._cached.pop(server.entry.key, None):
                 server.adopt(Listing(**cached[0]), cached[1])

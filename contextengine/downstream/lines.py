@@ -49,8 +49,12 @@ def request_id_in(text: bytes | bytearray) -> RequestId | None:
 
 
 class LineReader:
+    """Splits bytes into messages for a Peer.
+
+    With `answers_junk`, an unreadable line gets a parse error. Without, it is skipped: servers print banners and logs.
+    """
+
     def __init__(self, peer: Peer, *, answers_junk: bool) -> None:
-        """A server answers junk with a parse error. A client skips it: servers print banners and logs."""
         self._peer = peer
         self._answers_junk = answers_junk
         self._line = bytearray()

@@ -44,7 +44,7 @@ class ServerStatus:
     start_seconds: float | None = None
 
     def short_error(self, characters: int) -> str:
-        """Only stderr is cut, from its start: its last words say why, and the cause may end in a command to run."""
+        """The error, shortened by cutting the start of stderr. The cause stays whole, since it may end in a command."""
         cause, intro, stderr = (self.error or "").partition(STDERR_INTRO)
         stderr = " ".join(stderr.split())
         room = characters - len(cause)
@@ -117,7 +117,7 @@ class Downstream:
         return relinked(result, partial(public_uri, self._peers(context.scope), self))
 
     def supervisor(self, connection: Connection | None = None) -> Supervisor:
-        """The one that serves this client. With no client, the shared one."""
+        """The supervisor that serves this client. With no client, the shared one."""
         isolated = connection if self.entry.isolation == "connection" and not self._sole_client else None
         key = isolated.id if isolated else None
         protocol = self.entry.protocol
@@ -149,7 +149,7 @@ class Downstream:
         )
 
     def update_entry(self, entry: ServerEntry) -> bool:
-        """Takes on an edited entry, unless it needs other processes: a new `deny` must not cost a server its state."""
+        """Applies an edited entry without a restart. Returns False if the edit needs a new process."""
         if (entry.key, entry.isolation) != (self.entry.key, self.entry.isolation):
             return False
         if entry != self.entry:

@@ -1,4 +1,4 @@
-"""Keeps one session to a server: starts it when needed, notices its end, and backs off from a crash loop."""
+"""The lifetime of one server's session, and the decision whether a failed call may have run."""
 
 import asyncio
 import logging
@@ -40,7 +40,7 @@ _IDLE_CHECK_SECONDS = 5.0
 
 @dataclass
 class Timeouts:
-    """Read at the time of use, because the settings can change."""
+    """A server's timeouts, read at the time of use because the settings can change."""
 
     entry: ServerEntry
     settings: Settings
@@ -171,7 +171,7 @@ class Supervisor:
             session.unsubscribe(uri)
 
     def stop(self) -> None:
-        """Lets a running server go. The next call starts it again."""
+        """Stops a running server. The next call starts it again."""
         if session := self.running:
             self._session, self.state = None, "stopped"
             session.lost(WireError("was stopped"))
@@ -185,7 +185,7 @@ class Supervisor:
             self._opening.set_result(None)
 
     async def _hold_session(self, opening: asyncio.Future[ServerSession | None]) -> None:
-        """The transports' cancel scopes must be entered and left in one task: this one."""
+        """Opens a session and holds it until it ends. A transport must be entered and left in the same task."""
         deadline = asyncio.get_running_loop().time() + self._timeouts.start
         failures: list[tuple[ServerSession, Exception]] = []
         try:
@@ -284,7 +284,7 @@ class Supervisor:
         self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{stderr}"
 
     def _shares_with_others(self, scope: Scope) -> bool:
-        """Then the process's stderr, which may quote this call, is for the log alone."""
+        """Whether callers of other scopes use the same process, and so must not see its stderr after this call."""
         if self._host.entry.workspace or (self.owner and self._host.entry.isolation == "connection"):
             return False
         return scope.workspace != self._timeouts.settings.workspace or bool(scope.role and not self.owner)

@@ -1,4 +1,4 @@
-"""What a transport needs from the session that it carries, and how it reports trouble."""
+"""The interface between a session and its transport, and the errors that a transport reports."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _WATCH_SECONDS = 0.2
 
 
 class WireError(Exception):
-    """The message finishes the sentence "Server X ..."."""
+    """A transport's failure. The message finishes the sentence "Server X ..."."""
 
 
 class NotDelivered(WireError):
@@ -22,7 +22,7 @@ class NotDelivered(WireError):
 
 
 class Declined(WireError):
-    """This one request did not run. The link is sound, and sending it again at once would not help."""
+    """This one request did not run. The session is sound, and sending it again at once would not help."""
 
 
 class LoginNeeded(NotDelivered):
@@ -39,6 +39,8 @@ class LoginNeeded(NotDelivered):
 
 
 class Endpoint(Protocol):
+    """The session, as its transport sees it."""
+
     entry: ServerEntry
     data_dir: Path
     config_file: Path | None

@@ -25,7 +25,10 @@ _LISTED_SERVERS_WAIT = 10.0
 
 
 class Exposure:
-    """Without a scope, each method speaks for the configured one. Without a connection, for an unknown client."""
+    """Decides which tools a client is listed.
+
+    Without a scope, a method uses the configured one. Without a connection, it assumes an unknown client.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -72,7 +75,7 @@ class Exposure:
             pass
 
     def instructions(self, scope: Scope | None, connection: Connection | None) -> str:
-        """A server's own are here if its tools are listed in full. Otherwise they come with a tool or a route."""
+        """The proxy's instructions, with those of each listed server. The others' come with a tool or a route."""
         servers, profile = self._runtime.catalog.of(scope).servers, profile_of(connection)
         lists_all = self.choose(scope, connection) == "all"
         own = own_instructions([server.name for server in servers], profile, lists_all=lists_all)
@@ -114,7 +117,7 @@ class Exposure:
         return definitions
 
     def _door(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
-        """While tools are hidden behind the doors, a client must not spend a request on loading those."""
+        """The definition of `ce_route`, `ce_call` or `ce_read`. It is marked to load at once while tools are hidden."""
         definition, count = tool.listed, self._runtime.tokenizers.current.count
         if tool.original == "ce_route":
             description = ROUTE_AMONG_LISTED if lists_all else tool.description

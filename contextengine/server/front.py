@@ -34,7 +34,7 @@ _GREETING_WAIT = 5.0
 
 
 class Front:
-    """The proxy's first line: it gives every request its envelope, and answers the opening ones by itself."""
+    """The first stop of every request. It adds the protocol's envelope, and answers the opening requests itself."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -111,7 +111,7 @@ class Front:
         return self._snapshots[profile]
 
     async def _instructions(self, request: Request) -> str:
-        """A client reads them once, so with no snapshot they wait for the cached listings, though for no server."""
+        """The server's instructions. A client reads them once, so without a snapshot this waits for the runtime."""
         profile, settings = profile_of(request.connection), self.config.settings
         if not self.methods and "instructions" in self._snapshot(request):
             return str(self._snapshot(request)["instructions"])

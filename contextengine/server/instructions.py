@@ -1,4 +1,4 @@
-"""The proxy's instructions, and where those of the servers behind it go."""
+"""The line of instructions that the proxy gives every client."""
 
 from collections.abc import Sequence
 

@@ -87,7 +87,7 @@ class Notifier:
             subscription.supervisor.unsubscribe(subscription.original)
 
     async def run(self, sole_client: Connection | None) -> None:
-        # What a cold start brings is news only to a client that has listed already, and its list waited for that.
+        # A client's first list waits for cold servers too, so their arrival needs no notification.
         await self._runtime.fleet.wait_until_known()
         saved: object = None
 

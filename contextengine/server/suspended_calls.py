@@ -25,7 +25,7 @@ Work = Callable[[CallContext], Coroutine[Any, Any, Json]]
 
 
 class _Suspendable:
-    """A running call, and the channel that it takes for its client."""
+    """A running call that can be suspended. It stands in for the client's channel, and collects the questions."""
 
     def __init__(self, request: Request, work: Work) -> None:
         self.current: Request | None = request
@@ -64,6 +64,8 @@ class _Suspendable:
 
 
 class SuspendedCalls:
+    """The calls that wait for a stateless client to come back with an answer."""
+
     def __init__(self) -> None:
         self._suspended: dict[str, tuple[_Suspendable, asyncio.TimerHandle]] = {}
 

@@ -18,6 +18,8 @@ from contextengine.core.payloads import Json, as_object
 
 @dataclass(frozen=True)
 class Client:
+    """An MCP client, and where it keeps its servers."""
+
     name: str
     title: str
     user_files: Callable[[], list[Path]]
@@ -120,6 +122,8 @@ def client_named(name: str) -> Client:
 
 @dataclass(frozen=True)
 class ServerList:
+    """One list of servers in a client's file."""
+
     client: Client
     file: Path
     place: Place

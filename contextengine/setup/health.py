@@ -1,4 +1,4 @@
-"""What connecting to each server shows (its state, its cost, and a remedy), and `doctor`'s report of it."""
+"""Connects to each server and reports its state, its cost and a remedy, for `doctor` and `init`."""
 
 import asyncio
 import shlex

@@ -19,6 +19,8 @@ from contextengine.setup.survey import FoundServer, survey
 
 
 class Init:
+    """One run of `init`. It holds the survey and the results of connecting, from which it makes plans."""
+
     def __init__(self, config: Path, target: Client | None, project: Path | None) -> None:
         if project and not project.is_dir():
             raise ConfigError(f"{project} is not a folder. Check the path given to --project.")
@@ -57,7 +59,7 @@ class Init:
         return entries
 
     def runtime(self, request: InitRequest) -> Runtime:
-        """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
+        """A runtime for trying the servers. It uses the proxy's data folder, so that the first start is warm."""
         config, tried = request.proxy.config, self.resolve(request).values()
         replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
         present = load_config(config, project=request.project).servers if read_document(config) else ()
@@ -73,7 +75,7 @@ class Init:
 
 
 def apply(plan: InitPlan) -> list[Path]:
-    """The client's files come last: whatever fails, no server is in neither file. Returns their backups."""
+    """Writes the plan and returns the backups. The client's files come last, so a failure loses no server."""
     for change in plan.client_changes:
         change.result()  # raises, before anything is written, if the file cannot be edited
     plan.config.write(backup=False)

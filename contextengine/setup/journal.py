@@ -64,7 +64,7 @@ class Addition(BaseModel):
     place: Place
     items: list[Any] = []
     existed: int
-    """How much was there before: 0 for not even the file, and one more for it and for each key of the place."""
+    """How much existed before: 0 if the file did not, else 1 plus the number of keys of `place` that did."""
 
 
 class Journal(BaseModel):

@@ -1,4 +1,4 @@
-"""Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
+"""Imports the clients' servers into the proxy's own config: merging, naming and scoping them."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -26,6 +26,8 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
 
 
 class OwnConfig:
+    """A working copy of the proxy's config and its journal. `change` gives the edits that save it."""
+
     def __init__(self, file: Path, journal: Journal) -> None:
         self.file = file
         self.journal = journal
@@ -105,7 +107,7 @@ class OwnConfig:
         return new
 
     def _unshare(self, record: Import) -> None:
-        """One client's rule must not reach another. The copy keeps the prefix, so its tools keep their names."""
+        """Gives the client its own copy of a shared entry, so that its rules reach no other. The prefix is kept."""
         shared, server = record.imported_as, self._servers[record.imported_as]
         others = [client for client in self._clients(shared) if client != record.client] if "clients" in server else []
         if others:

@@ -31,6 +31,8 @@ class InitRequest:
 
 @dataclass
 class Trials:
+    """The results of connecting to the servers."""
+
     results: dict[str, Health | str] = field(default_factory=dict)
     """By `connection_key`: how connecting went, or why it could not be tried."""
     by_name: dict[str, Health] = field(default_factory=dict)
@@ -54,6 +56,8 @@ class ServerOutcome:
 
 @dataclass
 class InitPlan:
+    """What `init` would do: each server's outcome, and the edits to each file."""
+
     journal: Journal
     config: FileChange
     outcomes: list[ServerOutcome] = field(default_factory=list)

@@ -34,6 +34,8 @@ _FIRST_RELEASE_CALL_SECONDS = 60
 
 @dataclass(frozen=True)
 class Proxy:
+    """The options that the proxy is registered with."""
+
     config: Path
     data_dir: Path
     exposure: str | None = None
@@ -46,7 +48,7 @@ class Proxy:
 
 
 class Registrar:
-    """It works from the journal, so the servers that an earlier run moved get what those of this run get."""
+    """Updates one client's files. It works from the journal, so it also covers the servers of earlier runs."""
 
     def __init__(
         self,
@@ -97,7 +99,7 @@ class Registrar:
         self.remarks += set_additions(self._own.journal, changes, user.client.name, wanted)
 
     def _names(self, sources: list[ServerList], taken: Collection[str]) -> dict[Place, str]:
-        """An entry keeps its name, unless `init` gave it the long one and nothing of the user's refers to that."""
+        """The proxy's name in each list. An entry keeps its own, unless `init` gave the long one and it is unused."""
         present = {s.place: registered_name(s.servers(self._document), self._proxy.config) for s in sources}
         in_use = {name for source in sources for name in source.servers(self._document)} - {*present.values()}
         preferred = free_name(self._rules.proxy_name, {*taken, *in_use})
@@ -138,7 +140,7 @@ class Registrar:
         return carry_allowances(moved, tools, self._settings, routes=routes)
 
     def _carry(self, record: Import, proxy_name: str) -> MovedServer | None:
-        """Also gives the server the deny and ask rules that have been written or found since it moved."""
+        """Reads a moved server's allow rules, and gives it the deny and ask rules that are new since it moved."""
         health, rules, original = self._health.get(record.imported_as), self._rules, record.original or {}
         if health and health.state == "ready":
             record.tools = list(health.offered)
@@ -193,7 +195,7 @@ class Registrar:
 
 
 def registered_name(servers: Json, config: Path) -> str | None:
-    """That of the entry which already runs this proxy."""
+    """The name of the entry that already runs this proxy, if there is one."""
     for name, raw in servers.items():
         words = command_line(raw)
         if runs_the_proxy(words) and (config_of(words).resolve() == config.resolve() or not config_of(words).exists()):
@@ -246,7 +248,7 @@ def updated_entry(
 
 
 def written_by_first_release(served: Mapping[str, Json], existing: Json, users_own: Json) -> Json:
-    """It kept no record of what it wrote. Only its timeout for Codex differs from what is written today."""
+    """Infers what the first release wrote, as it kept no record. Only its timeout for Codex differs from today's."""
     entries, seconds = list(served.values()), existing.get("tool_timeout_sec")
     its = max(_longest(entries, "call_timeout"), _FIRST_RELEASE_CALL_SECONDS) + _longest(entries, "start_timeout")
     is_its = seconds in (int(its), _FIRST_RELEASE_CALL_SECONDS) and seconds != users_own.get("tool_timeout_sec")

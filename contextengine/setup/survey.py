@@ -31,6 +31,8 @@ _DESKTOP_VARIABLES = {"HOME", "USER", "PATH", "USERPROFILE", "APPDATA", "LOCALAP
 
 @dataclass(frozen=True)
 class FoundServer:
+    """One server in a client's file, with that client's rules."""
+
     source: ServerList
     name: str
     raw: Any

@@ -21,7 +21,7 @@ class UndoPlan:
     """The one that the proxy was registered with."""
 
     def apply(self) -> list[Path]:
-        """The clients' files come first: whatever fails, no server is in neither file. Returns their backups."""
+        """Writes the changes and returns the backups. The clients' files come first, so a failure loses no server."""
         backups = write_all(self.changes.values())
         if self.own.document:
             self.own.change().write(backup=False)

@@ -41,7 +41,7 @@ class WrittenNumber(float):
 
 
 def read_text(path: Path) -> str:
-    """With its byte-order mark and line ends, for those who write it back."""
+    """A file's text, with its byte-order mark and line ends kept for callers that write it back."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

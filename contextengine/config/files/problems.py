@@ -30,7 +30,7 @@ def describe(error: ValidationError, model: type[BaseModel], elsewhere: Mapping[
 
 
 def intended_key(key: str, known: Iterable[str]) -> str | None:
-    """The key that this is a slip for. Stricter than `nearest`, because other programs keep keys in the same file."""
+    """The known key that this is a typo of. Stricter than `nearest`, since other programs keep keys in the file."""
     written = folded(key)
     by_folded = {folded(name): name for name in reversed(list(known))}
     for close in nearest(written, by_folded):

@@ -58,6 +58,8 @@ def needs_project(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Variables:
+    """Replaces references such as `${NAME}` and `${workspaceFolder}` with their values."""
+
     project: Path | None = None
     own: Mapping[str, str] = field(default_factory=dict)
     """The entry's `env` and `envFile`, for a name that the environment lacks."""

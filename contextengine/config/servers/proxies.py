@@ -44,7 +44,7 @@ def config_of(words: Sequence[str]) -> Path:
 
 
 def without_loops(entry: ServerEntry, file: Path) -> ServerEntry:
-    """A proxy may front another, which is told the configs above it so that none comes round again."""
+    """Refuses an entry that would start this proxy again. A nested proxy is told the configs of those above it."""
     if not runs_the_proxy([entry.command or "", *entry.args]):
         return entry
     target = Path(entry.cwd or "", config_of(entry.args))

@@ -19,7 +19,7 @@ from contextengine.core.payloads import Json
 
 
 def resolve_entry(name: str, entry: Json, *, folder: Path, project: Path | None = None) -> ServerEntry:
-    """From what `respell` gives. A relative `cwd` or `envFile` starts at `folder`."""
+    """Fills in the variables and paths of a respelt entry. A relative `cwd` or `envFile` starts at `folder`."""
     if not name.strip():
         raise ConfigError("a server needs a name")
     fields = {key: value for key, value in entry.items() if key not in ("clients", "projects", "workspaces")}

@@ -62,7 +62,7 @@ def approval_modes(raw: Json) -> dict[str, str]:
 
 
 def respell(raw: Any, *, bare_variables: bool = False) -> Json:
-    """Two entries that mean the same come out equal. `bare_variables` is Gemini CLI's `$NAME` anywhere."""
+    """The entry in our own keys, so that equivalent entries are equal. `bare_variables` allows Gemini's `$NAME`."""
     refuse_repeats(raw)
     if not isinstance(raw, dict):
         raise ConfigError('the entry must be an object such as {"command": "uvx", "args": ["mcp-server-git"]}')

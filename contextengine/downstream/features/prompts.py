@@ -13,6 +13,8 @@ from contextengine.downstream.server import Downstream
 
 
 class Prompts:
+    """Lists and gets the prompts of all servers, within the caller's role."""
+
     def __init__(self, fleet: Fleet, separator: str) -> None:
         self._fleet = fleet
         self._separator = separator

@@ -22,6 +22,8 @@ _INDIRECT = re.compile(r"[/\\]\.\.?(?:[/\\?#]|$)|[^:/]//|\\|^\s|\s$|[\x00-\x1f]"
 
 
 class Resources:
+    """Lists and reads the resources of all servers, within the caller's role."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
 
@@ -29,7 +31,7 @@ class Resources:
         scope = scope or self._fleet.config.settings.scope
         identity = LISTS[kind][2]
         listed: dict[str, Json] = {}
-        hidden = set()  # they keep their URIs, so that every role has the same for the others
+        hidden = set()  # filtered last, so that an item's URI does not depend on the role
         for server in self._fleet.of(scope):
             for item in server.listing.items.get(kind, ()):
                 uri = server.claims.alias + item[identity] if item[identity] in listed else item[identity]
@@ -39,7 +41,7 @@ class Resources:
         return [item for uri, item in listed.items() if uri not in hidden]
 
     def permits(self, scope: Scope, server: Downstream, uri: str) -> bool:
-        """Takes the server's own URI. Escapes, capitals and `..` are no way round a role's lists."""
+        """Whether the role may read the server's own URI. Escapes, capitals and `..` cannot get round its rules."""
         role = self._fleet.config.settings.rules_of(scope.role)
         rules = role.resources if role else None
         if not rules:
@@ -79,7 +81,7 @@ class Resources:
         return owners
 
     def _running(self, uri: str, context: CallContext) -> Sequence[tuple[Downstream, str]]:
-        """A tool's result may link to a resource that is in no list. The server that spoke last is the likeliest."""
+        """Guesses the owners of a URI that is in no list, as a tool's link may be: the most recently active first."""
         offering = [server for server in self._fleet.of(context.scope) if "resources" in server.listing.capabilities]
         sessions = {server: server.supervisor(context.connection).running for server in offering}
         last_active = {server: session.callers.last_active for server, session in sessions.items() if session}

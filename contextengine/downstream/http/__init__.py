@@ -1,1 +1,1 @@
-"""Remote servers, over the `mcp` package's HTTP and SSE transports."""
+"""The HTTP and SSE transports to remote servers. The client's uses of `mcp`'s private names and texts are all here."""

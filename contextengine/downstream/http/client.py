@@ -1,6 +1,6 @@
 """The HTTP client under the `mcp` package's transports, which would drop a status and read any amount of JSON.
 
-It judges each exchange, and above all whether a request that failed can have run.
+It turns each failed exchange into a WireError that says whether the request can have run.
 """
 
 import asyncio
@@ -54,7 +54,10 @@ async def read_body(response: httpx2.Response) -> bytes:
 
 
 class EventLines(httpx2.AsyncByteStream):
-    """`lost` is for the legacy transport, whose one stream carries every answer: its failure ends the link."""
+    """An event stream in whole lines, within the size limit.
+
+    `lost` is for the legacy transport, whose one stream carries every answer, so that its failure ends the session.
+    """
 
     def __init__(self, response: httpx2.Response, lost: Callable[[WireError], None] | None) -> None:
         self._response = response
@@ -129,6 +132,8 @@ class Rejected(PerRequestError):
 
 
 class RemoteClient(httpx2.AsyncClient):
+    """The HTTP client for one remote server. It adds the credentials, and checks every response."""
+
     def __init__(self, endpoint: Endpoint, *, sse: bool) -> None:
         headers = {name.strip(): value.strip() for name, value in endpoint.entry.headers.items()}
         for name, value in headers.items():

@@ -1,4 +1,4 @@
-"""Who is calling on a session, and so who gets the server's progress, questions and logs."""
+"""Works out which client a server's progress, questions and logs are for."""
 
 import asyncio
 import itertools
@@ -51,6 +51,8 @@ _sending: ContextVar[Call | None] = ContextVar("sending", default=None)
 
 
 class Callers:
+    """The calls in flight on one session, and the clients that made them."""
+
     def __init__(self, owner: Connection | None, tasks: Tasks) -> None:
         self._owner = None if owner and owner.anonymous else owner
         self._tasks = tasks
@@ -94,7 +96,7 @@ class Callers:
             task.context.progress(self._tasks.with_public_ids(update))
 
     def origin(self, message: Json) -> Call | CallContext | None:
-        """The call or the task that the server is speaking for, if it can only be one client's."""
+        """The call or the task that a server's message belongs to. None if it could be more than one client's."""
         if name := task_id_in(message):
             if waiting := next((call for call in self._calls.values() if call.task == name), None):
                 return waiting
@@ -111,7 +113,7 @@ class Callers:
         return tasks[-1].context if tasks else None
 
     def audience(self, message: Json) -> CallContext | None:
-        """Who is told a notification. Between calls, that is the only client which the process has ever had."""
+        """The client that a notification goes to. Between calls, that is the process's only client, if it has one."""
         if origin := self.origin(message):
             return origin.context if isinstance(origin, Call) else origin
         only = self._owner or (None if self._shared else self._first_client)

@@ -96,7 +96,7 @@ def _object_schema(schema: Any, default_type: str | None = "object") -> Json:
 
 @dataclass(frozen=True)
 class Listing:
-    """A list that could not be read is absent from `items`, never empty."""
+    """A server's lists and capabilities. A list that could not be read is absent from `items`, never empty."""
 
     items: dict[Kind, list[Json]] = field(default_factory=dict)
     problems: dict[Kind, list[str]] = field(default_factory=dict)

@@ -18,6 +18,8 @@ _PING_SECONDS = 1.0
 
 
 class Roots:
+    """Tracks whether a server has fetched its client's current roots."""
+
     def __init__(self, peer: Peer, owner: Connection | None) -> None:
         self._peer = peer
         self._owner = owner
@@ -46,7 +48,7 @@ class Roots:
         try:
             yield
         except (asyncio.CancelledError, RpcError) as error:
-            # The server gave up, or the call that carried the question did. It is prompted again before the next.
+            # The question went unanswered, so the change is announced again before the next call.
             if self._known is not None and self._owner and (self._owner.stateless or not isinstance(error, RpcError)):
                 self._known = -1
             raise
@@ -54,13 +56,14 @@ class Roots:
             self._open_questions -= 1
 
     async def settled(self, call: Call) -> None:
+        """Waits until the server has had time to ask for the roots and apply them."""
         self.announce_changes()
         if not self._unsettled:
             return
         deadline = time.monotonic() + _LONGEST_HOLD
         while (now := time.monotonic()) < deadline and (self._open_questions or now < self._expected_until):
             await asyncio.sleep(0.01)
-        while call.questions and call.context.connection.stateless:  # it was told that this call waits for its answer
+        while call.questions and call.context.connection.stateless:  # such a client answers within this call
             await asyncio.sleep(0.05)
         if self._has_asked:
             # Its answer shows that the server has read the roots, however busy the machine is.

@@ -1,4 +1,4 @@
-"""One live conversation with a server, in whichever protocol era it speaks."""
+"""The session with a server, in either protocol era: handshake or stateless."""
 
 import asyncio
 import importlib
@@ -105,7 +105,7 @@ class ServerSession:
                 await self._background.close()
 
     async def greet(self, *, stateless_first: bool) -> None:
-        """The handshake goes first by default: older servers ignore, or die of, any other opening."""
+        """Opens the session. The handshake goes first by default: older servers ignore or crash on anything else."""
         first, second = (self._discover, self._initialize) if stateless_first else (self._initialize, self._discover)
         try:
             await first()
@@ -176,7 +176,7 @@ class ServerSession:
         if wants_logs and not self._told_to_log:
             # Some servers log only once a level is set. Clients differ in theirs, so each is filtered here.
             self._set_log_level("debug")
-            await asyncio.sleep(0)  # lets that go first
+            await asyncio.sleep(0)  # lets that request go out before the call
         await self.roots.settled(call)
 
     def _set_log_level(self, level: str) -> None:
@@ -276,7 +276,7 @@ async def _with_stateless_server(session: ServerSession, method: str, params: Js
     result = await session.peer.request(method, {**extra, **params, "_meta": meta})
     for _ in range(_MAX_INPUT_ROUNDS):
         if not protocol.needs_input(result) or context.retries_for_input:
-            # The envelope belongs to one hop.
+            # The stateless envelope is this server's, and is not relayed.
             complete = result.get("resultType") == "complete"
             return _without_meta(_without(result, "resultType") if complete else result, protocol.SERVER_KEY)
         extra = _without(extra, *protocol.INPUT_FIELDS)
@@ -303,7 +303,7 @@ def _without_meta(message: Json, key: str) -> Json:
 async def _follow_up(session: ServerSession, method: str, params: Json) -> Json:
     try:
         return await session.peer.request(method, params)
-    except NotDelivered as error:  # the first message was, so the call must not be sent again
+    except NotDelivered as error:  # the first message was delivered, so the call must not be sent again
         session.lost(WireError(str(error)))
         raise WireError(str(error)) from None
 

@@ -20,7 +20,7 @@ _LONGEST_LIFE = 24 * 3600.0
 @dataclass(eq=False)
 class Task:
     context: CallContext
-    """The way to its client, after the call that began it has ended."""
+    """Reaches its client after the call that began it has ended."""
     token: int
     expires: float
     finished: bool = False
@@ -43,7 +43,7 @@ class Tasks:
         return self._unfinished.values()
 
     def register(self, result: Json, context: CallContext, token: int) -> list[Json]:
-        """Remembers the task that a call's result announces, if it does. Returns the reports that came before it."""
+        """Records the task that a call's result announces, if any. Returns the status reports that came before it."""
         task = task_in_result(result)
         if not isinstance(task_id := task.get("taskId"), str):
             return []
@@ -65,7 +65,7 @@ class Tasks:
             task.finished = True
 
     def abandon(self, connection: Connection | None = None) -> None:
-        """Stops counting on a client's tasks, or on all of them, as work in progress."""
+        """Marks a client's tasks, or all of them, as finished, so that they no longer keep the server running."""
         for task in self._unfinished.values():
             if connection in (None, task.context.connection):
                 task.finished = True
@@ -93,7 +93,7 @@ class Tasks:
 
 
 def task_in_result(result: Json) -> Json:
-    """The task in a result that is one, in either era's shape."""
+    """The task that a call's result announces, in either era's shape. Empty for an ordinary result."""
     if result.get("resultType") == "task":
         return result
     return {} if result.get("content") else as_object(result.get("task"))

@@ -1,4 +1,4 @@
-"""Which server a resource's URI belongs to. One changes only when an earlier server has the same."""
+"""Finds which server a resource's URI belongs to. A URI gets a prefix only if an earlier server has the same one."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -74,7 +74,7 @@ def relinked(result: Json, public: Callable[[str], str]) -> Json:
 
 
 def _fits(literals: Sequence[str], uri: str) -> bool:
-    """Loose on purpose: this only picks the server, which does the real matching."""
+    """Whether the URI has a template's literal parts in order. The server does the exact matching."""
     if not uri.startswith(literals[0]):
         return False
     rest = uri

@@ -1,1 +1,1 @@
-"""Local servers: starting their processes, reading their pipes, and ending them."""
+"""The transport to local servers: starting their processes, reading their pipes, and ending them."""

@@ -23,7 +23,7 @@ _SHOWN_CHARACTERS = 800
 
 
 def child_environment(entry: ServerEntry) -> dict[str, str]:
-    """The proxy's environment, with its proxies, certificates and ssh, less its own and other servers' variables."""
+    """A server's environment: the proxy's, less the proxy's own variables and those meant for other servers."""
     client = registered_profile()
     shares_all = client is not UNKNOWN and client.hides_variable is None  # the server had the providers' keys before
     own = _OWN_VARIABLES if shares_all else (*_OWN_VARIABLES, *_PROVIDER_KEYS)
@@ -53,7 +53,7 @@ def flood_pause(noise: int, seconds_spent: float) -> float:
 
 
 class StderrTail:
-    """A server's last words, which usually say why it died."""
+    """The end of a server's stderr, which usually says why it died."""
 
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry

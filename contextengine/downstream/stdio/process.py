@@ -152,8 +152,9 @@ async def _end(pid: int, stdin: asyncio.WriteTransport, exited: ExitCode) -> Non
 
 
 class _Pipe(asyncio.Protocol):
+    """One end of a server's standard stream. `feed` takes its data, and returns how many bytes were not messages."""
+
     def __init__(self, feed: Callable[[bytes], int]) -> None:
-        """`feed` returns how much of the data was noise."""
         self._feed = feed
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[int | None] = self._loop.create_future()

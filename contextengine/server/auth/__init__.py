@@ -1,5 +1,5 @@
-"""Who is calling over HTTP.
+"""Authentication of HTTP callers.
 
-The Authority turns a bearer token, stored or signed by the team's issuer, into a Caller. The Gate lets only callers
-through. Everything behind it takes its scope from the Caller, and from nothing else in the request.
+The Authority turns a bearer token, stored or signed by the team's issuer, into a Principal. `http/auth_gate.py` admits
+only requests that have one. Everything behind it takes its scope from the Principal, and from nothing else.
 """

@@ -1,4 +1,4 @@
-"""Decides whether a token is needed, and whose a token is."""
+"""Authenticates a request by its bearer token."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -22,6 +22,8 @@ def bearer_token(authorization: str | None) -> str | None:
 
 
 class Authority:
+    """Decides whether a token is needed, and whose a token is."""
+
     def __init__(self, settings: Settings, store: TokenStore) -> None:
         self._settings = settings
         self._background = Background()
@@ -34,19 +36,19 @@ class Authority:
         await self._background.close()
 
     async def start(self) -> None:
-        """Raises StoreError rather than guess that there are no tokens."""
+        """Finds out whether tokens are in use. Raises StoreError rather than guess that there are none."""
         if self._settings.jwt or await self._any_token.get(""):
             self._required = True
 
     async def required(self) -> bool:
-        """Once true it stays so, whatever is revoked or taken out of the config."""
+        """Whether callers need a token. Once true it stays so, whatever is revoked or taken out of the config."""
         if not self._required:
             with suppress(StoreError):  # nobody can make a token meanwhile either
                 await self.start()
         return self._required
 
     async def caller(self, token: str | None) -> Principal:
-        """Raises Refused."""
+        """The caller that has this token. Raises Refused."""
         if not await self.required():
             return Principal("", self._settings.scope)
         if token is None:

@@ -1,4 +1,4 @@
-"""A verified caller, and the ways of not being one."""
+"""A verified caller, and the error for one that is refused."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Principal:
 
 
 class Refused(ContextEngineError):
-    """`status` is 401 for a missing or bad token, 403 for one that names no scope, 503 if it cannot be checked."""
+    """A refused caller. `status` is 401 for a bad token, 403 for one with no scope, 503 if it cannot be checked."""
 
     def __init__(self, message: str, status: int = 401) -> None:
         super().__init__(message)

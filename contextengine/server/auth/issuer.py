@@ -28,6 +28,8 @@ _FETCH_SECONDS = 5.0
 
 
 class Issuer:
+    """A JWT issuer, with a cache of its signing keys."""
+
     def __init__(self, settings: JwtSettings) -> None:
         self.settings = settings
         self._keys: list[Json] = []

@@ -1,4 +1,4 @@
-"""Makes and revokes stored tokens, and briefly reuses what the store said of them."""
+"""Makes and revokes stored tokens, and caches look-ups of them."""
 
 import asyncio
 import logging
@@ -33,8 +33,12 @@ _USABLE_SECRET = re.compile(r"[!-~]{16,1000}")
 
 
 class LeaseCache(Generic[T]):
+    """Caches a read from the store for `LEASE_SECONDS`, or for `GRACE_SECONDS` while the store is away.
+
+    `read` gives None for an unknown key. That is not cached, so made-up tokens cannot fill the memory.
+    """
+
     def __init__(self, read: Callable[[str], Awaitable[T | None]], background: Background) -> None:
-        """`read` gives None for an unknown key. That is not kept, so strangers cannot fill the memory."""
         self._read = read
         self._background = background
         self._known: dict[str, tuple[float, T]] = {}

@@ -39,7 +39,7 @@ _HEADERS = {
 
 
 class Access:
-    """The dashboard's own token shows the configured scope. A team's token or JWT shows its own."""
+    """Decides whose figures a request may see: the configured scope's for the dashboard token, else its token's."""
 
     def __init__(self, port: int, authority: Authority, scope: Scope) -> None:
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip()

@@ -1,1 +1,1 @@
-"""Serves MCP over HTTP. All use of the `mcp` package's server is here."""
+"""The HTTP server. The server's uses of `mcp`'s private names and texts are all here."""

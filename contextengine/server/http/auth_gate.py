@@ -91,8 +91,9 @@ class _OpenRequest:
 
 
 class AuthGate:
+    """ASGI middleware that needs a caller on every path, even an unknown one, except the `public` paths."""
+
     def __init__(self, app: ASGIApp, authority: Authority, settings: Settings, public: Collection[str]) -> None:
-        """Every path needs a caller, known or not, but the `public` ones."""
         self._app = app
         self._authority = authority
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Checks each posted message against the limits, and keeps what the `mcp` package's transports would refuse."""
+"""Checks each posted message against the limits, and masks the lone surrogates that `mcp` would refuse."""
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
@@ -44,7 +44,7 @@ class CheckedBodies:
 
 
 async def read_body(request: Request, body: bytearray) -> None:
-    """Into the caller's buffer, which then still holds the start of a body that is refused."""
+    """Reads into the caller's buffer, which still holds the start of a body that is refused."""
     announced = int(request.headers.get("content-length", 0))
     async for chunk in request.stream():
         body += chunk
@@ -61,7 +61,7 @@ def _client_name(message: object) -> str:
 
 
 class _Response:
-    """Sends a response on. The package writes each message in one piece."""
+    """An ASGI `send` that unmasks surrogates and turns a very large event into a JSON body."""
 
     def __init__(self, send: Send, *, streaming: bool = False) -> None:
         self._send = send

@@ -45,6 +45,8 @@ def any_replica_can_answer(settings: Settings) -> bool:
 
 
 class Sessions:
+    """The ASGI app at `/mcp`. It puts the replica's name into each session id, and dispatches requests by it."""
+
     def __init__(self, server: Server[Any], settings: Settings) -> None:
         self._settings = settings
         self._replica = secrets.token_hex(4)

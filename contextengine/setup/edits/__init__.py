@@ -1,1 +1,1 @@
-"""Changes a JSON or TOML file and keeps its comments and layout."""
+"""Edits of JSON and TOML files that keep their comments and layout."""

@@ -28,6 +28,8 @@ class Edit:
 
 @dataclass
 class FileChange:
+    """The edits to one file."""
+
     file: Path
     edits: list[Edit] = field(default_factory=list)
     deletes: bool = False
@@ -38,7 +40,7 @@ class FileChange:
             self.edits.append(Edit(place, before, after, as_written))
 
     def result(self) -> bytes:
-        """From the file as it is now, since a running client may have written to it meanwhile."""
+        """The file's new content. It is read again for this, since a running client may have written to it."""
         original = read_text(self.file) if self.file.exists() else ""
         text, expected = original.removeprefix(_BOM), parse(original, self.file)
         editor = toml_edits if is_toml(self.file) else json_edits

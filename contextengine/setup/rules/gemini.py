@@ -197,4 +197,4 @@ def _qualified_names(proxy: str, names: Sequence[str]) -> list[Any]:
 
 
 def _expanded(path: object) -> Path:
-    return Path(os.path.expanduser(os.path.expandvars(str(path))))  # noqa: PTH111 - it raises for no unknown user
+    return Path(os.path.expanduser(os.path.expandvars(str(path))))  # noqa: PTH111 - Path's raises on ~nobody

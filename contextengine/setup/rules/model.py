@@ -25,7 +25,7 @@ _WATCHING_EVENTS = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolU
 
 
 class Untranslatable(Exception):
-    """The rule may concern this server, and no list of tool names says the same."""
+    """A rule or feature keeps the server in its client. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,16 @@ class AllowRule:
 
 @dataclass(frozen=True)
 class Obstacle:
+    """A reason why the servers that it covers cannot move."""
+
     covers: Covers
     reason: str
 
 
 @dataclass
 class ClientRules:
+    """All of one client's rules and hooks, in a form that is the same for every client."""
+
     proxy_name: str
     """What the proxy's entry is to be called."""
     tools: list[ToolRule] = field(default_factory=list)

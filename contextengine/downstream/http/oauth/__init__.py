@@ -1,1 +1,1 @@
-"""Logging in to remote servers, and keeping their tokens."""
+"""OAuth for remote servers: logging in, keeping the tokens, and explaining refusals."""

@@ -30,6 +30,8 @@ def trusted_certificates() -> SSLContext:
 
 
 class Credentials:
+    """The OAuth client and the tokens for one server entry."""
+
     def __init__(self, entry: ServerEntry, data_dir: Path) -> None:
         assert entry.url
         self.entry = entry
@@ -84,7 +86,7 @@ class Credentials:
         await asyncio.to_thread(write_private, self._receipt, encode({"issuer": issuer, "time": time.time()}))
 
     async def forget(self) -> bool:
-        """Deletes the tokens. Whether the authorization server revoked them too."""
+        """Deletes the tokens, and returns whether the authorization server revoked them too."""
         revoked = await self.auth.delete_tokens()
         self._receipt.unlink(missing_ok=True)
         return revoked

@@ -31,7 +31,7 @@ _REMEDIES = {
 }
 _CONFIGURED_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fault may be the server's
 
-# By data folder and entry, since a refusal outlives the link that met it: its words, the login it judged, its end.
+# The message, the login that was refused, and the expiry. Kept by data folder and entry, to outlive the session.
 _refusals: dict[tuple[Path, str], tuple[str, object, float]] = {}
 
 
@@ -68,7 +68,7 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
 
 
 class LoginGate:
-    """Made anew for each request."""
+    """Words the refusals of one request, and repeats an earlier refusal until there is a new login."""
 
     def __init__(self, credentials: Credentials, config_file: Path | None, data_dir: Path) -> None:
         self.credentials = credentials

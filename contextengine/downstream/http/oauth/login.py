@@ -52,7 +52,7 @@ async def log_in(entry: ServerEntry, data_dir: Path, terminal: Terminal, scopes:
 
 
 async def log_out(entry: ServerEntry, data_dir: Path) -> str:
-    """Says what became of the tokens."""
+    """Logs out, and returns a sentence on what became of the tokens."""
     with _explained(entry, data_dir, "log out of") as credentials:
         if not credentials.last_login():
             return "There was no login."
@@ -75,7 +75,7 @@ def _explained(entry: ServerEntry, data_dir: Path, action: str) -> Iterator[Cred
 
 
 def _scope_challenge(scopes: Sequence[str], url: str) -> oauth.Challenge | None:
-    """As if the server had asked for them, so that they are added to those already granted."""
+    """A made-up challenge for these scopes, so that they are added to those already granted."""
     wanted = {"error": "insufficient_scope", "scope": " ".join(scopes)}
     return oauth.Challenge(server_url=url, params=wanted) if scopes else None
 
