@@ -37,6 +37,7 @@ _FAILURES = {
     "429": "The workspace is over a limit; see Retry-After",
     "503": "The database or a server is away",
 }
+_PUBLISHED_AS = {"BlockDecision": "Decision", "ProcessTurnRequest": "TurnRequest"}
 _SCOPE_KEYS = {"role", "workspace", "scope"}
 
 
@@ -184,8 +185,7 @@ class _PublishedNames(GenerateJsonSchema):
     """Keeps the schemas' published names, which generated clients use for their types."""
 
     def normalize_name(self, name: str) -> str:
-        published = {"BlockDecision": "Decision", "ProcessTurnRequest": "TurnRequest"}
-        return published.get(name) or super().normalize_name(name)
+        return _PUBLISHED_AS.get(name) or super().normalize_name(name)
 
 
 @cache
@@ -222,7 +222,8 @@ def openapi() -> Json:
 
 
 def _content(model: type[BaseModel]) -> Json:
-    return {"content": {"application/json": {"schema": {"$ref": _SCHEMAS + model.__name__}}}}
+    name = _PUBLISHED_AS.get(model.__name__, model.__name__)
+    return {"content": {"application/json": {"schema": {"$ref": _SCHEMAS + name}}}}
 
 
 def api_routes(front: Front) -> list[Route]:
