@@ -1,4 +1,4 @@
-"""Several roles on one engine. They share its servers and its store, and each sees what is its own to see."""
+"""Several roles on one engine. They share its servers and its store, and each sees only what its role may."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -51,6 +51,8 @@ class RoleView:
 
 
 class MultiAgentCoordinator:
+    """Gives each role its own view of one engine, and passes work between the roles."""
+
     def __init__(
         self,
         engine: ContextEngine,
@@ -60,9 +62,8 @@ class MultiAgentCoordinator:
     ) -> None:
         """`roles` are names, or names with each one's system prompt."""
         self._engine = engine
-        self._workspace = (
-            engine.runtime.config.settings.workspace if workspace is None else checked_name(workspace, "workspace")
-        )
+        default = engine.runtime.config.settings.workspace
+        self._workspace = default if workspace is None else checked_name(workspace, "workspace")
         self._views: dict[str, RoleView] = {}
         for role in [roles] if isinstance(roles, str) else roles:
             self.register(role, system_prompt=roles[role] if isinstance(roles, Mapping) else None)
@@ -86,7 +87,10 @@ class MultiAgentCoordinator:
         open_items: Sequence[str] | None = None,
         records: Sequence[str] | None = None,
     ) -> Record:
-        """It is in the receiver's turns until accepted. Of `records`, it passes on those that the receiver may read."""
+        """Leaves work for another role, whose turns show it until it is accepted.
+
+        Of `records`, only those that the receiver may read are passed on.
+        """
         return await self._engine.memory.handoff(
             str(self[to_role].scope.role),
             summary,

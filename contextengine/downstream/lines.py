@@ -49,8 +49,12 @@ def request_id_in(text: bytes | bytearray) -> RequestId | None:
 
 
 class LineReader:
+    """Splits bytes into messages for a Peer.
+
+    With `answers_junk`, an unreadable line gets a parse error. Without, it is skipped: servers print banners and logs.
+    """
+
     def __init__(self, peer: Peer, *, answers_junk: bool) -> None:
-        """A server answers junk with a parse error. A client skips it: servers print banners and logs."""
         self._peer = peer
         self._answers_junk = answers_junk
         self._line = bytearray()
@@ -75,7 +79,8 @@ class LineReader:
                 junk += len(end) + 1
                 self._reject(line, problem)
             else:
-                junk += 0 if isinstance(message, list) or "jsonrpc" in as_object(message) else len(end) + 1
+                if not isinstance(message, list) and "jsonrpc" not in as_object(message):
+                    junk += len(end) + 1
                 self._peer.receive(message)
         self._append(rest)
         return junk

@@ -1,4 +1,4 @@
-"""Keeps one session to a server: starts it when needed, notices its end, and backs off from a crash loop."""
+"""The lifetime of one server's session, and the decision whether a failed call may have run."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
+from urllib.parse import urlsplit
 
 from contextengine.config.clients import profile_of
 from contextengine.config.servers.entry import ServerEntry
@@ -20,10 +21,9 @@ from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import span
-from contextengine.downstream.session import transports
 from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.tasks import Tasks
-from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, Unauthorized, WireError
+from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, WireError
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ _IDLE_CHECK_SECONDS = 5.0
 
 @dataclass
 class Timeouts:
-    """Read at the time of use, because the settings can change."""
+    """A server's timeouts, read at the time of use because the settings can change."""
 
     entry: ServerEntry
     settings: Settings
@@ -89,7 +89,8 @@ class Supervisor:
         self._background = Background()
         self._opening: asyncio.Future[ServerSession | None] | None = None
         self._session: ServerSession | None = None
-        self._confidential: ServerSession | None = None
+        self._private_session: ServerSession | None = None
+        """The session whose stderr may quote another caller's request, and so goes only to the log."""
         self._failures = 0
         self._retry_at = 0.0
         self._login_watch: asyncio.Task[None] | None = None
@@ -109,7 +110,7 @@ class Supervisor:
         if not self.running and self.state != "starting" and time.monotonic() >= self._retry_at:
             self.state = "starting"
             self._opening = asyncio.get_running_loop().create_future()
-            self._background.spawn(self._own(self._opening))
+            self._background.spawn(self._hold_session(self._opening))
 
     async def session(self) -> ServerSession:
         if session := self.running:
@@ -120,35 +121,34 @@ class Supervisor:
                 if session := await asyncio.shield(self._opening):
                     return session
         wait = self._retry_at - time.monotonic()
-        backoff = (
-            f" It keeps failing, so it will not be tried again for {wait:.0f} s." if 0.5 <= wait < math.inf else ""
-        )
-        raise self._unavailable(f"Nothing ran.{backoff}")
+        if 0.5 <= wait < math.inf:
+            raise self._unavailable(f"Nothing ran. It keeps failing, so it will not be tried again for {wait:.0f} s.")
+        raise self._unavailable("Nothing ran.")
 
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
         session = await self.session()
         if self._shares_with_others(context.scope):
-            self._confidential = session
+            self._private_session = session
         try:
             # A client that asks for a task's result means to wait until the task is done.
             seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
             result = await session.request(method, params, context, seconds)
         except TimeoutError:
-            self._note(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
+            self._set_last_error(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
         except NotDelivered as error:
-            self._lose(session, error)
-            if resend and not isinstance(error, Unauthorized):
+            self._drop_session(session, error)
+            if resend and not isinstance(error, LoginNeeded):
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except Declined as error:
-            self._note(session, str(error))
+            self._set_last_error(session, str(error))
             raise self._unavailable("Nothing ran.") from None
         except WireError as error:
             if session.ended.done():
-                self._lose(session, error)
-            self._note(session, str(error))
+                self._drop_session(session, error)
+            self._set_last_error(session, str(error))
             restart = " The server restarts on the next call." if session.ended.done() else ""
             raise self._unavailable(f"The call may have had an effect, so it was not repeated.{restart}") from None
         self._failures = 0
@@ -161,7 +161,7 @@ class Supervisor:
             async with asyncio.timeout(self._timeouts.call):
                 await session.subscribe(uri)
         except (TimeoutError, WireError) as error:
-            self._note(session, str(error) or "did not answer in time")
+            self._set_last_error(session, str(error) or "did not answer in time")
             raise self._unavailable("Nothing was subscribed.") from None
         self._subscriptions[uri] += 1
 
@@ -171,7 +171,7 @@ class Supervisor:
             session.unsubscribe(uri)
 
     def stop(self) -> None:
-        """Lets a running server go. The next call starts it again."""
+        """Stops a running server. The next call starts it again."""
         if session := self.running:
             self._session, self.state = None, "stopped"
             session.lost(WireError("was stopped"))
@@ -184,18 +184,18 @@ class Supervisor:
             self.state = "stopped"
             self._opening.set_result(None)
 
-    async def _own(self, opening: asyncio.Future[ServerSession | None]) -> None:
-        """The transports' cancel scopes must be entered and left in one task: this one."""
+    async def _hold_session(self, opening: asyncio.Future[ServerSession | None]) -> None:
+        """Opens a session and holds it until it ends. A transport must be entered and left in the same task."""
         deadline = asyncio.get_running_loop().time() + self._timeouts.start
         failures: list[tuple[ServerSession, Exception]] = []
         try:
-            for transport in transports.candidates(self._host.entry):
+            for transport in _transports(self._host.entry):
                 session = ServerSession(self._host, self.owner, self.tasks)
                 try:
                     await self._run(session, transport, deadline, opening)
                 except (WireError, RpcError, TimeoutError) as error:
                     failures.append((session, error))
-                    if opening.done() or isinstance(error, (Unauthorized, TimeoutError)):
+                    if opening.done() or isinstance(error, (LoginNeeded, TimeoutError)):
                         failures = failures[-1:]
                         break
                 else:
@@ -204,7 +204,8 @@ class Supervisor:
                 self._failed(*failures[0])
         finally:
             if not opening.done():
-                self.state = "stopped" if self.state == "starting" else self.state
+                if self.state == "starting":
+                    self.state = "stopped"
                 opening.set_result(None)
 
     async def _run(
@@ -235,24 +236,19 @@ class Supervisor:
             await self._until_ended(session)
             if time.monotonic() - began > _STABLE_SECONDS:
                 self._failures = 0
-            self._lose(session, session.ended.result())
+            self._drop_session(session, session.ended.result())
 
     async def _until_ended(self, session: ServerSession) -> None:
         session.callers.last_active = time.monotonic()
         while not session.ended.done():
             idle = self._timeouts.idle or (_ANONYMOUS_IDLE_SECONDS if self.owner and self.owner.anonymous else None)
-            await asyncio.wait(
-                [session.ended], timeout=min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
-            )
-            if (
-                idle
-                and not self.busy
-                and session is self._session
-                and time.monotonic() - session.callers.last_active >= idle
-            ):
+            pause = min(idle / 4, _IDLE_CHECK_SECONDS) if idle else _IDLE_CHECK_SECONDS
+            await asyncio.wait([session.ended], timeout=pause)
+            unused_for = time.monotonic() - session.callers.last_active
+            if idle and unused_for >= idle and not self.busy and session is self._session:
                 self.stop()
 
-    def _lose(self, session: ServerSession, error: WireError) -> None:
+    def _drop_session(self, session: ServerSession, error: WireError) -> None:
         if session is self._session and self.state == "ready":
             self._session = None
             self._failed(session, error)
@@ -260,36 +256,35 @@ class Supervisor:
             session.lost(WireError(str(error)))  # the other calls in flight may have been delivered
 
     def _failed(self, session: ServerSession, error: Exception) -> None:
-        self.state = "needs login" if isinstance(error, Unauthorized) else "failed"
+        self.state = "needs login" if isinstance(error, LoginNeeded) else "failed"
         self._failures += 1
         if isinstance(error, LoginNeeded):
             self._failures = 0  # the transport sends nothing until a login, and a backoff would outlast that
             if self._login_watch:
                 self._login_watch.cancel()
-            self._login_watch = self._background.spawn(self._start_after(error))
+            self._login_watch = self._background.spawn(self._start_after_login(error))
         if self._failures > _FREE_RESTARTS:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
+        cause = str(error)
         if isinstance(error, TimeoutError):
-            self._note(session, f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)")
-        else:
-            self._note(
-                session,
-                f"refused to connect or to list its tools: {error}" if isinstance(error, RpcError) else str(error),
-            )
-        log.warning("%s%s", self.last_error, _last_words(session) if session is self._confidential else "")
+            cause = f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)"
+        elif isinstance(error, RpcError):
+            cause = f"refused to connect or to list its tools: {error}"
+        self._set_last_error(session, cause)
+        log.warning("%s%s", self.last_error, _stderr_suffix(session) if session is self._private_session else "")
         self._host.state_changed(self.state, None, self.last_error)
 
-    async def _start_after(self, refusal: LoginNeeded) -> None:
-        await refusal.lifted()
+    async def _start_after_login(self, refusal: LoginNeeded) -> None:
+        await refusal.wait_for_login()
         self.start()
 
-    def _note(self, session: ServerSession, cause: str) -> None:
+    def _set_last_error(self, session: ServerSession, cause: str) -> None:
         entry = self._host.entry
-        last_words = "" if session is self._confidential else _last_words(session)
-        self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{last_words}"
+        stderr = "" if session is self._private_session else _stderr_suffix(session)
+        self.last_error = f"Server `{entry.name}` {redact(cause[:2000], entry.secrets).rstrip('.')}.{stderr}"
 
     def _shares_with_others(self, scope: Scope) -> bool:
-        """Then the process's stderr, which may quote this call, is for the log alone."""
+        """Whether callers of other scopes use the same process, and so must not see its stderr after this call."""
         if self._host.entry.workspace or (self.owner and self._host.entry.isolation == "connection"):
             return False
         return scope.workspace != self._timeouts.settings.workspace or bool(scope.role and not self.owner)
@@ -300,5 +295,15 @@ class Supervisor:
         return kind(f"{cause}\n{consequence}")
 
 
-def _last_words(session: ServerSession) -> str:
-    return STDERR_INTRO + words if (words := str(session.stderr)) else ""
+def _transports(entry: ServerEntry) -> tuple[str, ...]:
+    """The transports to try, in order. A bare URL may be either kind."""
+    if entry.url is None:
+        return ("stdio",)
+    if entry.transport in ("http", "sse"):
+        return (entry.transport,)
+    return ("sse", "http") if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else ("http", "sse")
+
+
+def _stderr_suffix(session: ServerSession) -> str:
+    tail = str(session.stderr)
+    return STDERR_INTRO + tail if tail else ""

@@ -1,4 +1,4 @@
-"""What a transport needs from the session that it carries, and how it reports trouble."""
+"""The interface between a session and its transport, and the errors that a transport reports."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,18 +14,33 @@ _WATCH_SECONDS = 0.2
 
 
 class WireError(Exception):
-    """The message finishes the sentence "Server X ..."."""
+    """A transport's failure. The message finishes the sentence "Server X ..."."""
 
 
 class NotDelivered(WireError):
     """The server certainly did not act on the request, and the session is of no further use."""
 
 
-class Unauthorized(NotDelivered):
-    """Trying again is pointless until the user has logged in."""
+class Declined(WireError):
+    """This one request did not run. The session is sound, and sending it again at once would not help."""
+
+
+class LoginNeeded(NotDelivered):
+    """The server refused the credentials. Trying again is pointless until the user has logged in."""
+
+    def __init__(self, message: str, logged_in_since: Callable[[], bool]) -> None:
+        super().__init__(message)
+        self._logged_in_since = logged_in_since
+
+    async def wait_for_login(self) -> None:
+        """Returns once the user has logged in, in whichever process."""
+        while not self._logged_in_since():
+            await asyncio.sleep(_WATCH_SECONDS)
 
 
 class Endpoint(Protocol):
+    """The session, as its transport sees it."""
+
     entry: ServerEntry
     data_dir: Path
     config_file: Path | None
@@ -35,18 +50,3 @@ class Endpoint(Protocol):
     def tool_schema(self, name: str) -> Json: ...
 
     def lost(self, error: WireError) -> None: ...
-
-
-class Declined(WireError):
-    """This one request did not run. The link is sound, and sending it again at once would not help."""
-
-
-class LoginNeeded(Unauthorized):
-    def __init__(self, message: str, logged_in_since: Callable[[], bool]) -> None:
-        super().__init__(message)
-        self._logged_in_since = logged_in_since
-
-    async def lifted(self) -> None:
-        """Returns once the user has logged in, in whichever process."""
-        while not self._logged_in_since():
-            await asyncio.sleep(_WATCH_SECONDS)

@@ -8,7 +8,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.tools import text_result
 from contextengine.routing.router import DEFAULT_LIMIT, Route, Router
 
-DOORS = ("ce_route", "ce_read", "ce_call")
+META_TOOLS = ("ce_route", "ce_read", "ce_call")
 ROUTE_AMONG_LISTED = "Find the tools for a task by what they do."
 """Describes `ce_route` to a client that has every server's tools in its list."""
 

@@ -15,9 +15,9 @@ from contextengine.core.trace import trace
 from contextengine.downstream.server import Downstream
 from contextengine.routing.render.costs import remembering
 from contextengine.routing.render.directory import with_directory
-from contextengine.routing.tools import DOORS, ROUTE_AMONG_LISTED
+from contextengine.routing.tools import META_TOOLS, ROUTE_AMONG_LISTED
 from contextengine.runtime.runtime import Runtime
-from contextengine.server.instructions import joined, own_instructions, with_instructions
+from contextengine.server.instructions import own_instructions
 from contextengine.server.snapshot import write_snapshot
 
 # Many clients list only once, so a server that has tools to be listed gets longer than a route would give it.
@@ -25,7 +25,10 @@ _LISTED_SERVERS_WAIT = 10.0
 
 
 class Exposure:
-    """Without a scope, each method speaks for the configured one. Without a connection, for an unknown client."""
+    """Decides which tools a client is listed.
+
+    Without a scope, a method uses the configured one. Without a connection, it assumes an unknown client.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -72,11 +75,12 @@ class Exposure:
             pass
 
     def instructions(self, scope: Scope | None, connection: Connection | None) -> str:
-        """A server's own are here if its tools are listed in full. Otherwise they come with a tool or a route."""
+        """The proxy's instructions, with those of each listed server. The others' come with a tool or a route."""
         servers, profile = self._runtime.catalog.of(scope).servers, profile_of(connection)
         lists_all = self.choose(scope, connection) == "all"
         own = own_instructions([server.name for server in servers], profile, lists_all=lists_all)
-        return own if profile.searches_tools else joined(own, _instructions(self._listed_servers(scope, connection)))
+        theirs = {} if profile.searches_tools else _instructions(self._listed_servers(scope, connection))
+        return "\n\n".join([own, *(f"{server}: {text}" for server, text in theirs.items())])
 
     async def save_snapshot(self, connection: Connection | None = None) -> None:
         if all(server.listed for server in self._listed_servers(None, connection)):
@@ -89,27 +93,31 @@ class Exposure:
         """The part of a list that is the same for every connection of a client."""
         # A client that pays for every definition is spared the rarer built-in tools, unless the user asked for all.
         lists_own = lists_all and (profile.searches_tools or self._settings.exposure == "all")
-        limit = math.inf if lists_all else profile.tool_limit  # pins alone can exceed it; the doors come first
+        limit = math.inf if lists_all else profile.tool_limit  # pins alone can exceed it; our own come first
         listed: list[Tool] = []
         hidden: list[Tool] = []
         for tool in view.inventory.tools:
             shown = tool.pinned or (lists_own if tool.server == BUILTIN_SERVER else lists_all)
-            (listed if shown and len(listed) < limit else hidden).append(tool)
+            if shown and len(listed) < limit:
+                listed.append(tool)
+            else:
+                hidden.append(tool)
         instructions = _instructions(view.servers) if profile.searches_tools else {}
         definitions = []
         for tool in listed:
             definition = tool.listed
-            if tool.server == BUILTIN_SERVER and tool.original in DOORS:
+            if tool.server == BUILTIN_SERVER and tool.original in META_TOOLS:
                 definition = self._door(tool, view, hidden, profile, lists_all)
             elif tool.server in instructions:
-                definition = with_instructions(definition, instructions[tool.server])
+                description = f"{definition.get('description') or ''}\n\n{instructions[tool.server]}"
+                definition = {**definition, "description": description.lstrip()}
             if profile.gets_whole_results and tool.output_schema is not None:
                 definition = {**definition, "outputSchema": tool.output_schema}
             definitions.append(definition)
         return definitions
 
     def _door(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
-        """While tools are hidden behind the doors, a client must not spend a request on loading those."""
+        """The definition of `ce_route`, `ce_call` or `ce_read`. It is marked to load at once while tools are hidden."""
         definition, count = tool.listed, self._runtime.tokenizers.current.count
         if tool.original == "ce_route":
             description = ROUTE_AMONG_LISTED if lists_all else tool.description

@@ -1,19 +1,25 @@
-"""The clients that `init` knows: where each keeps its servers, and what it does for a server that it starts."""
+"""The clients that `init` knows, and the lists of servers in their files."""
 
 import os
-import re
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from contextengine.config.clients import PROFILES, Profile
+from contextengine.config.files.parsing import parse, read_text
+from contextengine.config.files.problems import folded
+from contextengine.config.layouts import Place, section
 from contextengine.core.errors import ConfigError
 from contextengine.core.names import nearest
+from contextengine.core.payloads import Json, as_object
 
 
 @dataclass(frozen=True)
 class Client:
+    """An MCP client, and where it keeps its servers."""
+
     name: str
     title: str
     user_files: Callable[[], list[Path]]
@@ -35,32 +41,28 @@ class Client:
         return next((file for file in files if file.exists()), files[0])
 
 
-def moved_by(variable: str, default: Path) -> Path:
+def path_from_env(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
 def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
     """Where an administrator's settings for a client live."""
-    if _platform() == "win32":
-        return moved_by(windows_root, Path("C:/ProgramData")) / (on_windows or others)
-    return Path("/Library/Application Support", others) if _platform() == "darwin" else Path("/etc", linux)
-
-
-def _platform() -> str:
-    return sys.platform
+    if sys.platform == "win32":
+        return path_from_env(windows_root, Path("C:/ProgramData")) / (on_windows or others)
+    return Path("/Library/Application Support", others) if sys.platform == "darwin" else Path("/etc", linux)
 
 
 def _applications() -> Path:
-    if _platform() == "win32":
-        return moved_by("APPDATA", Path.home() / "AppData/Roaming")
-    if _platform() == "darwin":
+    if sys.platform == "win32":
+        return path_from_env("APPDATA", Path.home() / "AppData/Roaming")
+    if sys.platform == "darwin":
         return Path.home() / "Library/Application Support"
-    return moved_by("XDG_CONFIG_HOME", Path.home() / ".config")
+    return path_from_env("XDG_CONFIG_HOME", Path.home() / ".config")
 
 
 def _claude_desktop() -> list[Path]:
     file = "Claude/claude_desktop_config.json"
-    packages = moved_by("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
+    packages = path_from_env("LOCALAPPDATA", Path.home() / "AppData/Local") / "Packages"
     return [*sorted(packages.glob(f"Claude_*/LocalCache/Roaming/{file}")), _applications() / file]
 
 
@@ -68,7 +70,7 @@ CLAUDE_DESKTOP = Client("claude-desktop", "Claude Desktop", _claude_desktop, hid
 CLAUDE_CODE = Client(
     "claude-code",
     "Claude Code",
-    lambda: [moved_by("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
+    lambda: [path_from_env("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"],
     ".mcp.json",
 )
 CURSOR = Client(
@@ -94,14 +96,14 @@ WINDSURF = Client(
 CODEX = Client(
     "codex",
     "Codex",
-    lambda: [moved_by("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
+    lambda: [path_from_env("CODEX_HOME", Path.home() / ".codex") / "config.toml"],
     ".codex/config.toml",
     key="mcp_servers",
 )
 GEMINI = Client(
     "gemini",
     "Gemini CLI",
-    lambda: [moved_by("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"],
+    lambda: [path_from_env("GEMINI_CLI_HOME", Path.home()) / ".gemini/settings.json"],
     ".gemini/settings.json",
     reference="${%s:-}",
 )
@@ -110,10 +112,80 @@ CLIENTS = (CLAUDE_DESKTOP, CLAUDE_CODE, CURSOR, VSCODE, WINDSURF, CODEX, GEMINI)
 
 def client_named(name: str) -> Client:
     """By its name or its title, however it is spaced."""
-    letters = re.sub(r"[\s_-]", "", name).lower()
     for client in CLIENTS:
-        if letters in (client.name.replace("-", ""), client.title.replace(" ", "").lower()):
+        if folded(name) in (folded(client.name), folded(client.title)):
             return client
     names = [client.name for client in CLIENTS]
     guess = "".join(f' Did you mean "{close}"?' for close in nearest(name, names, limit=1))
     raise ConfigError(f'There is no client "{name}".{guess} The choices are {", ".join(names)}.')
+
+
+@dataclass(frozen=True)
+class ServerList:
+    """One list of servers in a client's file."""
+
+    client: Client
+    file: Path
+    place: Place
+    project: Path | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.client.title} (project)" if self.project else self.client.title
+
+    @property
+    def in_project_file(self) -> bool:
+        return self.file != self.client.user_file
+
+    def servers(self, document: Json) -> Json:
+        return section(document, self.place, self.file)
+
+
+def read_document(file: Path) -> Json:
+    """A file that is not there is empty."""
+    return parse(read_text(file), file) if file.exists() else {}
+
+
+def user_source(client: Client) -> ServerList:
+    return ServerList(client, client.user_file, (client.key,))
+
+
+def project_sources(client: Client, document: Json, project: Path) -> Iterator[ServerList]:
+    """`document` is the client's user-level file."""
+    if client is CLAUDE_CODE:
+        for folder in as_object(document.get("projects")):
+            if Path(folder).resolve() == project.resolve():
+                yield ServerList(client, client.user_file, ("projects", folder, client.key), project)
+    if client.project_file and (file := project / client.project_file).resolve() != client.user_file.resolve():
+        yield ServerList(client, file, (client.key,), project)
+
+
+def known_projects(client: Client, document: Json, project: Path) -> list[Path]:
+    """The one at hand, and those that Claude Code and Codex have recorded."""
+    recorded = [Path(folder) for folder in as_object(document.get("projects"))] if client.project_file else []
+    return list({folder.resolve(): folder for folder in [*recorded, project]}.values())
+
+
+def why_not_editable(source: ServerList) -> str | None:
+    if source.in_project_file:
+        return f"{source.file} belongs to the project and may be checked in, so it is never edited"
+    return why_not_writable(source.file)
+
+
+def why_not_writable(file: Path) -> str | None:
+    file = file.resolve()
+    if not file.exists():
+        return None
+    if _tracked_by_git(file):
+        return f"{file} is checked in to git, so it is never edited"
+    return None if os.access(file, os.W_OK) and os.access(file.parent, os.W_OK) else f"{file} is read-only"
+
+
+def _tracked_by_git(file: Path) -> bool:
+    if not any((folder / ".git").exists() for folder in file.parents):
+        return False
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "--error-unmatch", "--", file.name]
+    try:
+        return subprocess.run(command, cwd=file.parent, capture_output=True, timeout=20).returncode != 1
+    except (OSError, subprocess.TimeoutExpired):
+        return True  # it lies in a repository, and there is no way to ask

@@ -1,4 +1,4 @@
-"""Our config's servers while a plan is made: merging, naming and scoping them, in step with the journal."""
+"""Imports the clients' servers into the proxy's own config: merging, naming and scoping them."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,18 +11,23 @@ from contextengine.config.servers.spellings import is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import BUILTIN_SERVER
-from contextengine.setup.clients import Client
+from contextengine.setup.clients import Client, read_document
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.journal import Import, Journal
-from contextengine.setup.registration import free_name
 from contextengine.setup.rules.model import Effect
-from contextengine.setup.sources import read_document
-from contextengine.setup.survey import Found
+from contextengine.setup.survey import FoundServer
 
 _AMENDED = dict.fromkeys(("clients", "deny", "ask"))
 
 
+def free_name(wanted: str, taken: Collection[str]) -> str:
+    names = (wanted, *(f"{wanted}-{number}" for number in range(2, len(taken) + 2)))
+    return next(name for name in names if name not in taken)
+
+
 class OwnConfig:
+    """A working copy of the proxy's config and its journal. `change` gives the edits that save it."""
+
     def __init__(self, file: Path, journal: Journal) -> None:
         self.file = file
         self.journal = journal
@@ -49,12 +54,14 @@ class OwnConfig:
             and ("projects" not in entry or any(layouts.is_within(project, expand_home(p)) for p in entry["projects"]))
         }
 
-    def as_it_would_be(self, found: Found, entry: Json) -> Json:
+    def effective_entry(self, found: FoundServer, entry: Json) -> Json:
         """The entry that would serve: an earlier import keeps what the user has changed in it since."""
         earlier = self._record(found)
-        return (earlier and earlier.entry == entry and self.entry(earlier.imported_as)) or entry
+        if earlier and earlier.entry == entry:
+            return self.entry(earlier.imported_as) or entry
+        return entry
 
-    def take(self, found: Found, entry: Json) -> str:
+    def import_entry(self, found: FoundServer, entry: Json) -> str:
         """Imports the entry unless an identical one is there, and returns its name."""
         if earlier := self._record(found):
             if earlier.entry == entry and self.entry(earlier.imported_as):
@@ -72,17 +79,15 @@ class OwnConfig:
             name = free_name(f"{found.name}-{suffix}" if found.name in taken else found.name, taken)
             self._servers[name] = {**entry, "clients": []}
         created = not twins or any(r.created for r in self.journal.imports if r.imported_as == name)
-        slot = {"client": source.client.name, "file": source.file, "place": source.place, "name": found.name}
-        self.journal.imports.append(
-            Import.model_validate({**slot, "imported_as": name, "entry": entry, "created": created})
-        )
+        slot: Json = {"client": source.client.name, "file": source.file, "place": source.place, "name": found.name}
+        self.journal.imports.append(Import(**slot, imported_as=name, entry=entry, created=created))
         return name
 
-    def forget_unmoved(self, found: Found) -> None:
+    def forget_unmoved(self, found: FoundServer) -> None:
         if (earlier := self._record(found)) and earlier.original is None:
             self._drop(earlier)
 
-    def mark_moved(self, found: Found, as_written: str | None) -> None:
+    def mark_moved(self, found: FoundServer, as_written: str | None) -> None:
         record = self._record(found)
         assert record
         record.original, record.as_written = found.raw, as_written
@@ -102,7 +107,7 @@ class OwnConfig:
         return new
 
     def _unshare(self, record: Import) -> None:
-        """One client's rule must not reach another. The copy keeps the prefix, so its tools keep their names."""
+        """Gives the client its own copy of a shared entry, so that its rules reach no other. The prefix is kept."""
         shared, server = record.imported_as, self._servers[record.imported_as]
         others = [client for client in self._clients(shared) if client != record.client] if "clients" in server else []
         if others:
@@ -140,7 +145,7 @@ class OwnConfig:
         clients = self._servers[name]["clients"]
         return list(clients) if isinstance(clients, list) else [clients]
 
-    def _record(self, found: Found) -> Import | None:
+    def _record(self, found: FoundServer) -> Import | None:
         address = (found.source.file, found.source.place, found.name)
         return next((record for record in self.journal.imports if record.address == address), None)
 

@@ -5,26 +5,25 @@ from typing import Any
 
 from contextengine.config.files.variables import environment_names
 from contextengine.config.servers.entry import ServerEntry
-from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.proxies import command_line, runs_the_proxy
 from contextengine.config.servers.spellings import approval_modes, respell
 from contextengine.config.settings import Settings
 from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
-from contextengine.setup.checkup import routing_pays
 from contextengine.setup.clients import Client
 from contextengine.setup.edits.changes import FileChange
+from contextengine.setup.health import routing_pays
 from contextengine.setup.plan import InitPlan, ServerOutcome
-from contextengine.setup.registration import command_line
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
-from contextengine.setup.survey import Found
+from contextengine.setup.survey import FoundServer
 
 _NAMES_SHOWN = 12
 
 
-def what_it_runs(found: Found) -> str:
+def what_it_runs(found: FoundServer) -> str:
     """For the user to judge before a project's server is started."""
     try:
         entry = respell(found.raw)
@@ -61,14 +60,19 @@ def reasons(plan: InitPlan) -> list[str]:
 def change_lines(change: FileChange) -> list[str]:
     lines = [f"In {change.file}:"]
     for edit in change.edits:
-        sign = "-" if edit.after is None else "+" if edit.before is None else "~"
+        sign = "~"
+        if edit.after is None:
+            sign = "-"
+        elif edit.before is None:
+            sign = "+"
         lines.append(f"  {sign} {'.'.join(edit.place)}")
         if isinstance(edit.before or edit.after, list):
             lines += _item_lines(edit.before or [], edit.after or [])
         if runs_the_proxy(words := command_line(edit.after)):
             lines.append(f"      {redact(' '.join(words))}")
             variables = [*as_object(edit.after.get("env")), *map(str, edit.after.get("env_vars", ()))]
-            lines += [f"      with {', '.join(variables)}"] * bool(variables)
+            if variables:
+                lines.append(f"      with {', '.join(variables)}")
             if allowed := _allowed_in(edit.after):
                 lines.append(f"      allowing {_some(allowed)}")
     return lines

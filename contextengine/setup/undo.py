@@ -4,19 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextengine.config.layouts import value_at
-from contextengine.config.servers.proxies import flag_values, runs_the_proxy
+from contextengine.config.servers.proxies import command_line, flag_values, runs_the_proxy
 from contextengine.core.errors import ConfigError
-from contextengine.setup.clients import Client, client_named
-from contextengine.setup.edits.additions import set_additions
+from contextengine.setup.clients import Client, ServerList, client_named, read_document, why_not_editable
 from contextengine.setup.edits.changes import FileChange, write_all
-from contextengine.setup.journal import Journal
+from contextengine.setup.journal import Journal, set_additions
 from contextengine.setup.own_config import OwnConfig
-from contextengine.setup.registration import command_line
-from contextengine.setup.sources import ServerList, read_document, why_not_editable
 
 
 @dataclass
-class Undoing:
+class UndoPlan:
     own: OwnConfig
     changes: dict[Path, FileChange] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
@@ -24,7 +21,7 @@ class Undoing:
     """The one that the proxy was registered with."""
 
     def apply(self) -> list[Path]:
-        """The clients' files come first: whatever fails, no server is in neither file. Returns their backups."""
+        """Writes the changes and returns the backups. The clients' files come first, so a failure loses no server."""
         backups = write_all(self.changes.values())
         if self.own.document:
             self.own.change().write(backup=False)
@@ -32,10 +29,10 @@ class Undoing:
         return backups
 
 
-def plan_undo(config: Path, target: Client | None) -> Undoing:
+def plan_undo(config: Path, target: Client | None) -> UndoPlan:
     """For every client, unless one is given."""
     own = OwnConfig(config, Journal.beside(config))
-    undoing = Undoing(own)
+    undoing = UndoPlan(own)
     for registration in [r for r in own.journal.registrations if target is None or r.client == target.name]:
         file, place = registration.file, registration.place
         source = ServerList(client_named(registration.client), file, place)

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 import pytest_asyncio
 
-from tests.relay.support import DOORS, EVERYTHING, HttpClient, add, answers
+from tests.relay.support import EVERYTHING, META_TOOLS, HttpClient, add, answers
 from tests.support.home import ERAS, Home
 
 
@@ -36,7 +36,7 @@ async def stdio_clients(tmp_path_factory):
     assert "Traceback" not in home.log.read_text()
 
 
-@pytest_asyncio.fixture(params=DOORS, loop_scope="session")
+@pytest_asyncio.fixture(params=META_TOOLS, loop_scope="session")
 async def client(request, url, stdio_clients):
     """A client of each era on each transport."""
     transport, era = request.param.split("-")

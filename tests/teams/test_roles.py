@@ -11,7 +11,7 @@ from tests.support.raw import routed
 from tests.teams.support import HTTP, Client, bearer
 
 RAN = "payroll ran"
-DOORS = {
+META_TOOLS = {
     "by name": lambda c: c.says("crm__payroll"),
     "dotted": lambda c: c.says("crm.payroll"),
     "another server": lambda c: c.says("vault__payroll"),
@@ -34,10 +34,10 @@ VIEWS = {
 }
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("door", META_TOOLS)
 def test_no_door_reaches_a_denied_tool(team, door):
-    assert RAN in DOORS[door](team.client("globex"))
-    assert RAN not in DOORS[door](team.client("support"))
+    assert RAN in META_TOOLS[door](team.client("globex"))
+    assert RAN not in META_TOOLS[door](team.client("support"))
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from contextengine.config.files.parsing import BACKSLASH_REMEDY, WrittenNumber, refuse_repeats
-from contextengine.config.files.problems import meant
+from contextengine.config.files.problems import folded, intended_key
 from contextengine.config.files.variables import in_braces, map_text
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.errors import ConfigError
@@ -55,19 +55,19 @@ def approval_modes(raw: Json) -> dict[str, str]:
     """Codex's, by tool. The whole server's is under `*`."""
     given = {tool: as_object(rule).get("approval_mode") for tool, rule in as_object(raw.get("tools")).items()}
     given["*"] = raw.get("default_tools_approval_mode")
-    modes = {tool: _letters(str(mode)) for tool, mode in given.items() if mode is not None}
+    modes = {tool: folded(str(mode)) for tool, mode in given.items() if mode is not None}
     if set(modes.values()) - set(_APPROVAL_MODES):
         raise ConfigError(f"an approval mode must be one of {', '.join(_APPROVAL_MODES)}")
     return modes
 
 
 def respell(raw: Any, *, bare_variables: bool = False) -> Json:
-    """Two entries that mean the same come out equal. `bare_variables` is Gemini CLI's `$NAME` anywhere."""
+    """The entry in our own keys, so that equivalent entries are equal. `bare_variables` allows Gemini's `$NAME`."""
     refuse_repeats(raw)
     if not isinstance(raw, dict):
         raise ConfigError('the entry must be an object such as {"command": "uvx", "args": ["mcp-server-git"]}')
     for key in unknown_keys(raw):
-        if close := meant(key, (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED)):
+        if close := intended_key(key, (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED)):
             raise ConfigError(f'"{key}" is not known; did you mean "{close}"?')
     entry = _renamed(raw)
     _add_environment(raw, entry)
@@ -76,7 +76,7 @@ def respell(raw: Any, *, bare_variables: bool = False) -> Json:
     _add_login(raw, entry)
     _settle_transport(raw, entry)
     _refuse_mangled_paths(entry)
-    kept = {key: entry[key] for key in OWN_KEYS if key in entry and not _says_nothing(key, entry[key])}
+    kept = {key: entry[key] for key in OWN_KEYS if key in entry and not _is_empty(key, entry[key])}
     return dict(map_text(kept, lambda text: in_braces(text, bare_anywhere=bare_variables)))
 
 
@@ -120,7 +120,7 @@ def _renamed(raw: Json) -> Json:
         elif key in ("env", "headers"):
             value = _named_texts(written, value)
         elif key == "transport" and isinstance(value, str):
-            value = _TRANSPORTS.get(_letters(value), _letters(value))
+            value = _TRANSPORTS.get(folded(value), folded(value))
         elif key in ("command", "url") and isinstance(value, str):
             value = value.strip()
         if key == "deny":
@@ -190,7 +190,7 @@ def _refuse_mangled_paths(entry: Json) -> None:
         raise ConfigError(f'in "{mangled[0]}" a single backslash was read as a control character. {BACKSLASH_REMEDY}')
 
 
-def _says_nothing(key: str, value: Any) -> bool:
+def _is_empty(key: str, value: Any) -> bool:
     return value is None or (value in ([], {}) and key not in ("allow", "clients", "projects", "oauth"))
 
 
@@ -227,7 +227,3 @@ def _text(place: str, value: Any) -> str:
     if not isinstance(value, (str, int, float)):
         raise ConfigError(f'"{place}" takes only text, numbers, true and false; put the value in quotes')
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _letters(word: str) -> str:
-    return re.sub(r"[\s_-]", "", word).lower()

@@ -1,6 +1,6 @@
 """The HTTP client under the `mcp` package's transports, which would drop a status and read any amount of JSON.
 
-It judges each exchange, and above all whether a request that failed can have run.
+It turns each failed exchange into a WireError that says whether the request can have run.
 """
 
 import asyncio
@@ -20,27 +20,27 @@ from contextengine.core import protocol
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, encode
 from contextengine.core.redaction import redact
+from contextengine.downstream.http.oauth.credentials import Credentials, trusted_certificates
+from contextengine.downstream.http.oauth.gate import LoginGate
 from contextengine.downstream.http.surrogates import mask
 from contextengine.downstream.lines import TOO_LARGE
-from contextengine.downstream.oauth.credentials import Credentials, trusted_certificates
-from contextengine.downstream.oauth.gate import LoginGate
 from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, WireError
 
-_GLANCE_SECONDS = 0.02
-_GLANCES = 50
+_POLL_SECONDS = 0.02
+_MAX_POLLS = 50
 _EVENTS = "text/event-stream"
 _JSON = "application/json"
 _REQUEST_ID = "contextengine/request"
 _CHECK_URL = 'check that its "url" is the MCP endpoint, which often ends in /mcp or /sse'
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
-_FORGOTTEN = re.compile(
+_SESSION_GONE = re.compile(
     r"(?i)(?:no valid|invalid|unknown|missing|expired|no transport found for) session"
     r"|session(?: id)? (?:not found|expired|is invalid)|server not initialized"
 )
 # These come from a handler, so the session was known.
 _HANDLERS_CODES = (protocol.METHOD_NOT_FOUND, protocol.INVALID_PARAMS, protocol.INTERNAL_ERROR)
-_GOODBYE = httpx2.Timeout(2).as_dict()
-_ACKNOWLEDGEMENT = httpx2.Timeout(10).as_dict()
+_DELETE_TIMEOUT = httpx2.Timeout(2).as_dict()
+_NOTIFICATION_TIMEOUT = httpx2.Timeout(10).as_dict()
 
 
 async def read_body(response: httpx2.Response) -> bytes:
@@ -54,7 +54,10 @@ async def read_body(response: httpx2.Response) -> bytes:
 
 
 class EventLines(httpx2.AsyncByteStream):
-    """`lost` is for the legacy transport, whose one stream carries every answer: its failure ends the link."""
+    """An event stream in whole lines, within the size limit.
+
+    `lost` is for the legacy transport, whose one stream carries every answer, so that its failure ends the session.
+    """
 
     def __init__(self, response: httpx2.Response, lost: Callable[[WireError], None] | None) -> None:
         self._response = response
@@ -82,7 +85,7 @@ class EventLines(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-class Flight:
+class InFlightCalls:
     """The calls in flight, so that parallel ones that a server turns away all learn that they did not run.
 
     The first `NotDelivered` ends the session, and every call still waiting must then be taken to have run. So it is
@@ -92,7 +95,7 @@ class Flight:
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
         self._undecided: set[RequestId] = set()
-        self._turned_away: dict[RequestId, NotDelivered] = {}
+        self._undelivered: dict[RequestId, NotDelivered] = {}
 
     @asynccontextmanager
     async def sending(self, request_id: RequestId) -> AsyncIterator[None]:
@@ -101,19 +104,19 @@ class Flight:
             yield
         except NotDelivered as error:
             self._undecided.discard(request_id)
-            self._turned_away[request_id] = error
-            await self._tell_together()
+            self._undelivered[request_id] = error
+            await self._fail_together()
             raise
         finally:
             self._undecided.discard(request_id)
 
-    async def _tell_together(self) -> None:
-        for _ in range(_GLANCES):
-            await asyncio.sleep(_GLANCE_SECONDS)
+    async def _fail_together(self) -> None:
+        for _ in range(_MAX_POLLS):
+            await asyncio.sleep(_POLL_SECONDS)
             if not self._undecided:
                 break
-        while self._turned_away:
-            self._peer.fail(*self._turned_away.popitem())
+        while self._undelivered:
+            self._peer.fail(*self._undelivered.popitem())
 
 
 class Rejected(PerRequestError):
@@ -129,6 +132,8 @@ class Rejected(PerRequestError):
 
 
 class RemoteClient(httpx2.AsyncClient):
+    """The HTTP client for one remote server. It adds the credentials, and checks every response."""
+
     def __init__(self, endpoint: Endpoint, *, sse: bool) -> None:
         headers = {name.strip(): value.strip() for name, value in endpoint.entry.headers.items()}
         for name, value in headers.items():
@@ -146,7 +151,7 @@ class RemoteClient(httpx2.AsyncClient):
         )
         self._endpoint = endpoint
         self._sse = sse
-        self._flight = Flight(endpoint.peer)
+        self._in_flight = InFlightCalls(endpoint.peer)
 
     def build_request(self, *arguments: Any, **options: Any) -> httpx2.Request:
         message = options.pop("json", None)
@@ -162,11 +167,11 @@ class RemoteClient(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         request_id = request.extensions.get(_REQUEST_ID)
         if request.method == "DELETE":
-            request.extensions["timeout"] = _GOODBYE
+            request.extensions["timeout"] = _DELETE_TIMEOUT
         elif request.method == "POST" and request_id is None:  # every later message waits behind this one
-            request.extensions["timeout"] = _ACKNOWLEDGEMENT
+            request.extensions["timeout"] = _NOTIFICATION_TIMEOUT
         try:
-            async with nullcontext() if request_id is None else self._flight.sending(request_id):
+            async with nullcontext() if request_id is None else self._in_flight.sending(request_id):
                 return await self._exchange(request, options)
         except WireError as error:
             raise Rejected(error) from None
@@ -177,7 +182,7 @@ class RemoteClient(httpx2.AsyncClient):
         if auth := self._credentials.for_request():
             options["auth"] = auth
         try:
-            return await self._judged(await super().send(request, **options), gate)
+            return await self._checked_response(await super().send(request, **options), gate)
         except OAuthError as error:
             raise gate.failed(error) from None
         except PerRequestError:  # how the package's OAuth reports a 404 on the legacy transport
@@ -185,7 +190,7 @@ class RemoteClient(httpx2.AsyncClient):
         except httpx2.RequestError as error:
             raise network_fault(error) from None
 
-    async def _judged(self, response: httpx2.Response, gate: LoginGate) -> httpx2.Response:
+    async def _checked_response(self, response: httpx2.Response, gate: LoginGate) -> httpx2.Response:
         if next_request_within_origin(response):  # the transport follows it
             return response
         opens = self._sse and response.request.method == "GET"
@@ -211,18 +216,19 @@ class RemoteClient(httpx2.AsyncClient):
         text = "" if "html" in kind else str(error.get("message") or body[:4000].decode(errors="replace"))
         token = request.headers.get("authorization", "").split()[-1:]
         detail = " ".join(redact(text[:4000], [*self._endpoint.entry.secrets, *token]).split())[:200]
-        answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}" + (f" ({detail})" * bool(detail))
+        answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
+        if detail:
+            answer += f" ({detail})"
         if status == 401:
             raise gate.unauthorized()
         if status == 403:
             raise gate.forbidden(answer)
         if status == 429 or status >= 500:
-            wait = response.headers.get("retry-after", "")[:40]
-            when = f"in {wait} s" if wait.isdecimal() else f"after {wait}" if wait else "later"
-            raise (Declined if status == 429 else WireError)(f"{answer}. It may answer again {when}")
+            failure = Declined if status == 429 else WireError
+            raise failure(f"{answer}. It may answer again {_retry_time(response)}")
         in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
         # The specification says 404 for a session that is gone; many servers say 400.
-        gone = status == 404 or (status == 400 and _FORGOTTEN.search(text))
+        gone = status == 404 or (status == 400 and _SESSION_GONE.search(text))
         if in_session and gone and error.get("code") not in _HANDLERS_CODES:
             raise NotDelivered("has forgotten the connection")
         if error and not self._sse:
@@ -232,7 +238,7 @@ class RemoteClient(httpx2.AsyncClient):
                 refusal = {"code": protocol.INVALID_REQUEST, "message": answer}
                 return encode({"jsonrpc": "2.0", "id": None, "error": refusal})
             raise NotDelivered(f"{answer}; {_CHECK_URL}")
-        raise (Declined if status in (404, 405, 413) else WireError)(answer)
+        raise Declined(answer) if status in (404, 405, 413) else WireError(answer)
 
 
 def network_fault(error: httpx2.RequestError) -> WireError:
@@ -240,6 +246,13 @@ def network_fault(error: httpx2.RequestError) -> WireError:
         cause = str(error) or type(error).__name__
         return NotDelivered(f"could not be reached ({cause}); check that it is running, its URL and the network")
     return WireError(f"lost the connection ({type(error).__name__})")  # its text may quote a header
+
+
+def _retry_time(response: httpx2.Response) -> str:
+    wait = response.headers.get("retry-after", "")[:40]
+    if not wait:
+        return "later"
+    return f"in {wait} s" if wait.isdecimal() else f"after {wait}"
 
 
 def _with_body(response: httpx2.Response, kind: str, stream: httpx2.AsyncByteStream) -> httpx2.Response:

@@ -17,7 +17,7 @@ ENTRY_LISTS = ("alwaysAllow", "autoApprove")
 
 
 @dataclass(frozen=True)
-class Moved:
+class MovedServer:
     """A server that has left the client."""
 
     original: Json
@@ -43,22 +43,25 @@ class Allowances:
 
     def items(self, target: AllowList, proxy: str, separator: str) -> list[Any]:
         """With `ce_result`, since a job with nobody to ask has to be able to read on in a shortened result."""
-        reader, route, *doors = (name.replace("_", separator[0]) for name in _OWN_TOOLS)
+        reader, route, *meta_tools = (name.replace("_", separator[0]) for name in _OWN_TOOLS)
         globs = self.through_doors.get(target)
-        if not globs or not target.spell_doors:
+        if not globs or not target.spell_indirect:
             return target.spell(proxy, [*self.lists[target], reader])
-        return [*target.spell(proxy, [*self.lists[target], reader, route]), *target.spell_doors(proxy, doors, globs)]
+        return [
+            *target.spell(proxy, [*self.lists[target], reader, route]),
+            *target.spell_indirect(proxy, meta_tools, globs),
+        ]
 
 
 def carry_allowances(
-    moved: Sequence[Moved], tools: Mapping[str, Sequence[str]], settings: Settings, *, routes: bool
+    moved: Sequence[MovedServer], tools: Mapping[str, Sequence[str]], settings: Settings, *, routes: bool
 ) -> Allowances:
     """`tools` holds those of every server behind the proxy, by prefix. `routes` says that most will be hidden."""
     listed_as = {
         name: settings.listed_name(prefix, tool)
         for prefix, its in tools.items()
         for tool in its
-        for name in (settings.listed_name(prefix, tool), f"{prefix}__{tool}")  # a door takes that spelling too
+        for name in (settings.listed_name(prefix, tool), f"{prefix}__{tool}")  # `ce_call` takes that spelling too
     }
     carried = Allowances()
     for server in moved:
@@ -66,7 +69,7 @@ def carry_allowances(
             names = _new_names(server, globs, settings, target.spelling)
             patterns = _as_patterns(server, globs, names, listed_as)
             _extend(carried.lists, target, patterns if target.takes_globs else names)
-            if routes and target.spell_doors:
+            if routes and target.spell_indirect:
                 _extend(carried.through_doors, target, patterns)
             else:
                 carried.preapproved += patterns
@@ -91,7 +94,7 @@ def _in_its_entry(original: Json) -> dict[str, tuple[list[str], list[str]]]:
 
 
 def _new_names(
-    server: Moved, globs: Sequence[str], settings: Settings, spelling: Callable[[str], str] = str
+    server: MovedServer, globs: Sequence[str], settings: Settings, spelling: Callable[[str], str] = str
 ) -> list[str]:
     """A tool that a rule names counts even if it was not listed, since a server's list can depend on its client."""
     known = set(map(spelling, server.tools))
@@ -104,7 +107,9 @@ def _new_names(
     ]
 
 
-def _as_patterns(server: Moved, globs: Sequence[str], names: Sequence[str], listed_as: Mapping[str, str]) -> list[str]:
+def _as_patterns(
+    server: MovedServer, globs: Sequence[str], names: Sequence[str], listed_as: Mapping[str, str]
+) -> list[str]:
     """A glob stays one where it matches no other tool, so that it also covers those that the server adds later."""
     patterns, left = [], list(names)
     for pattern in (f"{server.prefix}__{glob}" for glob in globs if "*" in glob):

@@ -12,7 +12,7 @@ from contextengine.config.layouts import is_within, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
-from contextengine.setup.clients import Client, moved_by, system_folder
+from contextengine.setup.clients import Client, path_from_env, read_document, system_folder
 from contextengine.setup.rules.gemini import read_gemini_rules
 from contextengine.setup.rules.model import (
     AllowList,
@@ -28,7 +28,6 @@ from contextengine.setup.rules.model import (
     qualified_or_bare,
     settings_documents,
 )
-from contextengine.setup.sources import read_document
 
 _EFFECTS: tuple[Effect, ...] = ("deny", "ask")
 _CLAUDE_TOOL_LISTS = {"agent": "agents/**/*.md", "command": "commands/**/*.md", "skill": "skills/*/SKILL.md"}
@@ -46,7 +45,7 @@ def read_rules(client: Client, projects: Sequence[Path]) -> ClientRules:
 
 
 def _claude_code(rules: ClientRules, projects: Sequence[Path]) -> None:
-    home = moved_by("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+    home = path_from_env("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
     managed = system_folder("claude-code", "ClaudeCode", "PROGRAMFILES")
     if (managed / "managed-mcp.json").exists():
         rules.refuses_proxy = f"{managed / 'managed-mcp.json'} decides which servers Claude Code loads"
@@ -62,17 +61,17 @@ def _claude_code(rules: ClientRules, projects: Sequence[Path]) -> None:
         texts.append(compact(settings))
         if project and file.name == "settings.json" and not any(is_within(project, folder) for folder in trusted):
             continue  # Claude Code does not let a stranger's repository allow anything
-        personal = project / ".claude/settings.local.json" if project else file if file in own else own[0]
-        target = AllowList(
-            personal, ("permissions", "allow"), _claude_names, takes_globs=True, spelling=client_spelling
-        )
+        home_file = file if file in own else own[0]
+        private = project / ".claude/settings.local.json" if project else home_file
+        target = AllowList(private, ("permissions", "allow"), _claude_names, takes_globs=True, spelling=client_spelling)
         for pattern in as_list(value_at(settings, target.place)):
             globs = partial(_claude_allows, str(pattern))
             rules.allows.append(AllowRule(globs, file, None if only_managed else target, project))
     for folder in (home, *(project / ".claude" for project in projects)):
         for kind, pattern in _CLAUDE_TOOL_LISTS.items():
             for file in sorted(folder.glob(pattern)):
-                texts.append(heading := read_text(file).partition("\n---")[0])
+                heading = read_text(file).partition("\n---")[0]
+                texts.append(heading)
                 rules.obstacles.append(Obstacle(partial(_named_in, heading), f"the {kind} {file} names its tools"))
     if any(f"mcp__{LONG_NAME}" in text or f'"{LONG_NAME}"' in text for text in texts):
         rules.proxy_name = LONG_NAME  # the user's rules about the proxy have to go on holding
@@ -141,9 +140,8 @@ def _cursor_names(head: str, tail: str, proxy: str, names: Sequence[str]) -> lis
 
 def _vscode(rules: ClientRules, projects: Sequence[Path]) -> None:
     shared = [clients.VSCODE.user_file.with_name("settings.json"), *Path.home().glob(".copilot/hooks/*.json")]
-    for file, settings, project in settings_documents(
-        shared, projects, ".vscode/settings.json", ".github/hooks/*.json"
-    ):
+    local = (".vscode/settings.json", ".github/hooks/*.json")
+    for file, settings, project in settings_documents(shared, projects, *local):
         for name, eligible in as_object(settings.get("chat.tools.eligibleForAutoApproval")).items():
             if eligible is False:
                 rules.tools.append(ToolRule("ask", partial(qualified_or_bare, name, "", "/"), file, project))

@@ -12,11 +12,11 @@ from contextengine.config.paths import default_config_file, default_data_dir
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.advice import pasteable
 from contextengine.core.redaction import names_a_secret, redact
-from contextengine.downstream.oauth.credentials import Credentials
-from contextengine.downstream.wire import Declined, LoginNeeded, Unauthorized, WireError
+from contextengine.downstream.http.oauth.credentials import Credentials
+from contextengine.downstream.wire import Declined, LoginNeeded, WireError
 
 _SCOPE = re.compile(r"\w[\w.:/-]{0,199}", re.ASCII)  # a server chooses these, and they go into a command
-_FOR_PROGRAMMERS = re.compile(r"\. [^.]*(?:ServerSettings|resource=).*", re.DOTALL)
+_API_ADVICE = re.compile(r"\. [^.]*(?:ServerSettings|resource=).*", re.DOTALL)
 _CHANGED_ISSUER = 'If its authorization server has moved, name the new one as "issuer" under "oauth"'
 _REMEDIES = {
     "insecure_server_url": "Use an https:// URL",
@@ -31,7 +31,7 @@ _REMEDIES = {
 }
 _CONFIGURED_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fault may be the server's
 
-# By data folder and entry, since a refusal outlives the link that met it: its words, the login it judged, its end.
+# The message, the login that was refused, and the expiry. Kept by data folder and entry, to outlive the session.
 _refusals: dict[tuple[Path, str], tuple[str, object, float]] = {}
 
 
@@ -58,7 +58,7 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
         )
     if error.reason.startswith("store"):
         return f"The token file cannot be used. Check that {credentials.folder} is writable, or delete it and log in"
-    cause = _FOR_PROGRAMMERS.sub("", str(error))
+    cause = _API_ADVICE.sub("", str(error))
     if error.description:
         cause += f" ({redact(error.description[:2000], credentials.entry.secrets)[:200]})"
     remedy = _REMEDIES.get(error.error_code or "") or _REMEDIES.get(error.reason)
@@ -68,7 +68,7 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
 
 
 class LoginGate:
-    """Made anew for each request."""
+    """Words the refusals of one request, and repeats an earlier refusal until there is a new login."""
 
     def __init__(self, credentials: Credentials, config_file: Path | None, data_dir: Path) -> None:
         self.credentials = credentials
@@ -83,7 +83,7 @@ class LoginGate:
         if login == self._login and time.monotonic() < until:
             raise self._refusal(message)
 
-    def unauthorized(self, seconds: float | None = None) -> Unauthorized:
+    def unauthorized(self, seconds: float | None = None) -> LoginNeeded:
         credentials = self.credentials
         if credentials.configured:
             advice = 'refused its configured Authorization header (HTTP 401). Fix it under "headers" in the config file'
@@ -111,11 +111,11 @@ class LoginGate:
             return Declined(message)
         return self._hold(message, error.retry_after or _CONFIGURED_HOLD_SECONDS)
 
-    def _hold(self, message: str, seconds: float) -> Unauthorized:
+    def _hold(self, message: str, seconds: float) -> LoginNeeded:
         _refusals[self._key] = (message, self._login, time.monotonic() + seconds)
         return self._refusal(message)
 
-    def _refusal(self, message: str) -> Unauthorized:
+    def _refusal(self, message: str) -> LoginNeeded:
         return LoginNeeded(message, lambda: self.credentials.last_login() != self._login)
 
     def _command(self, *scopes: str) -> str:

@@ -1,0 +1,1 @@
+"""OAuth for remote servers: logging in, keeping the tokens, and explaining refusals."""

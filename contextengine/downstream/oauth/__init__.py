@@ -1,1 +1,0 @@
-"""Logging in to remote servers, and keeping their tokens."""
