@@ -75,12 +75,13 @@ class Supervisor:
         *,
         stateless_first: bool,
     ) -> None:
+        """`stateless_first` tries the stateless protocol before the `initialize` handshake."""
         self.owner = owner
         self.state: State = "stopped"
         self.last_error: str | None = None
         self.start_seconds: float | None = None
         self.used = False
-        """Whether any client has needed it, as opposed to the catalog."""
+        """Whether a client has used it. If not, it was started only to list its tools."""
         self.tasks = Tasks(host.entry.name)
         self._host = host
         self._timeouts = timeouts

@@ -99,7 +99,7 @@ def _downloaded(repository: str, name: str) -> Path | None:
 
 
 @dataclass(frozen=True)
-class Reading:
+class QueryVectors:
     """A text's unit vector, and how each of its words departs from that."""
 
     vector: Vectors
@@ -154,7 +154,7 @@ class Embedder:
         assert self._model
         return await asyncio.to_thread(self._model.embed, texts)
 
-    async def read_queries(self, texts: Sequence[str]) -> list[Reading]:
+    async def embed_with_words(self, texts: Sequence[str]) -> list[QueryVectors]:
         """Like `embed_queries`, with the words' vectors from the same run of the model."""
         model = self._model
         assert model
@@ -193,13 +193,13 @@ class _OnnxModel:
         # One at a time: a quantised model scales by the whole batch, so a vector would depend on its neighbours.
         return np.stack([unit(self._states(text)[1].mean(axis=0)) for text in texts])
 
-    def read(self, text: str) -> Reading:
+    def read(self, text: str) -> QueryVectors:
         encoding, states = self._states(text)
         mean = states.mean(axis=0)
         numbers = [number for number in dict.fromkeys(encoding.word_ids) if number is not None]
         words = [text[slice(*encoding.word_to_chars(number))] for number in numbers]
         departures = [states[slice(*encoding.word_to_tokens(number))].mean(axis=0) - mean for number in numbers]
-        return Reading(unit(mean), words, np.array(departures, dtype=np.float32).reshape(-1, len(mean)))
+        return QueryVectors(unit(mean), words, np.array(departures, dtype=np.float32).reshape(-1, len(mean)))
 
     def _states(self, text: str) -> tuple[Any, Vectors]:
         encoding = self._tokenizer.encode(well_formed(text[:_MAX_CHARACTERS]))

@@ -207,12 +207,12 @@ class Script:
             arguments = {**(arguments or {}), **more}
         async with self._calls.slots:
             try:
-                arguments, said = await asyncio.to_thread(_arguments_and_preview, arguments)
+                arguments, preview = await asyncio.to_thread(_arguments_and_preview, arguments)
             except ValueError as error:
                 return error
             if self._run.error:
                 return RuntimeError(self._run.error)
-            self._run.calls.append(made := MadeCall(clip(name, 100), said))
+            self._run.calls.append(made := MadeCall(clip(name, 100), preview))
             try:
                 value = await self._calls.make(name, arguments)
             except CallFailed as failure:

@@ -78,7 +78,9 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
     if status.problems:
         remedies.append("Update the server, or tell its makers; its other tools work.")
     if unmatched_rules:
-        remedies.append("Correct the name: `contextengine catalog --json` has each tool's own.")
+        remedies.append(
+            "Correct the name: `contextengine catalog --json` shows the name that each tool has on its server."
+        )
     return Health(
         status.name,
         "ready",  # even if it has been stopped since, as one with a process for each client is
@@ -123,10 +125,10 @@ async def doctor_report(runtime: Runtime) -> Json:
             where = " for Claude Desktop and Windsurf" if config.settings.exposure == "auto" else ""
             remarks.append(f'That is too few for routing to pay. Consider "exposure": "all"{where}.')
     remarks += await asyncio.to_thread(what_is_off, embeds=bool(config.settings.embedding_model))
-    idle = [Health(name, why) for name, why in config.inactive.items()]
+    inactive = [Health(name, why) for name, why in config.inactive.items()]
     return {
         "config": str(config.file),
-        "servers": [_doctor_row(server) for server in (*servers, *idle)],
+        "servers": [_doctor_row(server) for server in (*servers, *inactive)],
         "tokens": tokens,
         "tokenizer": tokenizer,
         "remarks": remarks,

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 _BATCH_SECONDS = 0.25
 _SINK_TIMEOUT = 5.0
 _PRUNE_SECONDS = 600.0
-_PRUNE_TRACES_A_MEGABYTE = 50  # so the store passes its size limit by about 5% at most
+_TRACES_BETWEEN_PRUNES_PER_MB = 50  # so the store passes its size limit by about 5% at most
 
 
 class Recorder:
@@ -127,7 +127,7 @@ class Recorder:
 
     async def _prune_if_due(self) -> None:
         settings = self._settings
-        grown = self._written_since_pruning > settings.trace_megabytes * _PRUNE_TRACES_A_MEGABYTE
+        grown = self._written_since_pruning > settings.trace_megabytes * _TRACES_BETWEEN_PRUNES_PER_MB
         if self._unpruned and (grown or time.monotonic() >= self._next_pruning):
             self._written_since_pruning, self._next_pruning = 0, time.monotonic() + _PRUNE_SECONDS
             # Only the workspaces served here: another config may share the database, with limits of its own.

@@ -1,4 +1,4 @@
-"""What the user allows: a server's five lists, and the checks that hold whichever way a tool is reached."""
+"""What the user allows: a server's `allow`, `deny`, `pin`, `ask` and `read_only`, however a tool is reached."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -87,7 +87,7 @@ class RecordFinder:
     async def state(
         self, scope: Scope, entities: Sequence[str], limit: int, *, deep: bool, inbox: bool
     ) -> tuple[list[Hit], int]:
-        """The hot tier, and how many records it leaves out. `inbox` adds the caller's handoffs about any entity."""
+        """The first handoffs, pins, facts and notes, and how many are left out. `inbox` adds all open handoffs."""
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep)

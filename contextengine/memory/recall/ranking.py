@@ -1,4 +1,4 @@
-"""Scores an entity's records against a query. No I/O, and no record here that the caller may not read."""
+"""Scores an entity's records against a query. It does no I/O; the store has already left out hidden records."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,17 +21,18 @@ _SESSION_GAP = 3600
 _RELATED = 0.2
 """The cosine below which MiniLM finds two texts unrelated."""
 
-# In standard deviations of a row's own score, or as a share of it.
-_MEANING = 0.65
-_SPEAKER = 2.5
-_DATE = 4.0
-_SESSION = 0.7
+_DENSE_SHARE = 0.65  # of a row's own score, the rest being BM25
+# Bonuses, in standard deviations of the rows' own scores.
+_SPEAKER_BONUS = 2.5
+_DATE_BONUS = 4.0
+_SESSION_BONUS = 0.7
+_NEW_WORDS_BONUS = 0.3
+_OPENING_BONUS = 0.8
+_TIME_WORD_BONUS = 0.8
+_QUESTION_BONUS = -0.4
+# The share of its score that a message passes to those this many places after it, and a question to its answer.
 _TO_NEIGHBOURS = {-2: 0.15, -1: 0.15, 1: 0.15, 2: 0.25}
 _TO_ANSWER = 0.35
-_NEW_WORDS = 0.3
-_OPENING = 0.8
-_TIME_WORD = 0.8
-_QUESTION = -0.4
 
 _OPENING_TURNS = 3
 _WORD = re.compile(r"(\w+)(?:['’]s)?")
@@ -59,7 +60,7 @@ def rank(
     new_terms: Mapping[int, int],
     query: RecallQuery,
 ) -> list[tuple[RecordOutline, float]]:
-    """The rows that have anything to do with the query, best first. They come in the order that they happened."""
+    """The rows that have anything to do with the query, best first. `rows` must be in time order."""
     speakers = {speaker: set(terms(speaker)) for speaker in {row.speaker for row in rows} if speaker}
     named = {speaker for speaker, name in speakers.items() if name.intersection(query.terms)}
     # A speaker's name in a message mostly means that someone else is addressing them, so it is no search term.
@@ -73,7 +74,7 @@ def rank(
     own = fuse((1.0, lexical))
     if any(row.cosine is not None for row in rows):
         closeness, related = _similarity(rows, own)
-        own = fuse((1 - _MEANING, lexical), (_MEANING, closeness))
+        own = fuse((1 - _DENSE_SHARE, lexical), (_DENSE_SHARE, closeness))
         matched |= related
 
     sessions = _sessions(rows)
@@ -81,8 +82,8 @@ def rank(
     passed = _from_neighbours(np.maximum(own, 0) * matched, asks, sessions)
     spoken = np.array([row.speaker in named for row in rows])
     dated = _dated(rows, query.text)
-    scores = own + passed + _SPEAKER * spoken + _DATE * dated + _QUESTION * asks
-    scores += _novelty(rows, found, new_terms, sessions) + _SESSION * _whole_sessions(found, sessions, topic)
+    scores = own + passed + _SPEAKER_BONUS * spoken + _DATE_BONUS * dated + _QUESTION_BONUS * asks
+    scores += _novelty(rows, found, new_terms, sessions) + _SESSION_BONUS * _whole_sessions(found, sessions, topic)
     wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
     return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
 
@@ -114,10 +115,10 @@ def _novelty(
     scores = np.zeros(len(rows), dtype=np.float32)
     if said.any():
         turn = np.arange(len(rows)) - np.searchsorted(sessions, sessions)
-        signs = _OPENING * np.exp(-turn / _OPENING_TURNS)
-        signs += _TIME_WORD * np.array([not TIME_WORDS.isdisjoint(some) for some in found])
+        signs = _OPENING_BONUS * np.exp(-turn / _OPENING_TURNS)
+        signs += _TIME_WORD_BONUS * np.array([not TIME_WORDS.isdisjoint(some) for some in found])
         new = np.log1p([new_terms.get(row.seq, 0) for row in rows], dtype=np.float32)
-        scores[said] = signs[said] - signs[said].mean() + fuse((_NEW_WORDS, new[said]))
+        scores[said] = signs[said] - signs[said].mean() + fuse((_NEW_WORDS_BONUS, new[said]))
     return scores
 
 

@@ -38,10 +38,10 @@ def confidence(index: ToolIndex, signals: Signals, scores: Scores) -> Confidence
     words = set(signals.words)
     # The best BM25 score, in units of the highest idf, and scaled down for a long request, which matches more easily.
     shared = signals.lexical[0][leaders].max() / idf(len(index.tools), 0) / math.sqrt(max(len(words), 1))
-    nearness = signals.nearness
-    if nearness and nearness.tool_vectors.known[leaders[0]]:
-        whole, by_step = nearness.rows[0][leaders].max(), nearness.rows[:, allowed].max(axis=1).mean()
-        by_word = nearness.by_word[allowed].max()
+    similarities = signals.similarities
+    if similarities and similarities.tool_vectors.known[leaders[0]]:
+        whole, by_step = similarities.rows[0][leaders].max(), similarities.rows[:, allowed].max(axis=1).mean()
+        by_word = similarities.by_word[allowed].max()
         strength = _COSINE_WEIGHT * (whole + by_step) / 2 + _WORD_COSINE_WEIGHT * by_word + _SHARED_WEIGHT * shared
         unrelated, thresholds = strength < _UNRELATED and shared < _FEW_SHARED, _THRESHOLDS
     else:

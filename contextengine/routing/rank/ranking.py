@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from contextengine.core.tools import Tool
-from contextengine.models.embedder import Embedder, Reading
+from contextengine.models.embedder import Embedder, QueryVectors
 from contextengine.packing.forms import ends
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.confidence import Confidence, confidence
-from contextengine.routing.rank.scoring import Nearness, Signals
+from contextengine.routing.rank.scoring import Signals, Similarities
 from contextengine.routing.rank.wording import steps, with_synonyms
 from contextengine.routing.usage.past_use import PastUse
 from contextengine.search.analyser import terms
@@ -57,7 +57,7 @@ def _step_leaders(scores: Scores, signals: Signals, first: int) -> list[int]:
     for step in sorted(steps, key=lambda step: step == served):
         leader = int(np.where(np.isfinite(scores), signals.rows[step], -np.inf).argmax())
         # A step in another language shares no word with its tool, but is near it in meaning.
-        near = signals.nearness and signals.nearness.rows[step, leader] >= _STEP_COSINE
+        near = signals.similarities and signals.similarities.rows[step, leader] >= _STEP_COSINE
         if near or signals.lexical[step, leader] > 0:
             leaders.append(leader)
     return leaders
@@ -106,9 +106,9 @@ async def rank(
     corrected = index.spelling.corrected(request)
     texts = [corrected, *steps(corrected)]
     tool_vectors = index.tool_vectors if embedder.ready else None
-    readings = await embedder.read_queries(texts) if tool_vectors else []
+    queries = await embedder.embed_with_words(texts) if tool_vectors else []
     past_use = await learned
-    return await asyncio.to_thread(_ranked, index, tool_vectors, past_use, request, texts, readings, limit, server)
+    return await asyncio.to_thread(_ranked, index, tool_vectors, past_use, request, texts, queries, limit, server)
 
 
 def _ranked(
@@ -117,14 +117,14 @@ def _ranked(
     past_use: PastUse,
     request: str,
     texts: Sequence[str],
-    readings: Sequence[Reading],
+    queries: Sequence[QueryVectors],
     limit: int,
     server: str | None,
 ) -> Ranking:
     method = "hybrid" if tool_vectors else "lexical"
     if not index.tools or (server is not None and server not in index.server_numbers):
         return Ranking([], method, "none")
-    signals = Signals(index, texts, Nearness(tool_vectors, readings) if tool_vectors else None)
+    signals = Signals(index, texts, Similarities(tool_vectors, queries) if tool_vectors else None)
     base_scores = signals.scores()
     if server is not None:
         base_scores[index.servers != index.server_numbers[server]] = -np.inf
@@ -132,7 +132,7 @@ def _ranked(
     base_leader = int(base_scores.argmax()) if base_scores.max() > 0 else None
     scores = base_scores + signals.add_use(past_use)
     before_boosts = scores.copy()
-    repeat = past_use.lift_repeats(scores, index, request, readings[0].vector if readings else None)
+    repeat = past_use.lift_repeats(scores, index, request, queries[0].vector if queries else None)
     if base_leader is not None and _asks_for(base_leader, int(scores.argmax()), index, signals, past_use):
         put_first(scores, base_leader)
     # Past use raises confidence. After one similar request has led to a successful call, `none` becomes `weak` and

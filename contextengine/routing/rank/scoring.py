@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from contextengine.models.embedder import Reading
+from contextengine.models.embedder import QueryVectors
 from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.routing.rank.wording import SYNONYMS
 from contextengine.routing.usage.past_use import LearnedVectors, PastUse
@@ -26,18 +26,18 @@ _OUTLIER = 4.0
 _NO_SPREAD = 0.01
 
 
-class Nearness:
+class Similarities:
     """The cosines of a request with every tool."""
 
-    def __init__(self, tool_vectors: ToolVectors, readings: Sequence[Reading]) -> None:
-        whole = readings[0]
+    def __init__(self, tool_vectors: ToolVectors, queries: Sequence[QueryVectors]) -> None:
+        whole = queries[0]
         self.tool_vectors = tool_vectors
         self.request = whole.vector
         # One word can name a need that the rest of the sentence drowns, so each is compared with the tools too.
         self.words = unit(whole.word_vectors[[bool(terms(word)) for word in whole.words]])
-        near = cosines(np.concatenate([[reading.vector for reading in readings], self.words]), tool_vectors.vectors)
-        self.rows = near[: len(readings)]
-        self.by_word: Scores = near[len(readings) :].max(axis=0, initial=-1)
+        near = cosines(np.concatenate([[query.vector for query in queries], self.words]), tool_vectors.vectors)
+        self.rows = near[: len(queries)]
+        self.by_word: Scores = near[len(queries) :].max(axis=0, initial=-1)
 
     def add_use(self, index: ToolIndex, learned: LearnedVectors) -> Scores:
         positions, moved, drift = learned.applied(index, self.tool_vectors, self.request)
@@ -57,18 +57,18 @@ class Nearness:
 
 
 class Signals:
-    """Row 0 is for the whole request, and each further row for one of its steps."""
+    """Every tool's scores for a request. Row 0 is for the whole request, and each other for one of its steps."""
 
-    def __init__(self, index: ToolIndex, texts: Sequence[str], nearness: Nearness | None) -> None:
+    def __init__(self, index: ToolIndex, texts: Sequence[str], similarities: Similarities | None) -> None:
         self._index = index
         self.words = terms(texts[0])
-        self.nearness = nearness
+        self.similarities = similarities
         self.lexical = np.array([_word_scores(index.lexical, terms(text)) for text in texts])
         self.rows = np.array([_damped(row + _CONTEXT_WEIGHT * self.lexical[0]) for row in self.lexical])
-        if nearness:
-            known = nearness.tool_vectors.known
-            word_scores = fuse((_WORD_WEIGHT, nearness.by_word[known]))
-            for row, dense in zip(self.rows, nearness.rows, strict=True):
+        if similarities:
+            known = similarities.tool_vectors.known
+            word_scores = fuse((_WORD_WEIGHT, similarities.by_word[known]))
+            for row, dense in zip(self.rows, similarities.rows, strict=True):
                 row[known] = fuse((_DENSE_WEIGHT, dense[known])) + (1 - _DENSE_WEIGHT) * row[known] + word_scores
 
     def scores(self) -> Scores:
@@ -83,14 +83,14 @@ class Signals:
         return np.asarray(own + _SERVER_WEIGHT * (highest + usual)[servers], dtype=np.float32)
 
     def add_use(self, past_use: PastUse) -> Scores:
-        """Returns what to add to `scores`. From now on, a tool has its requests' words, and is as near as they are."""
+        """Returns what past use adds to `scores`. It also raises the raw signals, which confidence is judged by."""
         words = self.lexical[0] + past_use.words.gains(self._index, self.words)
         gains = _damped(words) - _damped(self.lexical[0])
         self.lexical[0] = np.maximum(self.lexical[0], words)
-        if self.nearness:
+        if self.similarities:
             gains *= _USED_WORDS_WEIGHT
-        if self.nearness and past_use.tool_vectors:
-            gains += _USE_WEIGHT * self.nearness.add_use(self._index, past_use.tool_vectors)
+        if self.similarities and past_use.tool_vectors:
+            gains += _USE_WEIGHT * self.similarities.add_use(self._index, past_use.tool_vectors)
         return gains
 
 

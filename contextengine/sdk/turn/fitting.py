@@ -10,8 +10,8 @@ from contextengine.core.blocks import Block, Form, Pack
 from contextengine.core.payloads import Json
 from contextengine.models.messages.parts import text_part
 from contextengine.models.messages.prompt import Prompt
+from contextengine.packing.history_trimming import Cuts, cuts_of, pack_in_steps
 from contextengine.packing.packer import smaller_budget, within
-from contextengine.packing.steps import Cuts, cuts_of, pack_in_steps
 from contextengine.sdk.turn.blocks import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, SYSTEM, TOOL, Priority
 
 _OPENER = "[Earlier messages are left out.]"
@@ -65,8 +65,10 @@ def _user(text: str) -> Json:
 
 @dataclass(frozen=True)
 class Fitted:
+    """A prompt that fits, with the pack that it was rendered from."""
+
     pack: Pack
-    """Its budget is the one that gives these decisions, which is less than the room by what framing took."""
+    """Its budget is `room` less what the framing needed, so that a replay makes the same decisions."""
     prompt: Prompt
     room: int
     tokens: int

@@ -17,7 +17,7 @@ from contextengine.search.bm25 import Bm25
 from contextengine.search.fusion import best
 
 _LATEST = 2
-_KEEPS_MEDIA = 4000
+_MEDIA_CUT_CHARACTERS = 4000  # a message that is cut shorter than this loses its images
 _RECALLED = 3
 _RECALLED_CHARACTERS = 1000
 _SEARCHED = 2000
@@ -98,7 +98,7 @@ def _forms(exchange: Exchange, count: Count) -> tuple[Form, ...]:
     forms = [_form("full", exchange.messages, count)]
     longest = max(len(described([part])) for part in (*exchange.parts, *exchange.results))
     for name, size in (ladder(longest) or {"without-media": longest}).items():
-        shorten, media = partial(abridged, characters=size), size >= _KEEPS_MEDIA
+        shorten, media = partial(abridged, characters=size), size >= _MEDIA_CUT_CHARACTERS
         messages = [{**m, "content": shortened(m["content"], shorten, media=media)} for m in exchange.messages]
         if (form := _form(name, messages, count)).tokens < forms[-1].tokens:
             forms.append(form)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from contextengine.packing.steps import Cuts
+from contextengine.packing.history_trimming import Cuts
 
 _CONVERSATIONS = 2000
 

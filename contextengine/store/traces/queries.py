@@ -1,4 +1,4 @@
-"""Finished traces, and sums over them. Each is stored whole, beside the plain columns that filters and reports read."""
+"""Stores, finds, sums and prunes traces. Each is stored whole, beside the columns that filters and reports read."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Trims a history in steps, so that the start of the prompt stays the same for many turns, and stays cached."""
+"""Chooses which of a conversation's old messages are shortened or dropped.
+
+The history is cut seldom and by a lot (a step), so that the start of the prompt stays the same for many turns and stays
+in the provider's cache.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +16,7 @@ _TOO_SPARSE = 0.35
 _AS_BEFORE = "as in the last turn, so that the cached prefix holds"
 
 Cuts = Mapping[str, int]
-"""By block, how many of its forms are ruled out."""
+"""How far each block was cut: 1 skips its full form, 2 the next shorter one too, and so on."""
 
 
 def pack_in_steps(
