@@ -41,7 +41,7 @@ class CallStack:
         self._retry_budgets: defaultdict[str, RetryBudget] = defaultdict(RetryBudget)
         self._call: Call | None = None
 
-    def reach_fallbacks_by(self, call: Call) -> None:
+    def set_dispatcher(self, call: Call) -> None:
         """The catalog is built on this stack, so its way to call a tool by name is handed in afterwards."""
         self._call = call
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from contextengine.calls.results.document import Document
+from contextengine.calls.results.json_outline import DETAILS, outline
 from contextengine.calls.results.paths import pick
-from contextengine.calls.results.values import DETAILS, outline
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import MAX_MESSAGE_BYTES, compact
 

@@ -90,7 +90,7 @@ class Runtime:
         self.catalog = catalog = Catalog(
             fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
         )
-        stack.reach_fallbacks_by(catalog.call)
+        stack.set_dispatcher(catalog.call)
         self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
         self.planner = Planner(

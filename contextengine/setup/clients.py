@@ -27,7 +27,7 @@ class Client:
     project_file: str | None = None
     key: str = "mcpServers"
     reference: str | None = None
-    """How an entry's `env` asks for one of the client's own variables, where it has to ask."""
+    """The format of a variable reference in an entry's `env`, if the client passes on only those referred to."""
     hides_tool_switches: bool = False
     """Tools that are switched off in its window are recorded in no file that can be read."""
 

@@ -85,7 +85,7 @@ class Registry:
         self._servers: dict[str, Downstream] = {}
         self._approved: dict[str, set[str]] = {}
         self._unapproved: dict[str, set[str]] = {}
-        """Of what each server lists now."""
+        """By server, the hashes of the definitions that it lists now and that are not approved."""
         self._unsaved_first_lists: dict[str, Sequence[Tool]] = {}
         """Held until stored: if one were lost, the server's next list would be trusted as its first."""
         self._writes = Background()

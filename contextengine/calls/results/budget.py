@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from dataclasses import replace
 
 from contextengine.calls.results.document import Document, joined_text, parts_of, text_of
+from contextengine.calls.results.json_outline import is_within
 from contextengine.calls.results.preview import preview
-from contextengine.calls.results.values import is_within
 from contextengine.config.settings import DEFAULT_RESULT_BUDGET, Settings
 from contextengine.core.background import repeat
 from contextengine.core.blocks import Block, Decision, Form, Pack

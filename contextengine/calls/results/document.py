@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from contextengine.calls.results.values import child_path, children, is_within
+from contextengine.calls.results.json_outline import child_path, children, is_within
 from contextengine.core.payloads import Json, as_object, compact, too_deep
 
 PASSAGE_CHARACTERS = 1000

@@ -11,8 +11,8 @@ from jsonpath.function_extensions import ExpressionType, FilterFunction
 from jsonpath.stream import TokenStream
 from jsonpath.token import TOKEN_RE_FLAGS
 
+from contextengine.calls.results.json_outline import child_path
 from contextengine.calls.results.patterns import Deadline, Pattern
-from contextengine.calls.results.values import child_path
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import MAX_NESTING, compact
 

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from contextengine.calls.results.document import Document, ResultPassage, ResultSection
+from contextengine.calls.results.json_outline import DETAILS, outline
 from contextengine.calls.results.salience import Salience
-from contextengine.calls.results.values import DETAILS, outline
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.payloads import well_formed
 from contextengine.packing.forms import counted
 from contextengine.packing.packer import pack_text
 
-_FULLY_SPENT = 2000  # of a larger budget a preview takes half, since the model has yet to say what it wants
+_SMALL_BUDGET = 2000  # a preview may fill a budget up to this, and half of a larger one
 _ADDRESS_TOKENS = 8
 _SAMPLE_LINES = 20
 _LAST_LINES = 5
-_FIRST_SERVED = 6
+_TOP_NOTABLE = 6
 _OUTLINED_KEYS = 20
 
 
 def preview(document: Document, headings: Sequence[str], budget: int, count: Callable[[str], int]) -> str:
     """`headings` run from full to brief. The fullest that leaves most of the room to the result is used."""
-    room = min(budget, max(_FULLY_SPENT, budget // 2))
+    room = min(budget, max(_SMALL_BUDGET, budget // 2))
     heading = next((text for text in headings if count(text) <= room // 3), headings[-1])
     offers = _Offers(document, room, count)
     for section in document.sections:
@@ -44,19 +44,21 @@ class _Offers:
         self._count = count
 
     def add(self, section: ResultSection) -> None:
-        survey = Salience(self._document.passages(section))
+        salience = Salience(self._document.passages(section))
         if section.by_line:
-            self._add_ends(section, survey.repetitive)
+            self._add_ends(section, salience.repetitive)
         else:
             texts = (outline(section.value, detail, self._characters) for detail in DETAILS)
             self._offer([ResultPassage(text, section.start, "$") for text in texts if text], priority=1, score=0.5)
-        notable, telling = survey.notable(), survey.telling
+        notable, has_signal = salience.notable(), salience.has_signal
         if isinstance(section.value, dict) and len(section.value) <= _OUTLINED_KEYS:
             notable = [passage for passage in notable if passage.path != "$"]
         for rank, passage in enumerate(notable):
             forms = [passage._replace(start=section.start + 1) if passage.path else passage]
             forms += [forms[0].clipped(240), forms[0].clipped(100)]
-            priority = (rank == 0) + (rank < _FIRST_SERVED) if telling else 0
+            priority = 0
+            if has_signal and rank < _TOP_NOTABLE:
+                priority = 2 if rank == 0 else 1
             self._offer(forms, priority=priority, score=-rank / 100)
 
     def _add_ends(self, section: ResultSection, repetitive: bool) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from contextengine.calls.results.document import Document, ResultPassage
+from contextengine.calls.results.json_outline import DETAILS, child_path, children, is_within, outline
 from contextengine.calls.results.paths import Node
 from contextengine.calls.results.patterns import TooSlow
 from contextengine.calls.results.selectors import select, select_range
-from contextengine.calls.results.values import DETAILS, child_path, children, is_within, outline
 from contextengine.core.payloads import Json, compact
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25

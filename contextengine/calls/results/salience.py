@@ -48,8 +48,8 @@ class Salience:
         return self._distinct * 5 < self._total
 
     @property
-    def telling(self) -> bool:
-        """Whether what stands out is more than one different line among many."""
+    def has_signal(self) -> bool:
+        """Whether standing out means something here: most lines are alike, or some report trouble."""
         return self.repetitive or any(kind.trouble < len(_TROUBLES) for kind in self._kinds.values())
 
     def notable(self) -> list[ResultPassage]:

@@ -14,22 +14,22 @@ from contextengine.core.protocol import INVALID_REQUEST, METHOD_NOT_FOUND
 from contextengine.core.tools import Tool, Toolset, Wrapper
 from contextengine.core.trace import span
 
-_RESERVE = 20.0
-_EARNED_A_CALL = 0.2
-_EARNED_A_SECOND = 0.5
-_LONGEST_PAUSE = 60.0
+_MOST_SAVED_RETRIES = 20.0
+_RETRIES_PER_CALL = 0.2
+_RETRIES_PER_SECOND = 0.5
+_LONGEST_PAUSE_SECONDS = 60.0
 
 
 class RetryBudget:
     """A token bucket of retries for one server, so that retries add only a fraction to a failing one's load."""
 
     def __init__(self) -> None:
-        self._left = _RESERVE
+        self._left = _MOST_SAVED_RETRIES
         self._counted = time.monotonic()
 
     def earn(self) -> None:
         waited, self._counted = time.monotonic() - self._counted, time.monotonic()
-        self._left = min(self._left + _EARNED_A_CALL + waited * _EARNED_A_SECOND, _RESERVE)
+        self._left = min(self._left + _RETRIES_PER_CALL + waited * _RETRIES_PER_SECOND, _MOST_SAVED_RETRIES)
 
     def spend(self) -> bool:
         if self._left < 1:
@@ -58,7 +58,7 @@ class Retried(Wrapper):
             except (ServerUnavailable, RpcError) as error:
                 if _is_lasting(error) or not self._may_retry(rule, made):
                     raise
-            pause = min(rule.backoff * 2**made * random.uniform(1, 1.5), _LONGEST_PAUSE)
+            pause = min(rule.backoff * 2**made * random.uniform(1, 1.5), _LONGEST_PAUSE_SECONDS)
             made += 1
             with span("retry", number=made):
                 await asyncio.sleep(pause)

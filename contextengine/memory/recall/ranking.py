@@ -132,7 +132,7 @@ def _sessions(rows: Sequence[RecordOutline]) -> NDArray[np.int64]:
 
 
 def _whole_sessions(found: Sequence[list[str]], sessions: NDArray[np.int64], topic: Sequence[str]) -> Scores:
-    """Each row's session as one text, as a subject's words are spread over its turns."""
+    """Each row's score for its whole session as one text, since a topic is spread over several messages."""
     texts: list[list[str]] = [[] for _ in range(sessions[-1] + 1)]
     for session, some in zip(sessions.tolist(), found, strict=True):
         texts[session] += some

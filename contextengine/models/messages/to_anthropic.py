@@ -19,7 +19,7 @@ def request(prompt: Prompt, *, cache: bool) -> Json:
             messages[-1]["content"] += content
         elif content:
             messages.append({"role": message["role"], "content": content})
-        # The current message changes by the next turn, so only a round of tool calls would read it again.
+        # The last message is worth caching only if a tool call may follow: by the next turn its context has changed.
         if number == prompt.settled or (tools and number == len(prompt.messages)):
             ends.append([part for part in content if not part["type"].endswith("thinking")][-1:])
     for end in ends if cache else ():

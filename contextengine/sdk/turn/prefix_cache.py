@@ -15,7 +15,10 @@ _CONVERSATIONS = 2000
 
 
 class Listed(NamedTuple):
+    """How a tool was sent."""
+
     ruled_out: int
+    """0 if in full, and 1 if in its brief form."""
     wanted: float
     """The place in the conversation at which it was last asked for."""
 

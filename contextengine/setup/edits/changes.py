@@ -36,6 +36,7 @@ class FileChange:
     """The file goes, since `init` made it and the edits leave nothing in it."""
 
     def add(self, place: Place, before: Any, after: Any, as_written: str | None = None) -> None:
+        """Adds an edit that turns `before` into `after` at this place."""
         if before != after:
             self.edits.append(Edit(place, before, after, as_written))
 

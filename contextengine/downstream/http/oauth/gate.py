@@ -68,7 +68,7 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
 
 
 class LoginGate:
-    """Words the refusals of one request, and repeats an earlier refusal until there is a new login."""
+    """Turns a 401 or 403 into advice, and repeats an earlier refusal until there is a new login."""
 
     def __init__(self, credentials: Credentials, config_file: Path | None, data_dir: Path) -> None:
         self.credentials = credentials
