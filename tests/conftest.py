@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -12,6 +13,7 @@ from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
 from contextengine.store.database import Database
+from tests.support.embedding import first_model_shared
 from tests.support.home import ERAS, Home
 from tests.support.postgres import new_database
 
@@ -22,6 +24,12 @@ settings.load_profile("seeded")
 for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHROPIC_|OPENAI_").match, os.environ)]:
     os.environ.pop(name, None)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_collection_finish():
+    """The collector need not walk every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)  # as the command sets it
 
 
 def pytest_generate_tests(metafunc):
@@ -54,9 +62,24 @@ def postgres(postgres_template):
         yield url
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    """A data folder that has the schema and no rows: migrating costs more than most tests do."""
+
+    async def migrate():
+        async with Database(folder):
+            pass
+
+    folder = tmp_path_factory.mktemp("template") / "data"
+    asyncio.run(migrate())
+    return folder
+
+
 @pytest.fixture
-def home(tmp_path, store, request):
-    home = Home(tmp_path)
+def home(tmp_path, store, sqlite_template, request):
+    marked = request.node.get_closest_marker
+    template = None if marked("first_run") else sqlite_template
+    home = Home(tmp_path, real_process=bool(marked("real_process")), template=template)
     if store == "postgresql":
         home.settings["database"] = request.getfixturevalue("postgres")
     yield home
@@ -96,7 +119,8 @@ def embedding_model():
         await embedder.load()
         return embedder
 
-    embedder = asyncio.run(load())
-    if not embedder.ready:
-        pytest.skip(embedder.problem)
-    return embedder.name
+    with first_model_shared():
+        embedder = asyncio.run(load())
+        if not embedder.ready:
+            pytest.skip(embedder.problem)
+        yield embedder.name

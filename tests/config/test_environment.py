@@ -51,6 +51,7 @@ def test_a_misspelt_variable_is_named_and_a_foreign_one_is_not(load):
     assert remarks == ("CONTEXTENGINE_ROUTE_BUGDET has no effect; did you mean CONTEXTENGINE_ROUTE_BUDGET?",)
 
 
+@pytest.mark.first_run
 def test_the_config_and_the_data_folder_can_come_from_the_environment(home):
     home.scripted("mail", [tool("send")])
     command = home.command("catalog")[:-4]

@@ -13,9 +13,8 @@ from tests.documents.reader import Answer, write
 from tests.support.raw import routed, text
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.both_stores
 
-
+@pytest.mark.both_stores
 async def test_a_changed_or_deleted_file_is_never_served_as_it_was(home, library):
     corpus = write(home.path / "docs", {"a.md": "The port is 80.", "b.md": "The port is open."}) | {"ttl": 3600}
     async with library({"docs": corpus}) as reader:
@@ -32,6 +31,7 @@ async def test_a_new_file_is_found_once_the_ttl_has_passed(home, library, ttl, f
         assert (await reader.search("fresh")).sources == found
 
 
+@pytest.mark.both_stores
 async def test_a_folder_that_has_gone_leaves_its_passages_marked_stale(home, library):
     async with library({"docs": write(home.path / "docs", {"a.md": "The port is 80."})}) as reader:
         (home.path / "docs").rename(home.path / "away")
@@ -40,6 +40,7 @@ async def test_a_folder_that_has_gone_leaves_its_passages_marked_stale(home, lib
     assert "(stale: there is no file or folder at" in answer.text
 
 
+@pytest.mark.both_stores
 async def test_a_corpus_that_leaves_the_config_leaves_the_store(home, library):
     kept, dropped = write(home.path / "a", {"a.md": "Kept."}), write(home.path / "b", {"b.md": "Zanzibar."})
     async with library({"a": kept, "b": dropped}) as reader:
@@ -73,6 +74,7 @@ async def test_corpora_follow_the_config_while_the_proxy_runs(home):
         assert "ce_search" not in routed(route)
 
 
+@pytest.mark.both_stores
 async def test_a_page_that_leaves_the_config_is_not_waited_for_or_served(home, library, sites):
     site = sites()
     site.pages = {"/old": lambda: site.released.wait() and "<p>Old port", "/new": "<p>New port"}
@@ -86,6 +88,7 @@ async def test_a_page_that_leaves_the_config_is_not_waited_for_or_served(home, l
         assert (await reader.search("port")).sources == [f"{site.url}/new"]
 
 
+@pytest.mark.both_stores
 async def test_a_page_is_kept_for_its_ttl_then_refreshed_marked_stale_or_dropped(library, sites):
     site = sites()
     site.pages["/a"] = '<p>The port is 80. <a href="/other">More</a><img src="/logo.png">'

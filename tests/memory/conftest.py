@@ -1,32 +1,14 @@
-import asyncio
-import shutil
 from contextlib import AsyncExitStack
 
 import pytest
 
 from contextengine import ContextEngine
-from contextengine.store.database import FILE_NAME, Database
 from tests.support.provider import Provider
 
 
-@pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    """An empty database, so that each test need not build one."""
-
-    async def build():
-        await database.open()
-        await database.close()
-
-    database = Database(tmp_path_factory.mktemp("migrated"))
-    asyncio.run(build())
-    return database.path
-
-
 @pytest.fixture
-async def start(home, migrated):
+async def start(home):
     """Starts an engine in this process with these settings. All of a test's engines share one database."""
-    home.data.mkdir()
-    shutil.copy(migrated, home.data / FILE_NAME)
     async with AsyncExitStack() as engines:
 
         async def start(**settings):

@@ -7,6 +7,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from contextengine import ContextEngine
 from tests.memory.helpers import ids
 from tests.support.raw import text
@@ -47,6 +49,7 @@ async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.real_process
 async def test_clients_share_the_memory_of_a_project_named_by_flag_or_by_root(home):
     project = home.path / "my shop"
     project.mkdir()

@@ -27,6 +27,7 @@ def model(shops, monkeypatch):
 
 
 @pytest.mark.both_stores
+@pytest.mark.real_process
 async def test_a_plan_outlives_a_kill_and_repeats_no_write_unasked(shops, home):
     steps = [
         step("price", data={"euros": 12}),

@@ -2,6 +2,7 @@ import asyncio
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from tests.support.raw import text
 from tests.support.waiting import eventually
@@ -28,6 +29,7 @@ def sandboxes(pid):
     return times
 
 
+@pytest.mark.real_process
 async def test_runaway_scripts_are_stopped_while_other_calls_go_on(shops, home, count_tokens):
     home.settings.update(max_inner_calls=20, result_budget=500)
     async with home.raw() as client:

@@ -64,6 +64,8 @@ async def test_init_then_list_route_call_read_a_large_result_remember_and_recall
         assert NOTE in text(await client.call("ce_recall", query="café"))
 
 
+@pytest.mark.real_process
+@pytest.mark.first_run
 async def test_the_embedding_model_loads_while_the_client_is_silent(home, embedding_model):
     home.settings["embedding_model"] = embedding_model
     home.scripted("town", TOOLS)
@@ -76,6 +78,8 @@ async def test_the_embedding_model_loads_while_the_client_is_silent(home, embedd
         assert (await eventually(hybrid))[0] == "town__get_forecast"
 
 
+@pytest.mark.real_process
+@pytest.mark.first_run
 async def test_a_first_list_with_no_snapshot_is_answered_without_more_input(home):
     async with home.raw() as client:
         assert "ce_route" in await asyncio.wait_for(client.tool_names(), 90)

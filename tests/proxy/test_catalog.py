@@ -4,6 +4,8 @@ import json
 import re
 import sys
 
+import pytest
+
 from contextengine.core.trace import Trace
 from tests.support.home import tool
 from tests.support.raw import routed, text
@@ -14,6 +16,7 @@ def names(engine, server):
     return [tool.name for tool in engine.runtime.catalog.inventory.tools if tool.server == server]
 
 
+@pytest.mark.real_process
 async def test_with_a_warm_cache_a_server_starts_only_when_needed_and_then_stays_up(home):
     home.scripted("mail", [tool("send_mail", "Send an email.")])
     home.scripted("maps", [tool("directions", "Find a route between two places.")])

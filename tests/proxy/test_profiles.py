@@ -38,6 +38,7 @@ async def test_the_entrys_client_counts_where_the_name_says_nothing(home):
         assert "shop__task_7" in await client.tool_names()
 
 
+@pytest.mark.real_process
 async def test_each_client_is_answered_from_a_snapshot_of_its_own(home, era):
     seen = []
     for name in (CLAUDE_CODE, GEMINI, CLAUDE_CODE, GEMINI):

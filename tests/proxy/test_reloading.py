@@ -77,7 +77,7 @@ async def test_a_new_entry_that_is_broken_is_reported_until_it_is_removed(home, 
     async with engine_of() as engine:
         await engine.warm_up()
         home.servers["typo"] = {"comand": "x"}
-        await engine.runtime.reconfigure(engine_of().config)
+        await engine.runtime.reconfigure(engine_of().runtime.config)
         for name in ("ce_status", "typo__run"):
             assert 'did you mean "command"' in text(await engine.call(name))
 

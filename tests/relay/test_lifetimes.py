@@ -42,6 +42,7 @@ def end_proxy(server, ending):
 
 
 @pytest.mark.parametrize("ending", ["EOF", SIGTERM, "SIGKILL"])
+@pytest.mark.real_process
 async def test_no_descendant_outlives_a_proxy_on_stdio(home, ending):
     add(home, "stubborn", fault="stubborn")
     async with home.raw() as client:

@@ -1,6 +1,7 @@
 """The two things that the relay holds back on purpose: its own secrets, and results over the budget."""
 
 import psutil
+import pytest
 
 from tests.relay.support import add, engine_of, report
 from tests.support.home import tool
@@ -17,6 +18,7 @@ async def test_a_server_inherits_the_environment_less_the_proxys_own_secrets(hom
     assert inherited == {"HTTPS_CERTS", "OPENAI_API_KEY"}
 
 
+@pytest.mark.real_process
 async def test_the_proxys_limit_on_its_own_threads_does_not_reach_a_server(home):
     home.scripted("child", [tool("act", "Act.")])
     async with home.raw() as client:

@@ -131,6 +131,7 @@ def test_nothing_is_written_in_the_repository_and_no_text_in_the_index(guard, re
     assert not any(b"Thanks" in content for content in snapshot(home.data).values())
 
 
+@pytest.mark.first_run
 def test_an_index_that_cannot_be_saved_does_not_stop_the_pack(guard, shop, home):
     home.data.write_text("a file, where the folder should be")
     assert REFUND in prompt(guard.pack_context(TASK, shop))
@@ -142,6 +143,7 @@ def test_threads_share_a_guard_and_a_cold_index(guard, shop):
     assert runs == [guard.pack_context(TASK, shop)] * 4
 
 
+@pytest.mark.real_process
 def test_an_index_built_on_several_cores_is_the_one_built_on_one(guard, repo, home):
     write(repo, SHOP | {f"many/m{n}.py": f"def coupon_{n}(): return {n}\n" for n in range(500)})
     by_command = home.json("pack", TASK, "--repo", str(repo))

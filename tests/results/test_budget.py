@@ -15,8 +15,6 @@ from tests.results.samples import NEEDLE, log, orders
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.both_stores
-
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "QUJD" * 5000}
 AUDIO = {"type": "audio", "mimeType": "audio/wav", "data": "REVG" * 5000}
 
@@ -29,6 +27,7 @@ def stored_ids(home):
     return [id for (id,) in home.sql("SELECT id FROM results ORDER BY created")]
 
 
+@pytest.mark.both_stores
 async def test_a_ten_megabyte_log_is_previewed_and_read_through_the_real_proxy(home, proxy, count_tokens):
     async with home.raw() as client:
         listed = next(tool for tool in await client.tools() if tool["name"] == "ce_result")
@@ -93,6 +92,7 @@ async def test_output_schema_is_listed_only_while_nothing_is_shortened(proxy, bu
         assert ("outputSchema" in p.engine.runtime.catalog.inventory.find("big__echo")[0].listed) == (budget == 0)
 
 
+@pytest.mark.both_stores
 async def test_a_result_through_a_door_is_stored_once_and_traced_with_both_sizes(home, proxy, count_tokens):
     traces = []
     async with proxy() as p:
@@ -119,6 +119,7 @@ async def test_a_built_in_tool_is_held_to_the_budget_too(home, proxy):
         assert "Shortened" in text(await p.engine.call("ce_status", {"server": "wordy"}))
 
 
+@pytest.mark.both_stores
 async def test_a_feature_can_take_a_whole_result_and_store_one_of_its_own(proxy):
     async with proxy() as p:
         with whole_results():
@@ -134,6 +135,7 @@ async def test_a_small_result_does_not_wait_for_the_vocabulary(proxy, monkeypatc
         assert text(await p.relay("x" * 500)) == "x" * 500
 
 
+@pytest.mark.both_stores
 async def test_only_the_same_role_or_the_owner_of_the_workspace_reads_a_result(proxy):
     async def may_read(id, *scope):
         return not (await p.read(id, CallContext(Scope(*scope)), select="lines:1")).get("isError")
@@ -148,6 +150,7 @@ async def test_only_the_same_role_or_the_owner_of_the_workspace_reads_a_result(p
         assert not await may_read(owners, "acme", "billing")
 
 
+@pytest.mark.both_stores
 async def test_results_outlive_the_proxy_and_expire_by_size_and_by_age(home, proxy):
     async with proxy(result_max_bytes=int(len(log(300)) * 2.5)) as p:
         ids = [await p.store(log(300)) for _ in range(3)]
@@ -159,6 +162,7 @@ async def test_results_outlive_the_proxy_and_expire_by_size_and_by_age(home, pro
         await eventually(lambda: not stored_ids(home))
 
 
+@pytest.mark.both_stores
 async def test_a_result_that_cannot_be_stored_says_so_and_evicts_nothing(home, proxy):
     async with proxy(result_max_bytes=30_000) as p:
         earlier = await p.store(log(300))

@@ -1,5 +1,3 @@
-import asyncio
-import shutil
 from contextlib import asynccontextmanager
 
 import pytest
@@ -7,7 +5,7 @@ import pytest
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.tools import result_text
 from contextengine.sdk.engine import ContextEngine
-from tests.support.home import Home, tool
+from tests.support.home import tool
 
 FILES = [
     tool("list_directory", "List the entries of a directory.", read_only=True, path="string"),
@@ -58,24 +56,8 @@ class Routes:
         return (await self.ask(query, **arguments))[1]
 
 
-@pytest.fixture(scope="session")
-def migrated(tmp_path_factory):
-    """A data folder that has its schema, to copy: migrating costs more than most of these tests."""
-    home = Home(tmp_path_factory.mktemp("migrated"))
-    home.save()
-
-    async def migrate():
-        async with ContextEngine.from_config(home.config, data_dir=home.data):
-            pass
-
-    asyncio.run(migrate())
-    return home.data
-
-
 @pytest.fixture
-def start(home, migrated):
-    shutil.copytree(migrated, home.data)
-
+def start(home):
     @asynccontextmanager
     async def start(**settings):
         home.settings.update(settings)

@@ -7,8 +7,6 @@ from contextengine.store.catalog.usage import MAX_USES, UsageStore, Use
 from tests.support.home import tool
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.both_stores
-
 REQUEST = "tell the team about the release in the channel"
 SIMILAR = "tell the team about the outage in the channel"
 USED = "pager__broadcast"
@@ -43,6 +41,7 @@ async def test_a_used_tool_ranks_higher_for_similar_requests_only(home, desk, st
         assert await place(routes, "page everyone on call", USED) == 0
 
 
+@pytest.mark.both_stores
 async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, start):
     add_pager(home)
     async with start() as routes:
@@ -53,6 +52,7 @@ async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, st
     assert home.sql("SELECT * FROM tool_uses") == []
 
 
+@pytest.mark.both_stores
 async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, start):
     async with start() as routes:
         for query in ("the weather forecast", "commit history", "git__git_push"):
@@ -66,6 +66,7 @@ async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, 
     ]
 
 
+@pytest.mark.both_stores
 async def test_a_tool_that_often_follows_another_is_offered_with_it(home, desk, start, ranking):
     add_pager(home)
     request = "record staged changes"
@@ -98,6 +99,7 @@ async def test_one_word_of_an_earlier_request_finds_its_tool_with_no_model(home,
         assert USED not in await routes.names("the last word on that channel message")
 
 
+@pytest.mark.both_stores
 async def test_use_teaches_the_model_requests_that_share_no_word_with_the_earlier(home, desk, start, embedding_model):
     home.scripted("ops", [tool("rb7", "Run runbook seven.")])
     request = "my laptop has frozen"
@@ -151,6 +153,7 @@ async def test_looking_up_nearly_a_name_leaves_the_credit_with_the_request(home,
     assert home.sql("SELECT tool, query FROM tool_uses") == [("git_status", "what did I touch today")]
 
 
+@pytest.mark.both_stores
 async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, desk, start):
     add_pager(home)
     async with start() as teacher, start() as other:
@@ -172,6 +175,7 @@ async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(
         assert not await learned()
 
 
+@pytest.mark.both_stores
 async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(home, desk, start):
     add_pager(home)
     async with start() as routes:
@@ -187,6 +191,7 @@ async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(hom
         assert await place(routes, REQUEST, USED) > 0
 
 
+@pytest.mark.both_stores
 async def test_the_oldest_uses_make_room(start):
     async with start() as routes:
         store = UsageStore(routes.engine.runtime.database)

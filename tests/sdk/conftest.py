@@ -3,15 +3,13 @@ from contextlib import AsyncExitStack
 import pytest
 
 from contextengine import ContextEngine
-from tests.memory.conftest import migrated, provider  # noqa: F401 - fixtures
+from tests.memory.conftest import provider  # noqa: F401 - a fixture
 from tests.sdk.support import SERVERS
 
 
 @pytest.fixture
-async def start(home, migrated):  # noqa: F811
+async def start(home):
     """Starts an engine with these arguments and the named servers. All of a test's engines share one database."""
-    home.data.mkdir()
-    (home.data / migrated.name).write_bytes(migrated.read_bytes())
     async with AsyncExitStack() as engines:
 
         async def start(*servers, **arguments):

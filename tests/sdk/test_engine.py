@@ -22,6 +22,7 @@ from tests.support.provider import KEY
 LOCAL = {"downloads": False, "tokenizer": "estimate"}
 
 
+@pytest.mark.first_run
 async def test_servers_come_and_go_while_it_runs(home):
     home.scripted("weather", SERVERS["weather"])
     command = [home.servers["weather"]["command"], *home.servers["weather"]["args"]]

@@ -60,6 +60,7 @@ async def test_every_table_is_copied_and_the_copy_works(start, home, postgres, e
         await asyncio.to_thread(command, home, "memory", "migrate")
 
 
+@pytest.mark.first_run
 def test_a_missing_source_or_target_is_named_and_nothing_is_made(home):
     with pytest.raises(ConfigError, match="with --to"):
         command(home, "memory", "migrate")

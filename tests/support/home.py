@@ -1,9 +1,15 @@
-"""A temporary home for the proxy: its config, its data, and every way to run it."""
+"""A temporary home for the proxy: its config, its data, and every way to run it.
+
+With the `home` fixture, `run`, `json` and `raw` stay in the test's process unless the test needs a real one: it is
+marked `real_process`, has changed `home.environment`, or passes an option that only a process has. `client` and `http`
+always start one.
+"""
 
 import asyncio
 import json
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -13,7 +19,7 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters, stdio_client
 
-from tests.support import postgres
+from tests.support import in_process, postgres
 from tests.support.raw import RawClient
 from tests.support.waiting import eventually
 
@@ -34,8 +40,11 @@ def tool(name, description="", *, read_only=False, required=(), **properties):
 
 
 class Home:
-    def __init__(self, path: Path):
+    def __init__(self, path: Path, *, real_process=True, template: Path | None = None):
         self.path = path
+        self.real_process = real_process
+        self.template = template
+        """A data folder with a migrated database, which `save` copies. With none, the product starts from nothing."""
         self.config = path / "config.json"
         self.data = path / "data"
         self.log = path / "proxy.log"
@@ -58,6 +67,8 @@ class Home:
 
     def save(self):
         self.config.write_text(json.dumps({"mcpServers": self.servers, "contextengine": self.settings}))
+        if self.template and "database" not in self.settings and not self.data.exists():
+            shutil.copytree(self.template, self.data)
 
     def sql(self, statement):
         """Rows from the store, whichever it is, behind the engine's back."""
@@ -68,16 +79,25 @@ class Home:
             return connection.execute(statement).fetchall()
 
     def command(self, *words, save=True):
+        return [sys.executable, "-m", "contextengine", *self._arguments(words, save)]
+
+    def _arguments(self, words, save):
         if save:
             self.save()
-        places = ["--config", str(self.config), "--data-dir", str(self.data)]
-        return [sys.executable, "-m", "contextengine", *words, *places]
+        return [*map(str, words), "--config", str(self.config), "--data-dir", str(self.data)]
+
+    def _needs_a_process(self):
+        inherited = {**os.environ, "PYTHONPATH": str(ROOT)}
+        changed = {name for name, value in self.environment.items() if inherited.get(name) != value}
+        return self.real_process or bool(changed - {"PYTEST_CURRENT_TEST"})
 
     def run(self, *words, save=True, check=True, **options):
         """Runs a command to its end."""
-        done = subprocess.run(
-            self.command(*words, save=save), env=self.environment, capture_output=True, encoding="utf-8", **options
-        )
+        if self._needs_a_process() or "stdin" in options:
+            command = self.command(*words, save=save)
+            done = subprocess.run(command, env=self.environment, capture_output=True, encoding="utf-8", **options)
+        else:
+            done = in_process.run(self._arguments(words, save), **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert not check or done.returncode == 0, done.stderr
         return done
@@ -96,11 +116,16 @@ class Home:
 
     @asynccontextmanager
     async def raw(self, *flags, save=True, **options):
-        """A client that shows the messages as they are, on a `serve` process of its own."""
-        with self.log.open("a") as log:
-            command = self.command("serve", *flags, save=save)
-            async with RawClient.spawn(command, env=self.environment, stderr=log, **options) as client:
-                yield client
+        """A client that shows the messages as they are, on a `serve` of its own."""
+        with self.log.open("a", encoding="utf-8") as log:
+            if self._needs_a_process() or "cwd" in options:
+                command = self.command("serve", *flags, save=save)
+                async with RawClient.spawn(command, env=self.environment, stderr=log, **options) as client:
+                    yield client
+            else:
+                arguments = self._arguments(["serve", *flags], save)
+                async with in_process.serving(arguments, log) as proxy, RawClient.attach(proxy, **options) as client:
+                    yield client
 
     @asynccontextmanager
     async def http(self, *flags):

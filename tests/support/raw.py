@@ -41,10 +41,18 @@ class RawClient:
 
     @classmethod
     @asynccontextmanager
-    async def spawn(cls, command, *, era="handshake", name="tests", capabilities=None, answers=None, **options):
-        """`answers` maps a method that the server may ask to a function from its params to the result."""
+    async def spawn(cls, command, *, env=None, cwd=None, stderr=None, **options):
         pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=2**28, **options)
+        process = await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, stderr=stderr, env=env, cwd=cwd, limit=2**28
+        )
+        async with cls.attach(process, **options) as client:
+            yield client
+
+    @classmethod
+    @asynccontextmanager
+    async def attach(cls, process, *, era="handshake", name="tests", capabilities=None, answers=None):
+        """`answers` maps a method that the server may ask to a function from its params to the result."""
         client = cls(process, era, name, capabilities, answers)
         reading = asyncio.create_task(client._read())
         try:

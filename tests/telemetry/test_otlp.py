@@ -50,6 +50,7 @@ async def sent_downstream(home, *metas):
     return [{key: value for key, value in meta.items() if key != "progressToken"} for meta in sent]
 
 
+@pytest.mark.real_process
 async def test_a_trace_runs_from_the_client_through_the_collector_to_the_server(home, collector):
     home.servers["meta"] = SERVER
     home.settings["otlp_endpoint"] = collector.url
