@@ -4,7 +4,10 @@ from tests.clients.rig import RIGS, why_unavailable
 
 
 @pytest.fixture(params=RIGS)
-def rig(request, tmp_path):
+def rig(request, tmp_path, tmp_path_factory):
     if reason := why_unavailable():
         pytest.skip(reason)
-    return RIGS[request.param](tmp_path)
+    rig = RIGS[request.param](tmp_path)
+    # Gemini CLI would otherwise compile its whole bundle at every start.
+    rig.environment["NODE_COMPILE_CACHE"] = str(tmp_path_factory.getbasetemp() / "node-compile-cache")
+    return rig

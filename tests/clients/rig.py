@@ -4,8 +4,8 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import tomlkit
 
@@ -14,6 +14,7 @@ from tests.clients.agents import Agent, ScriptingAgent, SelectingAgent
 from tests.clients.model import Model
 from tests.clients.wires import GenerateContent, Messages, Responses
 from tests.setup.desk import Desk
+from tests.support import in_process
 
 PROGRAMS = Path(__file__).with_name("node_modules") / ".bin"
 KEY = "made-up-key"
@@ -45,8 +46,11 @@ class Rig:
         return entry
 
     def init(self, *words):
-        command = [sys.executable, "-m", "contextengine", "init", "--client", self.name, "--yes", *words]
-        return self._run([*command, *self.desk.places], {}, self.desk.project)
+        arguments = ["init", "--client", self.name, "--yes", *words, *self.desk.places]
+        with patch.dict(os.environ, self.environment, clear=True):
+            done = in_process.run(arguments, cwd=self.desk.project)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
 
     def work(self, *steps, **options):
         """The results of the steps, as the model saw them."""
