@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import inspect
 import json
+import re
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,6 +25,7 @@ from contextengine.server.dashboard import app as dashboard
 from contextengine.server.front import Front
 from contextengine.server.http.api.routes import openapi
 from contextengine.server.http.app import build_app
+from tests.compatibility import outputs
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 
@@ -219,7 +221,25 @@ def routes(config):
             yield from _keys("    ", body["content"]["application/json"]["schema"], schemas)
 
 
+def meta_keys(engine, observed):
+    uncalled = {tool.name for tool in engine.runtime.catalog.inventory.tools} - observed.seen.keys()
+    assert not uncalled, f"Call {sorted(uncalled)} in tests/compatibility/outputs.py"
+    return observed.lines()
+
+
+def json_keys(observed):
+    if outputs.MIGRATE not in observed.seen:  # with no PostgreSQL it cannot be run, so its lines stay as they are
+        [promised] = re.findall(rf"^{outputs.MIGRATE}\n    \.: (.+)", SNAPSHOT.read_text("utf-8"), re.MULTILINE)
+        observed.add(outputs.MIGRATE, dict.fromkeys(promised.split(", ")))
+    with_json = {re.match(r"contextengine ([a-z -]+?) (?![a-z])", line)[1] for line in commands() if "[--json]" in line}
+    unrun = with_json - observed.seen.keys()
+    assert not unrun, f"Run {sorted(unrun)} in tests/compatibility/outputs.py"
+    return observed.lines()
+
+
 async def describe(folder):
+    (folder / "runs").mkdir()
+    meta, printed = await asyncio.to_thread(outputs.observe, folder / "runs")
     offline = {"downloads": False, "embedding_model": None}
     every_tool = {"corpora": {"docs": {"urls": ["http://127.0.0.1/unfetched"]}}, "repo_roots": [str(folder)]}
     async with contextengine.ContextEngine(cache_dir=folder, **offline, **every_tool) as engine:
@@ -229,6 +249,8 @@ async def describe(folder):
             "Config keys": config_keys(),
             "Tools": tools(engine),
             "Routes": routes(engine.runtime.config),
+            "Keys in _meta": meta_keys(engine, meta),
+            "Keys that --json prints": json_keys(printed),
         }
         return "\n".join(f"# {title}\n\n" + "".join(f"{line}\n" for line in lines) for title, lines in sections.items())
 
