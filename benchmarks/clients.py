@@ -65,7 +65,7 @@ def measure(client, servers, jobs, exposures, count):
     """For each way to connect: the mean bill and number of requests, and how many calls reached their tool."""
     with tempfile.TemporaryDirectory() as home:
         rig = RIGS[client](Path(home))
-        rig.desk.write("own/config.json", {"contextengine": {}})
+        rig.user.write("own/config.json", {"contextengine": {}})
         rig.configure(
             {
                 name: rig.server(name, server["tools"], instructions=server.get("description") or "")

@@ -8,7 +8,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from tests.clients.wires import Call
+from tests.clients.provider_formats import Call
 
 NOT_OFFERED = "The tool was not offered."
 

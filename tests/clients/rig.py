@@ -12,8 +12,8 @@ import tomlkit
 from contextengine.config.paths import download_dir
 from tests.clients.agents import Agent, ScriptingAgent, SelectingAgent
 from tests.clients.model import Model
-from tests.clients.wires import GenerateContent, Messages, Responses
-from tests.setup.desk import Desk
+from tests.clients.provider_formats import GenerateContent, Messages, Responses
+from tests.setup.user import User
 from tests.support import in_process
 
 PROGRAMS = Path(__file__).with_name("node_modules") / ".bin"
@@ -30,25 +30,25 @@ def why_unavailable():
 
 
 class Rig:
-    """One client and its user's files. `desk` reads and writes them."""
+    """One client and its user's files. `user` reads and writes them."""
 
     def __init__(self, path):
-        self.desk = desk = Desk(path)
-        subprocess.run(["git", "init", "-q", desk.project], check=True)
+        self.user = user = User(path)
+        subprocess.run(["git", "init", "-q", user.project], check=True)
         inherited = {name: os.environ[name] for name in ("PATH", *_DOWNLOADS) if name in os.environ}
         self.environment = {**inherited, "HOME": str(path), "XDG_CACHE_HOME": str(download_dir().parent)}
 
     def server(self, name, tools, /, *, instructions="", **entry):
         """An entry for a scripted server."""
-        entry = {**self.desk.server(name, tools), **entry}
+        entry = {**self.user.server(name, tools), **entry}
         spec = Path(entry["args"][-1])
         spec.write_text(json.dumps({**json.loads(spec.read_bytes()), "instructions": instructions}))
         return entry
 
     def init(self, *words):
-        arguments = ["init", "--client", self.name, "--yes", *words, *self.desk.places]
+        arguments = ["init", "--client", self.name, "--yes", *words, *self.user.places]
         with patch.dict(os.environ, self.environment, clear=True):
-            done = in_process.run(arguments, cwd=self.desk.project)
+            done = in_process.run(arguments, cwd=self.user.project)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
@@ -60,7 +60,7 @@ class Rig:
         """`script` takes an Agent. With `approve`, the client is told to run every tool unasked."""
         with Model(self.wire, lambda window: script(self.agent(window))) as model:
             (program, *arguments), variables = self.launch(model.url, approve)
-            said = self._run([PROGRAMS / program, *arguments, *flags], variables, cwd or self.desk.project)
+            said = self._run([PROGRAMS / program, *arguments, *flags], variables, cwd or self.user.project)
         assert model.finished, said
         return model
 
@@ -77,11 +77,11 @@ class ClaudeCode(Rig):
     name, wire, agent = "claude-code", Messages(), SelectingAgent
 
     def configure(self, servers, **settings):
-        self.desk.write(self.name, {"hasCompletedOnboarding": True, "mcpServers": servers})
-        self.desk.write(".claude/settings.json", settings)
+        self.user.write(self.name, {"hasCompletedOnboarding": True, "mcpServers": servers})
+        self.user.write(".claude/settings.json", settings)
 
     def launch(self, url, approve):
-        allowed = ["--allowedTools", *(f"mcp__{name}" for name in self.desk.servers(self.name))] if approve else []
+        allowed = ["--allowedTools", *(f"mcp__{name}" for name in self.user.servers(self.name))] if approve else []
         quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY")
         variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "MCP_CONNECTION_NONBLOCKING": "false"}
         variables["MCP_CONNECT_TIMEOUT_MS"] = "600000"  # for hundreds of servers
@@ -102,12 +102,12 @@ class Codex(Rig):
             "otel": {"metrics_exporter": "none"},
         }
         waited_for = {name: {"required": True, **entry} for name, entry in servers.items()}
-        self.desk.write(self.name, tomlkit.dumps({**quiet, **settings, "mcp_servers": waited_for}))
+        self.user.write(self.name, tomlkit.dumps({**quiet, **settings, "mcp_servers": waited_for}))
 
     def launch(self, url, approve):
         provider = f'{{name = "scripted", base_url = "{url}/v1", env_key = "MODEL_KEY", wire_api = "responses"}}'
         settings = ['model_provider="scripted"', f"model_providers.scripted={provider}"]
-        for name in self.desk.servers(self.name) if approve else ():
+        for name in self.user.servers(self.name) if approve else ():
             settings.append(f'mcp_servers.{name}.default_tools_approval_mode="approve"')
         return ["codex", "exec", *(word for setting in settings for word in ("-c", setting)), PROMPT], {
             "MODEL_KEY": KEY
@@ -124,7 +124,7 @@ class Gemini(Rig):
             "telemetry": {"enabled": False},
             "security": {"folderTrust": {"enabled": False}, "auth": {"selectedType": "gemini-api-key"}},
         }
-        self.desk.write(self.name, {**quiet, **settings, "mcpServers": servers})
+        self.user.write(self.name, {**quiet, **settings, "mcpServers": servers})
 
     def launch(self, url, approve):
         command = ["gemini", "-m", "gemini-2.5-pro", "-p", PROMPT, *(["--yolo"] if approve else [])]

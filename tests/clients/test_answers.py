@@ -19,7 +19,7 @@ text(`counted ${log.content[0].text.split("status=500").length - 1} of ${log.str
 def test_a_program_gets_the_whole_result_and_its_schema_whatever_the_budget(rig):
     schema = {"type": "object", "properties": {"lines": {"type": "array", "items": {"type": "string"}}}}
     rig.configure({"logs": rig.server("logs", [{**tool("tail"), "outputSchema": schema}])})
-    rig.desk.write("own/config.json", {"contextengine": {"embedding_model": None, "result_budget": 500}})
+    rig.user.write("own/config.json", {"contextengine": {"embedding_model": None, "result_budget": 500}})
     rig.init()
 
     def script(agent):
@@ -51,7 +51,7 @@ def test_a_server_has_the_variables_that_it_had_and_no_other_servers(rig):
     rig.environment |= secrets
 
     def recording(name, *wanted):
-        server, file = rig.server(name, [tool("act")]), rig.desk.path / f"{name}.env"
+        server, file = rig.server(name, [tool("act")]), rig.user.path / f"{name}.env"
         record = f"import json, os, sys; json.dump(dict(os.environ), open({str(file)!r}, 'w'))"
         start = f"{record}; os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
         asked = {"env_vars": [*wanted]} if rig.name == "codex" else {"env": {key: f"${{{key}}}" for key in wanted}}
@@ -59,7 +59,7 @@ def test_a_server_has_the_variables_that_it_had_and_no_other_servers(rig):
 
     def variables():
         assert ran(rig.work(Step("github", "act"), Step("slack", "act"))) == [True, True]
-        had = [json.loads((rig.desk.path / f"{name}.env").read_text()) for name in ("github", "slack")]
+        had = [json.loads((rig.user.path / f"{name}.env").read_text()) for name in ("github", "slack")]
         return [{key: its[key] for key in secrets if key in its} for its in had]
 
     rig.configure({"github": recording("github", "GITHUB_TOKEN", "REGION"), "slack": recording("slack", "SLACK_TOKEN")})

@@ -76,19 +76,19 @@ def through_ce_call(rig, name, arguments=None, **options):
 def test_allow_rules_allow_exactly_as_much_as_before(rig, git, settings, files, runs):
     rig.configure(servers(rig, **git), **settings)
     for name, content in files.items():
-        rig.desk.write(name, content)
+        rig.user.write(name, content)
     assert ran(rig.work(*STEPS, approve=False)) == runs
     rig.init()
-    assert len(rig.desk.servers(rig.name)) == 1
+    assert len(rig.user.servers(rig.name)) == 1
     assert ran(rig.work(*STEPS, approve=False)) == runs
 
 
 @only("claude-code")
 def test_a_trusted_projects_shared_rules_are_carried_beside_its_file(rig):
     rig.configure(servers(rig))
-    trust = {"projects": {str(rig.desk.project): {"hasTrustDialogAccepted": True}}}
-    rig.desk.write(rig.name, {**rig.desk.read(rig.name), **trust})
-    shared = rig.desk.write(f"work/{CLAUDE}", allowing("mcp__db__drop"))
+    trust = {"projects": {str(rig.user.project): {"hasTrustDialogAccepted": True}}}
+    rig.user.write(rig.name, {**rig.user.read(rig.name), **trust})
+    shared = rig.user.write(f"work/{CLAUDE}", allowing("mcp__db__drop"))
     before = shared.read_bytes()
     rig.init()
 
@@ -135,7 +135,7 @@ def test_a_tool_that_needs_its_user_never_runs_unasked(rig):
     assert ran(rig.work(*steps)) == [True, False, False]
     rig.init()
 
-    assert [*rig.desk.servers(rig.name)] == ["ce"]
+    assert [*rig.user.servers(rig.name)] == ["ce"]
     assert ran(rig.work(*steps)) == [True, False, False]
     assert "needs the user's approval" in through_ce_call(rig, "shop__pay")
 
@@ -161,7 +161,7 @@ def system_folder():
 @only("gemini")
 @pytest.mark.parametrize("where", ["policyPaths", "adminPolicyPaths", "system settings", "system defaults"])
 def test_a_deny_rule_holds_wherever_gemini_reads_it_from(rig, where, request):
-    rules = rig.desk.write("rules/git.toml", policy("git_reset", "deny"))
+    rules = rig.user.write("rules/git.toml", policy("git_reset", "deny"))
     rig.configure(servers(rig), **({where: [str(rules.parent)]} if where.endswith("Paths") else {}))
     if where.startswith("system"):
         system = request.getfixturevalue("system_folder")
@@ -171,5 +171,5 @@ def test_a_deny_rule_holds_wherever_gemini_reads_it_from(rig, where, request):
     assert ran(rig.work(*STEPS[:2])) == [True, False]
     rig.init()
 
-    assert len(rig.desk.servers(rig.name)) == 1
+    assert len(rig.user.servers(rig.name)) == 1
     assert ran(rig.work(*STEPS[:2])) == [True, False]

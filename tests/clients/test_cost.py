@@ -60,10 +60,10 @@ def test_codex_is_never_given_more_tools_than_it_takes_from_one_server(rig):
     rig.configure({name: rig.server(name, bays, default_tools_approval_mode="approve") for name in ("east", "west")})
     steps = [Step("east", "bay_7"), Step("west", "bay_1099", need="west bay_1099")]
     assert "the proxy is full" in rig.init()
-    assert ([*rig.desk.servers(rig.name)], ran(rig.work(*steps))) == (["west", "contextengine"], [True, True])
+    assert ([*rig.user.servers(rig.name)], ran(rig.work(*steps))) == (["west", "contextengine"], [True, True])
 
     rig.init("--exposure", "stable")
-    assert ([*rig.desk.servers(rig.name)], ran(rig.work(*steps))) == (["contextengine"], [True, True])
+    assert ([*rig.user.servers(rig.name)], ran(rig.work(*steps))) == (["contextengine"], [True, True])
 
 
 @only("claude-code")

@@ -19,20 +19,20 @@ def git(folder, *words):
 
 
 def test_each_repository_has_its_own_memory_which_its_subfolders_and_worktrees_share(rig):
-    desk = rig.desk
+    user = rig.user
     rig.configure({"any": rig.server("any", [tool("act")])})
     rig.init()
-    subfolder = desk.write("work/web/page.py", "").parent
-    git(desk.path, "init", "-q", "other")
-    git(desk.project, "commit", "-q", "--allow-empty", "-m", "Start")
-    git(desk.project, "worktree", "add", "-q", "../branch")
-    desk.write("branch/cart.py", "def total_price(items):\n    return sum(items)\n")
+    subfolder = user.write("work/web/page.py", "").parent
+    git(user.path, "init", "-q", "other")
+    git(user.project, "commit", "-q", "--allow-empty", "-m", "Start")
+    git(user.project, "worktree", "add", "-q", "../branch")
+    user.write("branch/cart.py", "def total_price(items):\n    return sum(items)\n")
 
     rig.work(remember("Run make ship."), cwd=subfolder)
-    rig.work(remember("Push to the main branch."), cwd=desk.path / "other")
-    recalled, packed = rig.work(RECALL, PACK, cwd=desk.path / "branch")
+    rig.work(remember("Push to the main branch."), cwd=user.path / "other")
+    recalled, packed = rig.work(RECALL, PACK, cwd=user.path / "branch")
 
-    assert f"# project:{desk.project}\n" in recalled
+    assert f"# project:{user.project}\n" in recalled
     assert ("make ship" in recalled, "main branch" in recalled) == (True, False)
     assert "return sum(items)" in packed
 
@@ -41,8 +41,8 @@ def test_each_repository_has_its_own_memory_which_its_subfolders_and_worktrees_s
 def test_the_home_folder_is_no_project_even_if_it_is_a_repository(rig):
     rig.configure({"any": rig.server("any", [tool("act")])})
     rig.init()
-    git(rig.desk.path, "init", "-q")
-    _, recalled, packed = rig.work(remember("Ask first."), RECALL, PACK, cwd=rig.desk.path)
+    git(rig.user.path, "init", "-q")
+    _, recalled, packed = rig.work(remember("Ask first."), RECALL, PACK, cwd=rig.user.path)
 
     assert "# user\n" in recalled
     assert "No folder may be packed" in packed

@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import contextmanager
 from unittest.mock import patch
 
-from tests.llm.office import CLAUDE, Model
+from tests.llm.support import CLAUDE, Model
 from tests.support import postgres
 from tests.support.home import Home, tool
 from tests.support.provider import Provider
@@ -47,7 +47,7 @@ def observe(folder):
     """The keys in `_meta`, and those that `--json` prints. `memory migrate` is run only where there is PostgreSQL."""
     meta, printed = Keys(), Keys()
     with Provider() as provider, _environment(folder, provider):
-        home = _furnished(folder)
+        home = _sample_home(folder)
         asyncio.run(_call_tools(home, meta))
         _run_commands(home, provider, printed)
     return meta, printed
@@ -62,7 +62,7 @@ def _environment(folder, provider):
         yield
 
 
-def _furnished(folder):
+def _sample_home(folder):
     home = Home(folder, real_process=False)
     tools = [tool(name, f"{name} an order.", read_only=True) for name in ("find", "track", "copy")]
     home.scripted("shop", tools)

@@ -15,7 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from contextengine import ContextEngine, MCPServer, __version__
-from tests.llm.office import CLAUDE, Model
+from tests.llm.support import CLAUDE, Model
 from tests.support.home import ROOT, Home, tool
 from tests.support.provider import Provider
 from tests.teams.support import Client, serving

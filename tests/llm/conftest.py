@@ -1,6 +1,6 @@
 import pytest
 
-from tests.llm.office import Model, add_servers
+from tests.llm.support import Model, add_servers
 from tests.support.provider import Provider
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from contextengine import LLMResponse, Usage
 from contextengine.core.scope import Scope
-from tests.llm.office import CLAUDE, GPT, kind, names, ranking, rows, running
+from tests.llm.support import CLAUDE, GPT, kind, names, ranking, rows, running
 from tests.support.home import tool
 from tests.support.provider import Reply
 from tests.support.raw import routed, text

@@ -15,7 +15,7 @@ from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.llm.prompts import roster
 from contextengine.routing.llm.questions import Memo
 from contextengine.store.database import Database
-from tests.llm.office import CLAUDE, GPT, ranking, rows, running
+from tests.llm.support import CLAUDE, GPT, ranking, rows, running
 from tests.support.home import tool
 from tests.support.provider import Reply
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from contextengine import ConfigError, ContextEngine
-from tests.llm.office import CLAUDE, GPT, ranking, running
+from tests.llm.support import CLAUDE, GPT, ranking, running
 from tests.support.provider import KEY, Provider, Reply
 from tests.support.raw import routed
 

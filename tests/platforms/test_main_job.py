@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.setup.desk import Desk
+from tests.setup.user import User
 from tests.support.home import tool
 from tests.support.raw import RawClient, routed, text
 from tests.support.waiting import eventually
@@ -18,34 +18,34 @@ TOOLS = [tool("get_forecast", "Get the weather forecast for a city."), tool("sen
 
 
 @pytest.fixture
-def desk(tmp_path):
-    desk = Desk(tmp_path / "Zoë 東京")
-    desk.write("cursor", {"mcpServers": {"town": desk.server(tools=TOOLS)}})
-    return desk
+def user(tmp_path):
+    user = User(tmp_path / "Zoë 東京")
+    user.write("cursor", {"mcpServers": {"town": user.server(tools=TOOLS)}})
+    return user
 
 
-def init(desk):
-    command = [sys.executable, "-m", "contextengine", "init", "--client", "cursor", "--yes", *desk.places]
-    done = subprocess.run(command, env=desk.environment, cwd=desk.project, capture_output=True, encoding="utf-8")
+def init(user):
+    command = [sys.executable, "-m", "contextengine", "init", "--client", "cursor", "--yes", *user.places]
+    done = subprocess.run(command, env=user.environment, cwd=user.project, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 @asynccontextmanager
-async def registered_proxy(desk):
+async def registered_proxy(user):
     """Started as the client would start it, from the entry that `init` wrote."""
-    (entry,) = desk.servers("cursor").values()
-    command, environment = [entry["command"], *entry["args"]], {**desk.environment, **entry["env"]}
-    with (desk.path / "proxy.log").open("wb") as log:
+    (entry,) = user.servers("cursor").values()
+    command, environment = [entry["command"], *entry["args"]], {**user.environment, **entry["env"]}
+    with (user.path / "proxy.log").open("wb") as log:
         async with RawClient.spawn(command, env=environment, stderr=log) as client:
             yield client
-    said = (desk.path / "proxy.log").read_text(errors="replace")
+    said = (user.path / "proxy.log").read_text(errors="replace")
     assert (client.process.returncode, "Traceback" in said) == (0, False), said
 
 
-async def test_init_then_list_route_call_read_a_large_result_remember_and_recall(desk):
-    init(desk)
+async def test_init_then_list_route_call_read_a_large_result_remember_and_recall(user):
+    init(user)
     log = "".join(f"line {number} is in order\r\n" for number in range(50_000)) + NOTE
-    async with registered_proxy(desk) as client:
+    async with registered_proxy(user) as client:
         assert {"ce_route", "ce_call", "ce_result", "ce_remember", "ce_recall"} <= set(await client.tool_names())
         assert routed(await client.call("ce_route", query="weather forecast"))[0] == "town__get_forecast"
 
@@ -60,7 +60,7 @@ async def test_init_then_list_route_call_read_a_large_result_remember_and_recall
 
         assert text(await client.call("ce_script", code="sum(range(10))")) == "45"
         await client.call("ce_remember", text=NOTE)
-    async with registered_proxy(desk) as client:
+    async with registered_proxy(user) as client:
         assert NOTE in text(await client.call("ce_recall", query="café"))
 
 

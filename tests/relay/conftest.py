@@ -9,7 +9,7 @@ from tests.relay.support import DOORS, EVERYTHING, HttpClient, add, answers
 from tests.support.home import ERAS, Home
 
 
-def furnished(folders):
+def relay_home(folders):
     """Each era's server bears that era's name."""
     home = Home(folders.mktemp("relay"))
     home.settings["result_budget"] = 0
@@ -21,7 +21,7 @@ def furnished(folders):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def url(tmp_path_factory):
-    home = furnished(tmp_path_factory)
+    home = relay_home(tmp_path_factory)
     async with home.http() as url:
         yield url
     assert "Traceback" not in home.log.read_text()
@@ -29,7 +29,7 @@ async def url(tmp_path_factory):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def stdio_clients(tmp_path_factory):
-    home = furnished(tmp_path_factory)
+    home = relay_home(tmp_path_factory)
     async with AsyncExitStack() as stack:
         options = {"capabilities": {**EVERYTHING, "tasks": {}}, "answers": answers("tests")}
         yield {era: await stack.enter_async_context(home.raw(era=era, **options)) for era in ERAS}

@@ -70,7 +70,7 @@ def start(home):
 
 
 @pytest.fixture
-def desk(home):
+def four_servers(home):
     """Four everyday servers."""
     home.scripted("files", FILES, instructions="Files on this computer.")
     home.scripted("git", GIT)

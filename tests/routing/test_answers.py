@@ -67,7 +67,7 @@ async def test_an_exact_name_gives_the_whole_definition_first(home, start):
         assert json.loads(re.search("^Arguments: (.*)", text, re.MULTILINE)[1]) == shop()[-1]["inputSchema"]
 
 
-async def test_a_server_with_no_query_lists_its_categories_and_all_its_tools(home, desk, start):
+async def test_a_server_with_no_query_lists_its_categories_and_all_its_tools(home, four_servers, start):
     home.scripted("shop", shop(), entry={"deny": ["delete_*"]})
     async with start() as routes:
         names, text, _ = await routes.ask(server="shop")
@@ -89,7 +89,7 @@ async def test_browsing_a_server_that_is_down_says_so(home, start):
         assert "broken (down)" in text
 
 
-async def test_lexical_ranking_and_instructions_are_mentioned_once(desk, start):
+async def test_lexical_ranking_and_instructions_are_mentioned_once(four_servers, start):
     async with start() as routes:
         first, second = await routes.text("read a file"), await routes.text("read a file")
         for words in ("Ranking is lexical", "Files on this computer."):
@@ -128,7 +128,7 @@ async def test_the_three_routing_tools_cost_at_most_760_tokens(home, start, coun
     assert count_tokens(compact(three)) <= 760
 
 
-def test_run_shows_what_a_message_would_be_given(home, desk):
+def test_run_shows_what_a_message_would_be_given(home, four_servers):
     report = home.json("run", "show the commit history")
     assert report["tools"][0]["name"] == "git__git_log"
     assert report["text"].count("git__git_log") == 1

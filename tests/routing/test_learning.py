@@ -28,7 +28,7 @@ async def place(routes, query, name):
     return names.index(name) if name in names else 20
 
 
-async def test_a_used_tool_ranks_higher_for_similar_requests_only(home, desk, start, ranking):
+async def test_a_used_tool_ranks_higher_for_similar_requests_only(home, four_servers, start, ranking):
     add_pager(home)
     async with start() as routes:
         before = await place(routes, SIMILAR, USED)
@@ -42,7 +42,7 @@ async def test_a_used_tool_ranks_higher_for_similar_requests_only(home, desk, st
 
 
 @pytest.mark.both_stores
-async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, start):
+async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, four_servers, start):
     add_pager(home)
     async with start() as routes:
         await routes.call(USED)
@@ -53,7 +53,7 @@ async def test_failed_calls_and_calls_with_no_route_teach_nothing(home, desk, st
 
 
 @pytest.mark.both_stores
-async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, start):
+async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, four_servers, start):
     async with start() as routes:
         for query in ("the weather forecast", "commit history", "git__git_push"):
             await routes.ask(query, limit=1)
@@ -67,7 +67,7 @@ async def test_a_call_is_credited_to_the_route_that_showed_its_tool(home, desk, 
 
 
 @pytest.mark.both_stores
-async def test_a_tool_that_often_follows_another_is_offered_with_it(home, desk, start, ranking):
+async def test_a_tool_that_often_follows_another_is_offered_with_it(home, four_servers, start, ranking):
     add_pager(home)
     request = "record staged changes"
     async with start() as routes:
@@ -79,7 +79,7 @@ async def test_a_tool_that_often_follows_another_is_offered_with_it(home, desk, 
         assert "pager__audit" in names
 
 
-async def test_heavy_use_does_not_bury_an_unused_tool(home, desk, start, ranking):
+async def test_heavy_use_does_not_bury_an_unused_tool(home, four_servers, start, ranking):
     others = [f"other__note_{number}" for number in range(8)]
     home.scripted("other", [tool(name.removeprefix("other__"), "Keep a note.") for name in others])
     async with start() as routes:
@@ -89,7 +89,7 @@ async def test_heavy_use_does_not_bury_an_unused_tool(home, desk, start, ranking
             assert "files__read_file" in await routes.names("read the contents of a file", limit=limit)
 
 
-async def test_one_word_of_an_earlier_request_finds_its_tool_with_no_model(home, desk, start):
+async def test_one_word_of_an_earlier_request_finds_its_tool_with_no_model(home, four_servers, start):
     add_pager(home)
     request = "the last word on that Zephyr channel message"
     async with start() as routes:
@@ -100,7 +100,9 @@ async def test_one_word_of_an_earlier_request_finds_its_tool_with_no_model(home,
 
 
 @pytest.mark.both_stores
-async def test_use_teaches_the_model_requests_that_share_no_word_with_the_earlier(home, desk, start, embedding_model):
+async def test_use_teaches_the_model_requests_that_share_no_word_with_the_earlier(
+    home, four_servers, start, embedding_model
+):
     home.scripted("ops", [tool("rb7", "Run runbook seven.")])
     request = "my laptop has frozen"
     async with start(embedding_model=embedding_model) as routes:
@@ -111,7 +113,7 @@ async def test_use_teaches_the_model_requests_that_share_no_word_with_the_earlie
         assert "ops__rb7" not in await routes.names("will it rain tomorrow", limit=1)
 
 
-async def test_uses_of_a_tool_that_has_left_the_catalog_do_no_harm(home, desk, start, ranking):
+async def test_uses_of_a_tool_that_has_left_the_catalog_do_no_harm(home, four_servers, start, ranking):
     add_pager(home)
     async with start() as routes:
         await use(routes, REQUEST, USED)
@@ -120,7 +122,9 @@ async def test_uses_of_a_tool_that_has_left_the_catalog_do_no_harm(home, desk, s
         assert (await routes.names(REQUEST))[0] == "chat__post_message"
 
 
-async def test_a_request_that_no_tool_matched_is_doubted_until_a_tool_has_served_it_twice(home, desk, start, ranking):
+async def test_a_request_that_no_tool_matched_is_doubted_until_a_tool_has_served_it_twice(
+    home, four_servers, start, ranking
+):
     add_pager(home)
     async with start() as routes:
         assert (await routes.text("knit woollen socks")).startswith("No tool")
@@ -130,14 +134,14 @@ async def test_a_request_that_no_tool_matched_is_doubted_until_a_tool_has_served
             assert (names[0], text.startswith("No tool")) == (USED, doubted)
 
 
-async def test_a_place_named_in_a_served_request_does_not_make_another_request_fit(desk, start, ranking):
+async def test_a_place_named_in_a_served_request_does_not_make_another_request_fit(four_servers, start, ranking):
     async with start() as routes:
         await use(routes, "the weather forecast for Paris", "weather__get_forecast")
         for request in ("book a flight to Paris", "Paris population"):
             assert (await routes.text(request)).startswith("No tool"), request
 
 
-async def test_another_action_on_the_same_thing_keeps_its_own_tool_first(desk, start, ranking):
+async def test_another_action_on_the_same_thing_keeps_its_own_tool_first(four_servers, start, ranking):
     async with start() as routes:
         await use(routes, "read the file notes.txt", "files__read_file", path="notes.txt")
         assert await routes.names("write the file notes.txt", limit=1) == ["files__write_file"]
@@ -145,7 +149,7 @@ async def test_another_action_on_the_same_thing_keeps_its_own_tool_first(desk, s
 
 
 @pytest.mark.parametrize("spelling", ["GitStatus", "mcp__proxy__git__git_status", "git_stauts"])
-async def test_looking_up_nearly_a_name_leaves_the_credit_with_the_request(home, desk, start, spelling):
+async def test_looking_up_nearly_a_name_leaves_the_credit_with_the_request(home, four_servers, start, spelling):
     async with start() as routes:
         for query in ("what did I touch today", spelling):
             await routes.ask(query)
@@ -154,7 +158,7 @@ async def test_looking_up_nearly_a_name_leaves_the_credit_with_the_request(home,
 
 
 @pytest.mark.both_stores
-async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, desk, start):
+async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(home, four_servers, start):
     add_pager(home)
     async with start() as teacher, start() as other:
         teacher.reconnect(Scope("default", "support"))
@@ -176,7 +180,7 @@ async def test_lessons_are_shared_within_a_workspace_and_vanish_with_their_rows(
 
 
 @pytest.mark.both_stores
-async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(home, desk, start):
+async def test_learning_outlives_the_process_and_can_be_turned_off_and_reset(home, four_servers, start):
     add_pager(home)
     async with start() as routes:
         await use(routes, REQUEST, USED)

@@ -6,7 +6,7 @@ from tests.support.home import tool
 from tests.support.waiting import eventually
 
 
-async def test_a_changed_catalog_is_ranked_with_the_vectors_that_it_had(home, desk, start, embedding_model):
+async def test_a_changed_catalog_is_ranked_with_the_vectors_that_it_had(home, four_servers, start, embedding_model):
     async with start(embedding_model=embedding_model) as routes:
         home.scripted("music", [tool("play_song", "Play a song on the speakers.")])
         home.save()
@@ -17,7 +17,9 @@ async def test_a_changed_catalog_is_ranked_with_the_vectors_that_it_had(home, de
         assert (await routes.names("will it rain tomorrow"))[0] == "weather__get_forecast"
 
 
-async def test_serve_turns_hybrid_from_stored_vectors_without_starting_a_server(home, desk, start, embedding_model):
+async def test_serve_turns_hybrid_from_stored_vectors_without_starting_a_server(
+    home, four_servers, start, embedding_model
+):
     async with start(embedding_model=embedding_model):
         pass
     async with home.client() as client:
@@ -31,7 +33,7 @@ async def test_serve_turns_hybrid_from_stored_vectors_without_starting_a_server(
 
 
 @pytest.mark.parametrize("weights", ["model.onnx", "onnx/model_quint8_avx2.onnx"])
-async def test_a_model_can_be_a_folder_in_a_usual_layout(home, desk, start, embedding_model, weights):
+async def test_a_model_can_be_a_folder_in_a_usual_layout(home, four_servers, start, embedding_model, weights):
     folder = home.path / "my model"
     (folder / "onnx").mkdir(parents=True)
     for name, file in zip((weights, "tokenizer.json"), model_files(embedding_model, downloads=False), strict=True):
@@ -41,7 +43,7 @@ async def test_a_model_can_be_a_folder_in_a_usual_layout(home, desk, start, embe
         assert (names[0], method) == ("weather__get_forecast", "hybrid")
 
 
-async def test_other_weights_in_the_same_folder_get_vectors_of_their_own(home, desk, start, embedding_model):
+async def test_other_weights_in_the_same_folder_get_vectors_of_their_own(home, four_servers, start, embedding_model):
     folder = home.path / "model"
     folder.mkdir()
     weights, tokenizer = model_files(embedding_model, downloads=False)
@@ -64,7 +66,7 @@ async def test_other_weights_in_the_same_folder_get_vectors_of_their_own(home, d
         (["tokenizer.json", "model.onnx"], "could not be had"),
     ],
 )
-async def test_a_model_that_cannot_be_had_leaves_routing_lexical_and_says_why(home, desk, start, files, cause):
+async def test_a_model_that_cannot_be_had_leaves_routing_lexical_and_says_why(home, four_servers, start, files, cause):
     folder = home.path / "model"
     for name in files or ():
         folder.mkdir(exist_ok=True)

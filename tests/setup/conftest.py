@@ -2,18 +2,18 @@ import logging
 
 import pytest
 
-from tests.setup.desk import MOVERS, Desk
+from tests.setup.user import MOVERS, User
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    desk = Desk(tmp_path)
+def user(tmp_path, monkeypatch):
+    user = User(tmp_path)
     for name in MOVERS:
         monkeypatch.delenv(name, raising=False)
-    for name, value in desk.variables.items():
+    for name, value in user.variables.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.chdir(desk.project)
+    monkeypatch.chdir(user.project)
     # A command points the log at a stream that ends with it.
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(logging.root, "level", logging.root.level)
-    return desk
+    return user

@@ -4,25 +4,25 @@ import json
 import sys
 
 from contextengine.core.payloads import compact
-from tests.setup.desk import TOOLS
+from tests.setup.user import TOOLS
 
 
-def configure(desk, **servers):
-    desk.write("own/config.json", {**desk.read("own/config.json"), "mcpServers": servers})
+def configure(user, **servers):
+    user.write("own/config.json", {**user.read("own/config.json"), "mcpServers": servers})
 
 
-def test_a_healthy_server_gets_its_start_time_tools_and_cost(desk, count_tokens):
-    configure(desk, good=desk.server(deny=["erase"]), off={"disabled": True})
-    ran = desk.run("doctor", "--json")
+def test_a_healthy_server_gets_its_start_time_tools_and_cost(user, count_tokens):
+    configure(user, good=user.server(deny=["erase"]), off={"disabled": True})
+    ran = user.run("doctor", "--json")
     good, off = json.loads(ran.text)["servers"]
     tokens = sum(count_tokens(compact({**tool, "name": f"good__{tool['name']}"})) for tool in TOOLS[:2])
     assert (ran.code, good["status"], good["tools"], good["tokens"]) == (0, "ready", 2, tokens)
     assert (good["start_seconds"] > 0, off["status"]) == (True, "disabled")
 
 
-def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
+def test_each_problem_gets_its_remedy_and_fails_the_command(user):
     configure(
-        desk,
+        user,
         missing={"command": "no-such-program"},
         dies={
             "command": sys.executable,
@@ -31,9 +31,9 @@ def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
         },
         silent={"command": sys.executable, "args": ["-Sc", "import time; time.sleep(60)"], "start_timeout": 0.2},
         unset={"command": "${NOT_SET_ANYWHERE}"},
-        slip=desk.server(deny=["erace"]),
+        slip=user.server(deny=["erace"]),
     )
-    ran = desk.run("doctor")
+    ran = user.run("doctor")
     heading, *rows = ran.text.splitlines()
     assert (ran.code, heading.split()) == (1, ["Server", "State", "Start", "Tools", "Tokens", "Remedy"])
     remedies = {
@@ -49,11 +49,11 @@ def test_each_problem_gets_its_remedy_and_fails_the_command(desk):
     assert "plain-secret" not in ran.text
 
 
-def test_a_withheld_tool_is_a_problem_with_approve_as_its_remedy(desk):
-    configure(desk, mail=desk.server(on_change="block"))
-    assert desk.run("doctor").code == 0
-    desk.server(tools=[*TOOLS[:2], {**TOOLS[2], "description": "Something else."}])
-    ran = desk.run("doctor", "--json")
+def test_a_withheld_tool_is_a_problem_with_approve_as_its_remedy(user):
+    configure(user, mail=user.server(on_change="block"))
+    assert user.run("doctor").code == 0
+    user.server(tools=[*TOOLS[:2], {**TOOLS[2], "description": "Something else."}])
+    ran = user.run("doctor", "--json")
     (mail,) = json.loads(ran.text)["servers"]
     assert (ran.code, mail["tools"], mail["problems"]) == (1, 2, ["erase has changed and is withheld."])
     assert "contextengine approve mail" in mail["remedy"]

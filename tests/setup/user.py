@@ -37,7 +37,7 @@ class Ran:
     text: str
 
 
-class Desk:
+class User:
     def __init__(self, path: Path):
         self.path = path
         self.project = path / "work"
