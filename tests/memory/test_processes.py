@@ -15,6 +15,7 @@ from tests.support.raw import text
 from tests.support.waiting import eventually
 
 
+@pytest.mark.first_run
 async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_acknowledged_is_lost(home):
     home.save()
     command = [sys.executable, Path(__file__).with_name("writer.py"), home.config, home.data]

@@ -242,6 +242,7 @@ def test_a_file_of_traces_has_a_ledger_too(home):
     assert [(row["calls"], row["usd"]) for row in summary(home, home.path / "t.jsonl")["ledger"]] == [(1, 0.0025)]
 
 
+@pytest.mark.first_run
 def test_every_format_works_before_the_first_trace(home):
     assert "Nothing to compare yet" in command(home, "dashboard")
     assert "No traces yet" in command(home, "dashboard", "--format", "html")
