@@ -82,5 +82,5 @@ async def test_a_new_entry_that_is_broken_is_reported_until_it_is_removed(home, 
             assert 'did you mean "command"' in text(await engine.call(name))
 
         del home.servers["typo"]
-        await engine.runtime.reconfigure(engine_of().config)
+        await engine.runtime.reconfigure(engine_of().runtime.config)
         assert "typo" not in text(await engine.call("ce_status"))

@@ -122,7 +122,7 @@ async def test_the_three_routing_tools_cost_at_most_760_tokens(home, start, coun
     for number in range(servers):
         home.scripted(f"shop{number}", shop(words=1)[:tools], instructions="Runs a shop, in every way. " * 9)
     async with start() as routes:
-        listed = await Exposure(routes.engine).tools()
+        listed = await Exposure(routes.engine.runtime).tools()
     three = [entry for entry in listed if entry["name"] in ("ce_route", "ce_read", "ce_call")]
     assert "shop0" in three[0]["description"]
     assert count_tokens(compact(three)) <= 760

@@ -112,5 +112,5 @@ async def test_a_missing_exporter_gives_the_install_command(home, collector, cap
 
 def test_the_engine_loads_no_reporting_package_unless_it_is_needed(home):
     heavy = "{'opentelemetry.sdk', 'genai_prices', 'jinja2'}"
-    probe = f"import sys, contextengine.cli.app, contextengine.engine.engine; print({heavy} & sys.modules.keys())"
+    probe = f"import sys, contextengine.cli.app, contextengine.sdk.engine; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", probe], env=home.environment, text=True).strip() == "set()"
