@@ -50,6 +50,7 @@ def test_a_refused_command_names_the_remedy(home, words, remedy):
     assert remedy in done.stderr
 
 
+@pytest.mark.real_process
 def test_the_first_token_comes_from_a_file_and_a_new_one_replaces_it(home):
     home.settings |= {"token_file": "secret", "workspace": "acme", "public_url": "https://tools.example/mcp"}
     old, new = "a" * 32, "b" * 32
