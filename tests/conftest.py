@@ -13,6 +13,7 @@ from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
 from contextengine.store.database import Database
+from tests.support import blocking
 from tests.support.embedding import first_model_shared
 from tests.support.home import ERAS, Home
 from tests.support.postgres import new_database
@@ -86,6 +87,23 @@ def home(tmp_path, store, sqlite_template, request):
     log = home.log.read_text(errors="replace") if home.log.exists() else ""
     print(log)
     assert "Traceback" not in log
+
+
+@pytest.fixture(scope="session")
+def blocking_calls():
+    with blocking.watching():
+        yield blocking.found
+
+
+@pytest.fixture(autouse=True)
+def unblocked_event_loop(blocking_calls):
+    """Fails a test during which the product blocked an event loop."""
+    yield
+    calls = sorted(set(blocking_calls))
+    blocking_calls.clear()
+    if calls:
+        advice = "Use `asyncio.to_thread`, or give the reason in tests/support/blocking.py."
+        pytest.fail("\n".join(["The event loop was blocked by:", *calls, advice]), pytrace=False)
 
 
 @pytest.fixture(autouse=True)
