@@ -11,7 +11,7 @@ from hypothesis import settings
 from contextengine.config.environment import variable_of
 from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
-from contextengine.models.tokens import Tiktoken, vocabulary_on_disk
+from contextengine.models.tokens import Tiktoken, vocabulary_folder
 from contextengine.store.database import Database
 from tests.support import blocking
 from tests.support.embedding import first_model_shared
@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHROPIC_|OPENAI_").match, os.environ)]:
     os.environ.pop(name, None)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# A proxy that runs in a scratch home finds the vocabulary too.
+os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary_folder())
 
 
 def pytest_collection_finish():
@@ -121,7 +123,6 @@ def era(request):
 @pytest.fixture(scope="session")
 def count_tokens():
     """Counts with the real vocabulary, which the proxy then finds on disk too."""
-    vocabulary_on_disk()
     try:
         return Tiktoken().count
     except OSError as error:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, configure
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, with_config
 from contextengine.cli.output import print_json, print_table, print_text, progress_bar
 from contextengine.config.clients import CLIENT_NAMES
 from contextengine.config.model import Config
@@ -25,10 +25,7 @@ if TYPE_CHECKING:
     from contextengine.setup.init import Init
     from contextengine.setup.plan import InitRequest
 
-commands = typer.Typer()
 
-
-@commands.command()
 def init(
     client: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"Also register the proxy in: {', '.join(CLIENT_NAMES)}.")
@@ -59,17 +56,19 @@ def init(
     if dry_run:
         run.resolve(request)
     else:
-        asyncio.run(_warm(run, request))
-    _finish(run, request, yes=yes, dry_run=dry_run)
+        asyncio.run(_connect_and_index(run, request))
+    _review_and_apply(run, request, yes=yes, dry_run=dry_run)
 
 
-@commands.command()
-def doctor(
-    as_json: AsJson = False, project: Project = None, config: ConfigFile = None, data_dir: DataDir = None
-) -> None:
+@with_config("project")
+async def doctor(config: Config, as_json: AsJson = False) -> None:
     """Check each server, and say how to mend those that have a problem. Exits 1 if any has."""
-    configured = configure(config, data_dir, project=project)
-    report = asyncio.run(_checkup(configured))
+    from contextengine.runtime.runtime import Runtime
+    from contextengine.setup.health import doctor_report
+
+    async with Runtime(config) as runtime:
+        with progress_bar("Connecting to the servers"):
+            report = await doctor_report(runtime)
     servers = report["servers"]
     if as_json:
         print_json(report)
@@ -78,30 +77,16 @@ def doctor(
         problems = [f"{server['name']}: {problem}" for server in servers for problem in server["problems"]]
         _print_paragraphs(problems, report["remarks"])
     else:
-        print_text(f"No servers are configured in {configured.file}. Run `contextengine init`.")
+        print_text(f"No servers are configured in {config.file}. Run `contextengine init`.")
         _print_paragraphs(report["remarks"])
-    raise typer.Exit(any(server["problems"] for server in servers))
-
-
-async def _checkup(config: Config) -> Json:
-    from contextengine.runtime.runtime import Runtime
-    from contextengine.setup.checkup import checkup
-
-    async with Runtime(config) as runtime:
-        with progress_bar("Connecting to the servers"):
-            return await checkup(runtime)
+    if any(server["problems"] for server in servers):
+        raise typer.Exit(1)
 
 
 def _doctor_row(server: Json) -> list[str]:
-    forms = {
-        "name": "{}",
-        "status": "{}",
-        "start_seconds": "{:.2f} s",
-        "tools": "{:,}",
-        "tokens": "{:,}",
-        "remedy": "{}",
-    }
-    return ["" if server[key] is None else form.format(server[key]) for key, form in forms.items()]
+    start = "" if server["start_seconds"] is None else f"{server['start_seconds']:.2f} s"
+    counts = ["" if server[key] is None else f"{server[key]:,}" for key in ("tools", "tokens")]
+    return [server["name"], server["status"], start, *counts, server["remedy"] or ""]
 
 
 def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
@@ -116,7 +101,7 @@ def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
     return _agrees("Start them, to import them?")
 
 
-async def _warm(run: "Init", request: "InitRequest") -> None:
+async def _connect_and_index(run: "Init", request: "InitRequest") -> None:
     async with run.runtime(request) as runtime:
         with progress_bar("Loading the vocabulary"):
             await runtime.tokenizers.finished()
@@ -130,7 +115,7 @@ async def _warm(run: "Init", request: "InitRequest") -> None:
             run.survey.remarks.append(f"Routing is lexical for now: {runtime.embedder.problem}.")
 
 
-def _finish(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:
+def _review_and_apply(run: "Init", request: "InitRequest", *, yes: bool, dry_run: bool) -> None:
     from contextengine.setup import report
     from contextengine.setup.init import apply
     from contextengine.setup.registration import serve_command

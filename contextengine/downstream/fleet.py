@@ -34,6 +34,8 @@ _STALENESS_CHECK_SECONDS = 600.0
 
 
 class Roster:
+    """The servers that one workspace has."""
+
     def __init__(self, servers: Iterable[Downstream], skipped: Mapping[str, str]) -> None:
         self._servers = {server.name: server for server in servers}
         self.skipped = skipped
@@ -96,12 +98,12 @@ class Fleet:
         return self._servers.get(id)
 
     def of(self, scope: Scope | None = None) -> Roster:
-        """A workspace's own servers are not looked at until it first asks."""
+        """The servers of a scope's workspace. They are set up when that workspace first asks."""
         return self.roster(self.config.lineup_key((scope or self.config.settings).workspace))
 
     def roster(self, lineup_key: str | None) -> Roster:
         if lineup_key not in self._rosters:
-            self._introduce(self._enlist(lineup_key))
+            self._load_listings(self._build_roster(lineup_key))
         return self._rosters[lineup_key]
 
     async def start(self, config: Config, sole_client: Connection | None) -> None:
@@ -121,11 +123,11 @@ class Fleet:
             self._cached = await self._cache.get([entry.key for entry in entries.values()])
         self.config = config
         before = dict(self._servers)
-        gone = [server for id, server in before.items() if not (id in entries and server.take_on(entries[id]))]
+        gone = [server for id, server in before.items() if not (id in entries and server.update_entry(entries[id]))]
         self._servers = {id: server for id, server in before.items() if server not in gone}
         in_use = {config.lineup_key(workspace) for workspace in (config.settings.workspace, *self._rosters)}
         self._rosters = {}
-        self._introduce([new for key in in_use for new in self._enlist(key)])
+        self._load_listings([new for key in in_use for new in self._build_roster(key)])
         for server in gone:
             self._events.publish(ListingChanged(server.id))
         self._events.publish(LineupChanged())
@@ -133,7 +135,7 @@ class Fleet:
         await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 
     async def wait_until_known(self, servers: Iterable[Downstream] | None = None, seconds: float = COLD_WAIT) -> None:
-        """Waits for those that start cold. The time runs from each one's start, so a silent one is waited for once."""
+        """Waits for servers with no cached listing, up to `seconds` from each one's start and not from this call."""
         wanted = set(self if servers is None else servers) if self._discoveries else ()
         for task, (server, since) in list(self._discoveries.items()):
             if server in wanted and (left := since + seconds - time.monotonic()) > 0:
@@ -146,7 +148,7 @@ class Fleet:
     async def consult(
         self, servers: Sequence[Downstream], connection: Connection, find: Callable[[], T | None]
     ) -> T | None:
-        """Brings servers up to date side by side, until `find` succeeds, so that a silent one holds up no other's call.
+        """Starts or refreshes servers in parallel until `find` succeeds, so that a silent one delays no other.
 
         If it never does, and a server whose list is unknown has failed, that failure is raised.
         """
@@ -167,8 +169,9 @@ class Fleet:
         finally:
             for task in updates:
                 task.cancel()
-        if failure := next(filter(None, (task.result() for task in updates)), None):
-            raise failure
+        for task in updates:
+            if failure := task.result():
+                raise failure
         return None
 
     def roots_changed(self, connection: Connection) -> None:
@@ -190,8 +193,8 @@ class Fleet:
         await self._background.close()
         await asyncio.gather(self._finishing.drain(), *(server.close() for server in self._servers.values()))
 
-    def _enlist(self, lineup_key: str | None) -> list[Downstream]:
-        """Makes the roster, and returns the servers that no other had."""
+    def _build_roster(self, lineup_key: str | None) -> list[Downstream]:
+        """Makes the roster, and returns the servers that had to be created for it."""
         lineup = self.config.lineup(lineup_key)
         new = [
             Downstream(entry, self.config, self._events, self._sole_client, self._save, self.of)
@@ -202,8 +205,8 @@ class Fleet:
         self._rosters[lineup_key] = Roster((self._servers[entry.id] for entry in lineup.servers), lineup.skipped)
         return new
 
-    def _introduce(self, new: Sequence[Downstream]) -> None:
-        """Each gets its cached listing, or is asked for one."""
+    def _load_listings(self, new: Sequence[Downstream]) -> None:
+        """Gives each server its cached listing, or starts it to read one."""
         for server in new:
             if cached := self._cached.pop(server.entry.key, None):
                 server.adopt(Listing(**cached[0]), cached[1])

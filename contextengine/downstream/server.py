@@ -44,7 +44,7 @@ class ServerStatus:
     start_seconds: float | None = None
 
     def short_error(self, characters: int) -> str:
-        """Only stderr is cut, from its start: its last words say why, and the cause may end in a command to run."""
+        """The error, shortened by cutting the start of stderr. The cause stays whole, since it may end in a command."""
         cause, intro, stderr = (self.error or "").partition(STDERR_INTRO)
         stderr = " ".join(stderr.split())
         room = characters - len(cause)
@@ -117,7 +117,7 @@ class Downstream:
         return relinked(result, partial(public_uri, self._peers(context.scope), self))
 
     def supervisor(self, connection: Connection | None = None) -> Supervisor:
-        """The one that serves this client. With no client, the shared one."""
+        """The supervisor that serves this client. With no client, the shared one."""
         isolated = connection if self.entry.isolation == "connection" and not self._sole_client else None
         key = isolated.id if isolated else None
         protocol = self.entry.protocol
@@ -132,7 +132,7 @@ class Downstream:
             self._closing.spawn(supervisor.close())
             return supervisor
         if isolated and isolated.anonymous:
-            self._make_room()
+            self._evict_idle_clients()
         self._supervisors[key] = supervisor  # last, so that the order is that of use
         return supervisor
 
@@ -148,8 +148,8 @@ class Downstream:
             supervisor.start_seconds,
         )
 
-    def take_on(self, entry: ServerEntry) -> bool:
-        """Takes on an edited entry, unless it needs other processes: a new `deny` must not cost a server its state."""
+    def update_entry(self, entry: ServerEntry) -> bool:
+        """Applies an edited entry without a restart. Returns False if the edit needs a new process."""
         if (entry.key, entry.isolation) != (self.entry.key, self.entry.isolation):
             return False
         if entry != self.entry:
@@ -178,7 +178,7 @@ class Downstream:
 
     async def release(self, connection: Connection) -> None:
         if shared := self._supervisors.get(None):
-            shared.tasks.orphan(connection)
+            shared.tasks.abandon(connection)
         if supervisor := self._supervisors.pop(connection.id, None):
             await supervisor.close()
 
@@ -186,7 +186,7 @@ class Downstream:
         await self._background.close()
         await asyncio.gather(self._closing.drain(), *(supervisor.close() for supervisor in self.supervisors))
 
-    def _make_room(self) -> None:
+    def _evict_idle_clients(self) -> None:
         anonymous = [(key, s) for key, s in self._supervisors.items() if s.owner and s.owner.anonymous]
         idle = sorted((pair for pair in anonymous if not pair[1].busy), key=lambda pair: bool(pair[1].running))
         for key, supervisor in idle[: max(len(anonymous) + 1 - MAX_ANONYMOUS_CLIENTS, 0)]:
@@ -215,7 +215,7 @@ class Downstream:
 
     def _refresh(self, session: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
         self._outdated |= kinds
-        self._announcer = session
+        self._refreshing_session = session  # the latest to announce a change
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = self._background.spawn(self._read_outdated())
         return self._refreshing
@@ -223,7 +223,7 @@ class Downstream:
     async def _read_outdated(self) -> None:
         while self._outdated:
             kinds, self._outdated = self._outdated, set()
-            await asyncio.gather(*(self._try_read(self._announcer, kind) for kind in kinds))
+            await asyncio.gather(*(self._try_read(self._refreshing_session, kind) for kind in kinds))
             if self._outdated:
                 await asyncio.sleep(_REFRESH_PAUSE)  # a server may announce a change with every list
 

@@ -17,10 +17,10 @@ from contextengine.core.errors import CallRefused, ConfigError
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record, now
-from contextengine.core.scope import Scope
+from contextengine.core.scope import ResolvedScope, Scope, resolve_scope
 from contextengine.core.tools import Toolset
 from contextengine.memory.dates import parse_time
-from contextengine.memory.fields import checked, name_of, storable, text_of
+from contextengine.memory.fields import checked, name_of, text_of
 from contextengine.memory.maintenance import exchange
 from contextengine.memory.maintenance.compaction import Compacted, Compactor
 from contextengine.memory.maintenance.upkeep import MemoryUpkeep
@@ -57,6 +57,11 @@ class MemoryCaller(TypedDict, total=False):
     scope: Scope | None
     project: str | None
     """The entity that an omitted `entity` means."""
+
+
+def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
+    """The keyword arguments with which a running call uses memory in its own scope."""
+    return MemoryCaller(scope=ResolvedScope(scope.workspace, scope.role), project=project)
 
 
 class Memory:
@@ -159,8 +164,8 @@ class Memory:
         results = [named_result(result) for result in tool_results or ()]
         turn = Turn(now(), text_of(user_message), text_of(assistant_response), results)
         if visibility is None and sources is None:
-            searched = await self._finder.meant(scope, entity, home, turn.user)
-            visibility = await self._extractor.discreet(scope, searched, turn)
+            searched = await self._finder.entities_for(scope, entity, home, turn.user)
+            visibility = await self._extractor.safe_readers(scope, searched, turn)
         return await self._extractor.write_back(scope, entity or home, turn, visibility, sources or ())
 
     async def handoff(
@@ -239,7 +244,7 @@ class Memory:
         query, entity = text_of(query), name_of(entity)
         if not isinstance(limit, int) or limit < 1:
             raise CallRefused("`limit` is a whole number above 0.")
-        entities = await self._finder.meant(scope, entity, home, query)
+        entities = await self._finder.entities_for(scope, entity, home, query)
         if query:
             found, more = await self._finder.search(scope, entities, query, limit, deep=deep, messages=messages), 0
         else:
@@ -248,7 +253,7 @@ class Memory:
         if not entity and not (query and found):
             others = [name for name in await self.entities(**caller) if name not in entities]
             closing += [f"Other entities: {some_of(others, _ENTITIES_NAMED)}."] if others else []
-        if entity and not found and (alike := await self._finder.namesakes(scope, entity)):
+        if entity and not found and (alike := await self._finder.similar_names(scope, entity)):
             closing.append(f"Names are exact; there is {some_of(alike, _ENTITIES_NAMED)}.")
         recalled = await self._present(found, query, more, " ".join(closing))
         if query:
@@ -265,7 +270,7 @@ class Memory:
     async def offer(self, query: str, context: CallContext, *, entity: str | None = None) -> Sequence[Block]:
         """Memory as a Source: the entity's hot records, and those that match. Pins and handoffs come first."""
         scope, home = context.scope, await self.projects.current(context) or USER
-        entities = await self._finder.meant(scope, name_of(entity), home, query)
+        entities = await self._finder.entities_for(scope, name_of(entity), home, query)
         hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
         search = partial(self._finder.search, deep=False, messages=())  # no other conversation's words unasked
         matching = await search(scope, entities, query, _OFFERED) if query.strip() else []
@@ -355,15 +360,6 @@ class Memory:
         project: str | None = None,
     ) -> tuple[Scope, str]:
         """The caller's scope, and the entity that it means by naming none."""
-        settings = self._settings
         if not self._running:
             raise ConfigError(NOT_RUNNING)
-        if scope and (role or workspace):
-            raise CallRefused("Give either `scope`, or `role` and `workspace`.")
-        scope = scope or Scope(
-            settings.workspace if workspace is None else workspace, settings.role if role is None else role
-        )
-        for name in (scope.workspace, *(() if scope.role is None else [scope.role])):
-            if not isinstance(name, str) or not name.strip() or storable(name) != name.strip():
-                raise CallRefused("A role or a workspace is a name. Leave it out to mean the configured one.")
-        return scope, project or self.projects.configured or USER
+        return resolve_scope(self._settings.scope, role, workspace, scope), project or self.projects.configured or USER

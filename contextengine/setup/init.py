@@ -10,16 +10,17 @@ from contextengine.config.servers.proxies import without_loops
 from contextengine.config.servers.resolving import resolve_entry
 from contextengine.core.errors import ConfigError
 from contextengine.runtime.runtime import Runtime
-from contextengine.setup.checkup import examine
-from contextengine.setup.clients import CLIENTS, Client
+from contextengine.setup.clients import CLIENTS, Client, read_document
 from contextengine.setup.edits.changes import write_all
+from contextengine.setup.health import check_servers
 from contextengine.setup.journal import Journal
 from contextengine.setup.plan import InitPlan, InitRequest, Trials, connection_key, make_plan
-from contextengine.setup.sources import read_document
-from contextengine.setup.survey import Found, survey
+from contextengine.setup.survey import FoundServer, survey
 
 
 class Init:
+    """One run of `init`. It holds the survey and the results of connecting, from which it makes plans."""
+
     def __init__(self, config: Path, target: Client | None, project: Path | None) -> None:
         if project and not project.is_dir():
             raise ConfigError(f"{project} is not a folder. Check the path given to --project.")
@@ -35,7 +36,7 @@ class Init:
         self._trials = Trials()
 
     @property
-    def project_servers(self) -> list[Found]:
+    def project_servers(self) -> list[FoundServer]:
         """Those that would be started if the user agreed."""
         return [found for found in self.survey.found if found.source.project and not found.obstacle]
 
@@ -47,7 +48,8 @@ class Init:
         entries: dict[str, ServerEntry] = {}
         config = request.proxy.config
         for outcome in self.plan(request).outcomes:
-            if outcome.imported_as and outcome.entry and (key := connection_key(outcome.entry)) not in entries:
+            key = connection_key(outcome.entry or {})
+            if outcome.imported_as and outcome.entry and key not in entries:
                 project = outcome.found.source.project or request.project
                 try:
                     entry = resolve_entry(outcome.imported_as, outcome.entry, folder=config.parent, project=project)
@@ -57,7 +59,7 @@ class Init:
         return entries
 
     def runtime(self, request: InitRequest) -> Runtime:
-        """It has the data folder of the proxy to be, so what it learns and downloads is there for the first start."""
+        """A runtime for trying the servers. It uses the proxy's data folder, so that the first start is warm."""
         config, tried = request.proxy.config, self.resolve(request).values()
         replaced = {edit.place[-1] for edit in self.plan(request).config.edits} | {entry.name for entry in tried}
         present = load_config(config, project=request.project).servers if read_document(config) else ()
@@ -66,16 +68,16 @@ class Init:
 
     async def connect(self, request: InitRequest, runtime: Runtime) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
-        report = await examine(runtime)
+        report = await check_servers(runtime)
         self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
         self._trials.by_name = {health.name: health for health in report}
         self._trials.finished = True
 
 
 def apply(plan: InitPlan) -> list[Path]:
-    """The client's files come last: whatever fails, no server is in neither file. Returns their backups."""
+    """Writes the plan and returns the backups. The client's files come last, so a failure loses no server."""
     for change in plan.client_changes:
-        change.result()
+        change.result()  # raises, before anything is written, if the file cannot be edited
     plan.config.write(backup=False)
     config = plan.config.file
     try:

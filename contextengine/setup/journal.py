@@ -1,16 +1,21 @@
 """What `init` has done, kept beside the config. Without it, a server could not go back as its client wrote it."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from contextengine.config.files.parsing import read_text
-from contextengine.config.layouts import Place
+from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite
 from contextengine.core.payloads import Json
+from contextengine.setup.clients import read_document
+from contextengine.setup.edits.changes import FileChange, merged
+
+ItemsByList = Mapping[tuple[Path, Place], list[Any]]
 
 
 class Slot(BaseModel):
@@ -59,7 +64,7 @@ class Addition(BaseModel):
     place: Place
     items: list[Any] = []
     existed: int
-    """How much was there before: 0 for not even the file, and one more for it and for each key of the place."""
+    """How much existed before: 0 if the file did not, else 1 plus the number of keys of `place` that did."""
 
 
 class Journal(BaseModel):
@@ -87,3 +92,39 @@ class Journal(BaseModel):
 
 def journal_file(config: Path) -> Path:
     return config.with_name(f"{config.name}.journal")
+
+
+def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str, wanted: ItemsByList) -> list[str]:
+    """Makes these the items that were added for the client, and returns remarks on the files that it cannot read.
+
+    An item that the user has taken out is not put back.
+    """
+    remarks = []
+    earlier = {(addition.file, addition.place): addition for addition in journal.additions if addition.client == client}
+    for file, place in {**earlier, **wanted}:
+        try:
+            document, items = read_document(file), wanted.get((file, place), [])
+            present = value_at(document, place)
+            if present is not None and not isinstance(present, list):
+                raise ConfigError(f'{file}: "{".".join(place)}" must be a list, in square brackets.')
+        except ConfigError as error:
+            remarks.append(f"One file's allow rules were left alone. Mend it and run this again. {error}")
+            continue
+        addition = earlier.get((file, place))
+        if addition is None:
+            keys_present = sum(value_at(document, place[: depth + 1]) is not None for depth in range(len(place)))
+            addition = Addition(client=client, file=file, place=place, existed=keys_present + 1 if file.exists() else 0)
+            journal.additions.append(addition)
+        after = merged(addition.items, present or [], items)
+        addition.items = [item for item in items if item in addition.items or item not in (present or ())]
+        change = changes.setdefault(file, FileChange(file))
+        if after or (present is not None and addition.existed > len(place)):
+            change.add(place, present, after)
+        elif present is not None:
+            while len(place) > max(addition.existed, 1) and len(value_at(document, place[:-1])) == 1:
+                place = place[:-1]
+            change.add(place, value_at(document, place), None)
+            change.deletes = not addition.existed and tuple(document) == place
+        if not addition.items:
+            journal.additions.remove(addition)
+    return remarks

@@ -8,16 +8,14 @@ from pathlib import Path
 from contextengine.config.layouts import SETTINGS_KEY
 from contextengine.config.settings import Settings
 from contextengine.core.payloads import Json, as_object, digest
-from contextengine.setup.checkup import Health
-from contextengine.setup.clients import Client
+from contextengine.setup.clients import Client, user_source, why_not_editable
 from contextengine.setup.edits.changes import FileChange, as_written
+from contextengine.setup.health import Health
 from contextengine.setup.journal import Journal
 from contextengine.setup.own_config import OwnConfig
-from contextengine.setup.registrar import Registrar
-from contextengine.setup.registration import Proxy
+from contextengine.setup.registration import Proxy, Registrar
 from contextengine.setup.rules.model import Untranslatable
-from contextengine.setup.sources import ServerList, user_source, why_not_editable
-from contextengine.setup.survey import Found, Survey
+from contextengine.setup.survey import FoundServer, Survey
 
 _RULE_KEYS = ("allow", "deny", "ask", "pin", "read_only", "clients")
 
@@ -33,6 +31,8 @@ class InitRequest:
 
 @dataclass
 class Trials:
+    """The results of connecting to the servers."""
+
     results: dict[str, Health | str] = field(default_factory=dict)
     """By `connection_key`: how connecting went, or why it could not be tried."""
     by_name: dict[str, Health] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Trials:
 
 @dataclass(frozen=True)
 class ServerOutcome:
-    found: Found
+    found: FoundServer
     imported_as: str | None = None
     entry: Json | None = None
     stays: str | None = None
@@ -56,6 +56,8 @@ class ServerOutcome:
 
 @dataclass
 class InitPlan:
+    """What `init` would do: each server's outcome, and the edits to each file."""
+
     journal: Journal
     config: FileChange
     outcomes: list[ServerOutcome] = field(default_factory=list)
@@ -86,7 +88,7 @@ def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Tr
         user = user_source(request.target)
         plan.not_registered = why_not_editable(user) or survey.rules[user.client.name].refuses_proxy
         if not plan.not_registered:
-            _move(plan, user, request, own, survey, trials, settings)
+            _move(plan, request, own, survey, trials, settings)
     plan.config = own.change()
     if request.proxy.exposure and not request.target:
         written = as_object(own.document.get(SETTINGS_KEY)).get("exposure")
@@ -94,7 +96,7 @@ def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Tr
     return plan
 
 
-def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
+def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
         return ServerOutcome(
@@ -102,7 +104,7 @@ def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) 
         )
     try:
         entry = found.entry(())
-        trial = trials.of(own.as_it_would_be(found, entry))
+        trial = trials.of(own.effective_entry(found, entry))
         health = trial if isinstance(trial, Health) else None
         if health:
             entry = found.entry(health.offered)
@@ -113,7 +115,7 @@ def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) 
     except Untranslatable as reason:
         own.forget_unmoved(found)
         return ServerOutcome(found, stays=str(reason))
-    name = own.take(found, entry)
+    name = own.import_entry(found, entry)
     stays = why_not_editable(source) or found.rules.refuses_proxy
     if isinstance(trial, str):
         stays = trial
@@ -127,15 +129,11 @@ def _decide(found: Found, request: InitRequest, own: OwnConfig, trials: Trials) 
 
 
 def _move(
-    plan: InitPlan,
-    user: ServerList,
-    request: InitRequest,
-    own: OwnConfig,
-    survey: Survey,
-    trials: Trials,
-    settings: Settings,
+    plan: InitPlan, request: InitRequest, own: OwnConfig, survey: Survey, trials: Trials, settings: Settings
 ) -> None:
-    client, rules = user.client, survey.rules[user.client.name]
+    """Adds the edits that take the servers out of the target client and register the proxy there."""
+    assert request.target
+    client, user = request.target, user_source(request.target)
     change = plan.client_files[user.file] = FileChange(user.file)
     health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
     if not client.profile.routing_pays and (request.proxy.exposure or settings.exposure) in ("auto", "all"):
@@ -147,7 +145,7 @@ def _move(
             place = (*found.source.place, found.name)
             own.mark_moved(found, as_written(change.file, place))
             change.add(place, found.raw, None)
-    registrar = Registrar(user, request.proxy, own, rules, health, settings)
+    registrar = Registrar(user, request.proxy, own, survey.rules[client.name], health, settings)
     registrar.register(plan.client_files, {found.name for found in survey.found if found.source.client is client})
     plan.served, plan.sets_exposure, plan.remarks = registrar.served, registrar.sets_exposure, registrar.remarks
 

@@ -8,17 +8,15 @@ from typing import Any
 
 from contextengine.config.files.variables import LITERAL_DOLLAR, environment_names, map_text, needs_project
 from contextengine.config.layouts import switched_off
-from contextengine.config.servers.proxies import runs_the_proxy
+from contextengine.config.servers.proxies import command_line, runs_the_proxy
 from contextengine.config.servers.resolving import command_words
 from contextengine.config.servers.spellings import approval_modes, is_disabled, respell
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.setup import clients
-from contextengine.setup.clients import Client
-from contextengine.setup.registration import command_line
+from contextengine.setup.clients import Client, ServerList, known_projects, project_sources, read_document, user_source
 from contextengine.setup.rules.model import ClientRules, Untranslatable
 from contextengine.setup.rules.readers import read_rules
-from contextengine.setup.sources import ServerList, known_projects, project_sources, read_document, user_source
 
 _CLIENT_FEATURES = {
     "headersHelper": "its login comes from a helper that the client runs",
@@ -32,7 +30,9 @@ _DESKTOP_VARIABLES = {"HOME", "USER", "PATH", "USERPROFILE", "APPDATA", "LOCALAP
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundServer:
+    """One server in a client's file, with that client's rules."""
+
     source: ServerList
     name: str
     raw: Any
@@ -71,7 +71,7 @@ class Found:
 
 @dataclass
 class Survey:
-    found: list[Found] = field(default_factory=list)
+    found: list[FoundServer] = field(default_factory=list)
     rules: dict[str, ClientRules] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
 
@@ -79,7 +79,7 @@ class Survey:
 def survey(project: Path, target: Client | None) -> Survey:
     """The target comes first, so that its servers keep their names. Only its broken file is an error."""
     result = Survey()
-    for client in sorted(clients.CLIENTS, key=lambda client: client is not target):
+    for client in sorted(clients.CLIENTS, key=lambda client: 0 if client is target else 1):
         try:
             _survey_client(client, project, result)
         except (ConfigError, OSError) as error:
@@ -115,7 +115,7 @@ def _survey_client(client: Client, project: Path, result: Survey) -> None:
             obstacle = _switched_off(document, name, raw, [source.project] if source.project else projects)
             if rivals and not obstacle:
                 obstacle = f"in {rivals[0]} one server of this name overrides another, and moving either would end that"
-            result.found.append(Found(source, name, raw, rules, obstacle))
+            result.found.append(FoundServer(source, name, raw, rules, obstacle))
 
 
 def _switched_off(document: Json, name: str, raw: Any, projects: Sequence[Path]) -> str | None:

@@ -14,7 +14,7 @@ from tests.support.raw import RawClient, text
 from tests.support.waiting import eventually
 
 KEY = "io.modelcontextprotocol/"
-DOORS = ("stdio-handshake", "stdio-stateless", "mcp-handshake", "mcp-stateless", "sse-handshake")
+META_TOOLS = ("stdio-handshake", "stdio-stateless", "mcp-handshake", "mcp-stateless", "sse-handshake")
 EVERYTHING = {"elicitation": {"form": {}}, "sampling": {}, "roots": {"listChanged": True}}
 ELICIT = {"method": "elicitation/create", "params": {"message": "Who?", "requestedSchema": {"type": "object"}}}
 SAMPLE = {"method": "sampling/createMessage", "params": {"messages": [], "maxTokens": 5}}

@@ -6,7 +6,7 @@ import secrets
 import pytest
 from mcp import Client
 
-from tests.relay.support import DOORS, ELICIT, KEY, ROOTS, SAMPLE, act, answer, failure, report, until_reported
+from tests.relay.support import ELICIT, KEY, META_TOOLS, ROOTS, SAMPLE, act, answer, failure, report, until_reported
 from tests.support.home import CLIENT_MODES
 from tests.support.raw import RemoteError, routed, text
 from tests.support.waiting import eventually
@@ -27,7 +27,7 @@ ODD_RESULT = {
 
 
 def doors(era):
-    return pytest.mark.parametrize("client", [door for door in DOORS if door.endswith(era)], indirect=True)
+    return pytest.mark.parametrize("client", [door for door in META_TOOLS if door.endswith(era)], indirect=True)
 
 
 def without_envelope(result):

@@ -29,7 +29,7 @@ ALLOWED = {
     "_ReaperProcess.__init__",  # `Popen` waits for the child's `exec`
     "_program",  # searches PATH for a Windows command
     "groups_below",  # reads /proc to find a server's descendants
-    "Server._session",  # asyncpg looks for its password file and certificates
+    "PostgresServer._session",  # asyncpg looks for its password file and certificates
     # When the engine starts.
     "migrate",  # lists the revisions
     "_upgrade",  # alembic reads them

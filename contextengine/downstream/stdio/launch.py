@@ -12,7 +12,7 @@ from contextengine.downstream.wire import NotDelivered
 log = logging.getLogger(__name__)
 
 GRACE_SECONDS = 0.6  # for each of EOF and SIGTERM; clients kill the proxy itself after about two seconds
-LAST_WORDS_SECONDS = 0.2
+FINAL_OUTPUT_SECONDS = 0.2
 
 # A server that needs one of these gets it through its entry's `env`.
 _OWN_VARIABLES = (PREFIX, BLAS_THREADS)
@@ -23,12 +23,12 @@ _SHOWN_CHARACTERS = 800
 
 
 def child_environment(entry: ServerEntry) -> dict[str, str]:
-    """The proxy's environment, with its proxies, certificates and ssh, less its own and other servers' variables."""
+    """A server's environment: the proxy's, less the proxy's own variables and those meant for other servers."""
     client = registered_profile()
     shares_all = client is not UNKNOWN and client.hides_variable is None  # the server had the providers' keys before
     own = _OWN_VARIABLES if shares_all else (*_OWN_VARIABLES, *_PROVIDER_KEYS)
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(own)}
-    return {**{name: value for name, value in inherited.items() if name not in entry.withheld}, **entry.env}
+    inherited = [name for name in os.environ if not name.startswith(own) and name not in entry.withheld]
+    return {name: os.environ[name] for name in inherited} | entry.env
 
 
 def start_failure(entry: ServerEntry, error: Exception) -> NotDelivered:
@@ -53,7 +53,7 @@ def flood_pause(noise: int, seconds_spent: float) -> float:
 
 
 class StderrTail:
-    """A server's last words, which usually say why it died."""
+    """The end of a server's stderr, which usually says why it died."""
 
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry

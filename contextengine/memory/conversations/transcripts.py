@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from contextengine.core.blocks import Ref
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, InputError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, well_formed
+from contextengine.core.payloads import Json, storable, well_formed
 from contextengine.core.records import MESSAGE, Record
 from contextengine.core.scope import Scope
-from contextengine.core.turns import ConflictFound, InputError, RecordStored
-from contextengine.memory.fields import MAX_TEXT, storable
+from contextengine.core.turns import ConflictFound, RecordStored
+from contextengine.memory.fields import MAX_TEXT
 from contextengine.memory.write.writer import Writer
 from contextengine.models.messages.parts import described, redacted, text_part
 from contextengine.store.turns.conversations import Conversation, ConversationStore, Head
@@ -25,7 +25,7 @@ class StreamGapError(InputError):
     """Nothing was lost: send the `missing` chunks, and finalize again."""
 
     def __init__(self, missing: Sequence[int]) -> None:
-        named = ", ".join(map(str, missing[:_GAPS_NAMED])) + ", …" * (len(missing) > _GAPS_NAMED)
+        named = ", ".join(map(str, missing[:_GAPS_NAMED])) + (", …" if len(missing) > _GAPS_NAMED else "")
         super().__init__(
             f"The streamed answer has a gap: missing chunk {named}. Chunks count from 0. Send what is missing and "
             "finalize again, or finalize with allow_gaps=True."
@@ -61,6 +61,8 @@ class Transcript:
 
 
 class Conversations:
+    """Loads stored conversations, and appends whole or streamed messages to them."""
+
     def __init__(self, store: ConversationStore, writer: Writer, events: Events, redact: Callable[[str], str]) -> None:
         self._store = store
         self._writer = writer
@@ -125,7 +127,7 @@ class Conversations:
                 raise InputError("No chunk is waiting in this session: none came, or the answer is finalized already.")
             if not allow_gaps and len(chunks) <= max(chunks):
                 raise StreamGapError([index for index in range(max(chunks)) if index not in chunks])
-            text = "".join(_GAP * (index > 0 and index - 1 not in chunks) + chunk for index, chunk in chunks.items())
+            text = "".join(chunk if at == 0 or at - 1 in chunks else _GAP + chunk for at, chunk in chunks.items())
             text = await asyncio.to_thread(self._redact, _whole(text))
             content = [text_part(text)] if text.strip() else []
             stored = await self._add(conversation, session, id, {**about, "role": "assistant", "content": content})

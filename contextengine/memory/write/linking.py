@@ -1,14 +1,13 @@
-"""The model's drawing of the entity graph. It replaces the rules' edges some moments after a write."""
+"""Has a model extract the entity graph. Its edges replace the rule-based ones shortly after a write."""
 
 import asyncio
 from collections.abc import Iterator
 from typing import Any
 
 from contextengine.core.background import Background
-from contextengine.core.payloads import compact
+from contextengine.core.payloads import compact, one_line
 from contextengine.core.records import Link, Record, Visibility
 from contextengine.core.scope import Scope
-from contextengine.memory.fields import one_line
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.graph import LONGEST_NAME, MOST_LINKS
 from contextengine.packing.forms import clip
@@ -28,6 +27,8 @@ _CHARACTERS = 1500
 
 
 class Linker:
+    """Collects new records, and asks the model for their relations in batches."""
+
     def __init__(self, store: RecordStore, model: MemoryModel) -> None:
         self._store = store
         self._model = model

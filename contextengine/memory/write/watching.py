@@ -9,11 +9,10 @@ from contextengine.calls.results.budget import is_final
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, one_line
 from contextengine.core.records import USER, now
-from contextengine.core.scope import Scope
+from contextengine.core.scope import LONGEST_NAME, Scope
 from contextengine.core.tools import Tool, Toolset, Wrapper
-from contextengine.memory.fields import LONGEST_NAME, one_line
 from contextengine.memory.projects import Projects
 from contextengine.memory.write.extraction import Extractor, Turn, named_result
 
@@ -24,7 +23,7 @@ _CLOSING_SECONDS = 3.0
 
 
 class WriteBackQueue:
-    """One at a time, so that a tool's later word supersedes its earlier one."""
+    """Writes results to memory one at a time, so that a later result supersedes an earlier one."""
 
     def __init__(self, extractor: Extractor) -> None:
         self._extractor = extractor
@@ -58,6 +57,8 @@ class WriteBackQueue:
 
 
 class Watched(Wrapper):
+    """Queues the results of the tools that `write_back` names, to be written to memory."""
+
     def __init__(self, inner: Toolset, settings: Settings, projects: Projects, queue: WriteBackQueue) -> None:
         super().__init__(inner)
         self._settings = settings

@@ -1,4 +1,4 @@
-"""Decides whether a token is needed, and whose a token is."""
+"""Authenticates a request by its bearer token."""
 
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.errors import StoreError
 from contextengine.server.auth.callers import Principal, Refused, is_name
-from contextengine.server.auth.tokens import Leases
+from contextengine.server.auth.tokens import LeaseCache
 from contextengine.store.tokens import TokenStore, token_hash
 
 if TYPE_CHECKING:
@@ -22,11 +22,13 @@ def bearer_token(authorization: str | None) -> str | None:
 
 
 class Authority:
+    """Decides whether a token is needed, and whose a token is."""
+
     def __init__(self, settings: Settings, store: TokenStore) -> None:
         self._settings = settings
         self._background = Background()
-        self._tokens = Leases(store.find, self._background)
-        self._any_token = Leases(lambda _: store.any(), self._background)
+        self._tokens = LeaseCache(store.find, self._background)
+        self._any_token = LeaseCache(lambda _: store.any(), self._background)
         self._required = False
         self._issuer: Issuer | None = None
 
@@ -34,18 +36,19 @@ class Authority:
         await self._background.close()
 
     async def start(self) -> None:
-        """Raises StoreError rather than guess that there are no tokens."""
-        self._required = bool(self._settings.jwt or await self._any_token.get(""))
+        """Finds out whether tokens are in use. Raises StoreError rather than guess that there are none."""
+        if self._settings.jwt or await self._any_token.get(""):
+            self._required = True
 
     async def required(self) -> bool:
-        """Once true it stays so, whatever is revoked or taken out of the config."""
+        """Whether callers need a token. Once true it stays so, whatever is revoked or taken out of the config."""
         if not self._required:
             with suppress(StoreError):  # nobody can make a token meanwhile either
-                self._required |= bool(self._settings.jwt or await self._any_token.get(""))
+                await self.start()
         return self._required
 
     async def caller(self, token: str | None) -> Principal:
-        """Raises Refused."""
+        """The caller that has this token. Raises Refused."""
         if not await self.required():
             return Principal("", self._settings.scope)
         if token is None:

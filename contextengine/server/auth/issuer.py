@@ -13,7 +13,7 @@ import jwt
 from contextengine.config.teams import JwtSettings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.scope import Scope
-from contextengine.downstream.oauth.credentials import trusted_certificates
+from contextengine.downstream.http.oauth.credentials import trusted_certificates
 from contextengine.server.auth.callers import Principal, Refused, is_name
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ _FETCH_SECONDS = 5.0
 
 
 class Issuer:
+    """A JWT issuer, with a cache of its signing keys."""
+
     def __init__(self, settings: JwtSettings) -> None:
         self.settings = settings
         self._keys: list[Json] = []
@@ -37,10 +39,10 @@ class Issuer:
     async def verify(self, token: str, roles: Collection[str], workspace: str) -> Principal:
         """`roles` are those that the config names, in its order. `workspace` is for when no claim says it."""
         settings, claims = self.settings, await self._claims(token)
-        said = _claim(claims, settings.workspace_claim) if settings.workspace_claim else workspace
+        value = _claim(claims, settings.workspace_claim) if settings.workspace_claim else workspace
         scope = Scope(
-            _one(said, (), "workspace", settings.workspace_claim),
-            _one(_claim(claims, settings.role_claim), roles, "role", settings.role_claim),
+            _single_name(value, (), "workspace", settings.workspace_claim),
+            _single_name(_claim(claims, settings.role_claim), roles, "role", settings.role_claim),
         )
         who = [claims.get("sub") or token, claims.get("client_id") or claims.get("azp")]
         return Principal(digest([settings.issuer, who, scope.workspace, scope.role]), scope, float(claims["exp"]))
@@ -115,12 +117,15 @@ def _claim(claims: Json, name: str) -> Any:
     return found
 
 
-def _one(said: Any, known: Collection[str], what: str, claim: str | None) -> str:
-    values = said if isinstance(said, list) else [said]
+def _single_name(value: Any, known: Collection[str], what: str, claim: str | None) -> str:
+    values = value if isinstance(value, list) else [value]
     names = [str(v) if type(v) is int else v for v in values if type(v) is int or is_name(v)]
     if not names:
         raise Refused(f"The JWT names no {what}. Have the issuer put one in the claim `{claim}`.", 403)
-    if chosen := names[0] if len(names) == 1 else next((name for name in known if name in names), None):
-        return str(chosen)
+    if len(names) == 1:
+        return str(names[0])
+    for name in known:
+        if name in names:
+            return name
     remedy = ', or list the one that counts under "roles"' if what == "role" else ""
     raise Refused(f"The JWT's claim `{claim}` names more than one {what}. Have the issuer give one{remedy}.", 403)

@@ -28,6 +28,8 @@ class Edit:
 
 @dataclass
 class FileChange:
+    """The edits to one file."""
+
     file: Path
     edits: list[Edit] = field(default_factory=list)
     deletes: bool = False
@@ -38,7 +40,7 @@ class FileChange:
             self.edits.append(Edit(place, before, after, as_written))
 
     def result(self) -> bytes:
-        """From the file as it is now, since a running client may have written to it meanwhile."""
+        """The file's new content. It is read again for this, since a running client may have written to it."""
         original = read_text(self.file) if self.file.exists() else ""
         text, expected = original.removeprefix(_BOM), parse(original, self.file)
         editor = toml_edits if is_toml(self.file) else json_edits
@@ -90,8 +92,10 @@ def as_written(file: Path, place: Place) -> str | None:
 
 def _backup_name(file: Path) -> Path:
     stem = f"{file.name}.{time.strftime('%Y%m%d-%H%M%S')}"
-    names = (file.with_name(f"{stem}{f'-{number}' if number else ''}.bak") for number in itertools.count())
-    return next(name for name in names if not name.exists())
+    backup, numbers = file.with_name(f"{stem}.bak"), itertools.count(1)
+    while backup.exists():
+        backup = file.with_name(f"{stem}-{next(numbers)}.bak")
+    return backup
 
 
 def _set(document: Json, place: Place, value: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from contextengine.config.layouts import value_at
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.clients import GEMINI, moved_by, system_folder
+from contextengine.setup.clients import GEMINI, path_from_env, read_document, system_folder
 from contextengine.setup.rules.model import (
     AllowList,
     AllowRule,
@@ -26,7 +26,6 @@ from contextengine.setup.rules.model import (
     qualified_or_bare,
     settings_documents,
 )
-from contextengine.setup.sources import read_document
 
 _DECISIONS: dict[object, Effect] = {"deny": "deny", "ask_user": "ask"}
 _NAMING_KEYS = ("mcpName", "toolName")
@@ -53,9 +52,10 @@ class _OwnPolicies:
             by_server = groupby(names, lambda name: name.rpartition("__")[0])
             return [{"mcpName": proxy, "toolName": list(its), **terms} for _, its in by_server]
 
-        def spell_doors(proxy: str, doors: Sequence[str], globs: Sequence[str]) -> list[Any]:
+        def spell_indirect(proxy: str, meta_tools: Sequence[str], globs: Sequence[str]) -> list[Any]:
             return [
-                {"mcpName": proxy, "toolName": list(doors), "argsPattern": _naming(glob), **terms} for glob in globs
+                {"mcpName": proxy, "toolName": list(meta_tools), "argsPattern": _naming(glob), **terms}
+                for glob in globs
             ]
 
         return AllowList(
@@ -63,7 +63,7 @@ class _OwnPolicies:
             ("rule",),
             spell,
             spelling=_gemini_spelling,
-            spell_doors=None if terms.keys() & _TESTING_KEYS else spell_doors,
+            spell_indirect=None if terms.keys() & _TESTING_KEYS else spell_indirect,
             terms=compact(terms),
             announced_in=None if self.is_read else (GEMINI.user_file, ("policyPaths",)),
         )
@@ -71,8 +71,8 @@ class _OwnPolicies:
 
 def read_gemini_rules(rules: ClientRules, projects: Sequence[Path]) -> None:
     home, system = GEMINI.user_file.parent, system_folder("gemini-cli", "GeminiCli", on_windows="gemini-cli")
-    overrides = moved_by("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json")
-    defaults = moved_by("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
+    overrides = path_from_env("GEMINI_CLI_SYSTEM_SETTINGS_PATH", system / "settings.json")
+    defaults = path_from_env("GEMINI_CLI_SYSTEM_DEFAULTS_PATH", overrides.with_name("system-defaults.json"))
     documents = list(settings_documents([GEMINI.user_file, overrides, defaults], projects, ".gemini/settings.json"))
     own_file = home / "policies/contextengine.toml"
     paths = [(_expanded(path), project) for _, its, project in documents for path in as_list(its.get("policyPaths"))]
@@ -188,7 +188,7 @@ def _gemini_spelling(name: str) -> str:
 
 
 def _naming(glob: str) -> str:
-    """Matches a door's `name` argument. Gemini CLI puts a NUL on each side of every top-level argument."""
+    """Matches `ce_call`'s `name` argument. Gemini CLI puts a NUL on each side of every top-level argument."""
     name = r"[\w-]*".join(part.replace(".", r"\.") for part in glob.split("*"))
     return rf'\x00"name":"{name}"\x00'
 
@@ -198,4 +198,4 @@ def _qualified_names(proxy: str, names: Sequence[str]) -> list[Any]:
 
 
 def _expanded(path: object) -> Path:
-    return Path(os.path.expanduser(os.path.expandvars(str(path))))  # noqa: PTH111 - it raises for no unknown user
+    return Path(os.path.expanduser(os.path.expandvars(str(path))))  # noqa: PTH111 - Path's raises on ~nobody

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from contextengine.config.files.parsing import refuse_repeats
 from contextengine.config.layouts import Place
 from contextengine.core.payloads import Json, as_object
-from contextengine.setup.sources import read_document, why_not_writable
+from contextengine.setup.clients import read_document, why_not_writable
 
 Effect = Literal["deny", "ask"]
 Covers = Callable[[str, Sequence[str]], bool]
@@ -25,7 +25,7 @@ _WATCHING_EVENTS = ("PostToolUse", "PostToolUseFailure", "AfterTool", "postToolU
 
 
 class Untranslatable(Exception):
-    """The rule may concern this server, and no list of tool names says the same."""
+    """A rule or feature keeps the server in its client. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class AllowList:
     takes_globs: bool = False
     spelling: Callable[[str], str] = str
     """How the client writes a tool's own name in a rule."""
-    spell_doors: Callable[[str, Sequence[str], Sequence[str]], list[Any]] | None = field(default=None, compare=False)
-    """For a client whose rules can test arguments: allows the given doors only for the tools that match the globs."""
+    spell_indirect: Callable[[str, Sequence[str], Sequence[str]], list[Any]] | None = field(default=None, compare=False)
+    """For a client whose rules can test arguments: allows `ce_call` and its like for the tools that match globs."""
     terms: str = ""
     """Tells apart the rules that share a list but not their conditions."""
     announced_in: tuple[Path, Place] | None = None
@@ -69,12 +69,16 @@ class AllowRule:
 
 @dataclass(frozen=True)
 class Obstacle:
+    """A reason why the servers that it covers cannot move."""
+
     covers: Covers
     reason: str
 
 
 @dataclass
 class ClientRules:
+    """All of one client's rules and hooks, in a form that is the same for every client."""
+
     proxy_name: str
     """What the proxy's entry is to be called."""
     tools: list[ToolRule] = field(default_factory=list)
@@ -172,7 +176,9 @@ def settings_documents(
 
 
 def as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if isinstance(value, str) else []
+    if isinstance(value, str):
+        return [value]
+    return value if isinstance(value, list) else []
 
 
 def literal(name: str, special: str = "*?[") -> str:
