@@ -20,28 +20,28 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 ALLOWED = {
     # On a request's path.
-    "Credentials.last_login",  # one `stat` before each request to a remote server
-    "project_at",  # a `stat` for each folder above a project: at the start, and once for each entity named after one
-    "_roots",  # resolves the folders that ce_pack_repo may read
-    "Script._evaluate",  # the sandbox's package looks for its program
-    "read_snapshot",  # one small file, before there is anything else to do
+    "credentials.Credentials.last_login",  # one `stat` before each request to a remote server
+    "projects.project_at",  # a `stat` for each folder above a project: at the start, and once for its entity
+    "tools._roots",  # resolves the folders that ce_pack_repo may read
+    "scripts.Script._evaluate",  # the sandbox's package looks for its program
+    "snapshot.read_snapshot",  # one small file, before there is anything else to do
     # When a server or a database connection starts or ends, which a request may wait for.
-    "_ReaperProcess.__init__",  # `Popen` waits for the child's `exec`
-    "_program",  # searches PATH for a Windows command
-    "groups_below",  # reads /proc to find a server's descendants
-    "PostgresServer._session",  # asyncpg looks for its password file and certificates
+    "process._ReaperProcess.__init__",  # `Popen` waits for the child's `exec`
+    "windows._program",  # searches PATH for a Windows command
+    "reaper.groups_below",  # reads /proc to find a server's descendants
+    "server.PostgresServer._session",  # asyncpg looks for its password file and certificates
     # When the engine starts.
-    "migrate",  # lists the revisions
-    "_upgrade",  # alembic reads them
-    "vocabulary_on_disk",  # one `stat`
+    "migrations.migrate",  # lists the revisions
+    "migrations._upgrade",  # alembic reads them
+    "tokens.vocabulary_on_disk",  # one `stat`
     # In the background.
-    "_stamp",  # one `stat` of the config file, twice a second
-    "write_snapshot",  # one small file, when the list of tools changes
+    "reloading._stamp",  # one `stat` of the config file, twice a second
+    "snapshot.write_snapshot",  # one small file, when the list of tools changes
     # Only in a command, but tests call them directly.
-    "all_tables",  # `memory migrate` lists the store's modules
-    "_guide",  # `login` loads certificates
+    "copying.all_tables",  # `memory migrate` lists the store's modules
+    "login._prompt_for_login",  # `login` loads certificates
 }
-"""The product's functions that may block, with all that they call."""
+"""The product's functions that may block, with all that they call, each after the last part of its module's name."""
 
 found = []
 """A line for each blocking call since the list was last cleared."""
@@ -98,20 +98,22 @@ def _blamed(function):
             break
         if code.co_filename.startswith(_TESTS):  # a test may block, and may call the synchronous API
             return frames if any(frame.f_code.co_flags & _ASYNC for frame in frames) else None
-        if _is_exempt(code, function):
+        if _is_exempt(frame, function):
             return None
         if code.co_filename.startswith(_PRODUCT):
             frames.append(frame)
     return frames
 
 
-def _is_exempt(code, function):
+def _is_exempt(frame, function):
+    code = frame.f_code
     # An import happens once, and a finalizer whenever the collector runs, so either would fail a test by chance.
     if code.co_qualname in ("_find_and_load", "finalize.__call__") or code.co_name == "__del__":
         return True
     if code is logging.Handler.handle.__code__:  # it is the tests that send the log to a file
         return True
     if code.co_filename.startswith(_PRODUCT):
-        return code.co_qualname in ALLOWED
+        module = frame.f_globals["__name__"].rpartition(".")[2]
+        return f"{module}.{code.co_qualname}" in ALLOWED
     file = code.co_filename.replace(os.sep, "/")
     return any(file.endswith(ending) and code.co_name in names for ending, names in function.can_block_functions)
