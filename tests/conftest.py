@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -12,6 +13,8 @@ from contextengine.config.settings import Settings
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tiktoken, vocabulary_folder
 from contextengine.store.database import Database
+from tests.support import blocking
+from tests.support.embedding import first_model_shared
 from tests.support.home import ERAS, Home
 from tests.support.postgres import new_database
 
@@ -24,6 +27,12 @@ for name in [*map(variable_of, Settings.model_fields), *filter(re.compile("ANTHR
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # A proxy that runs in a scratch home finds the vocabulary too.
 os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary_folder())
+
+
+def pytest_collection_finish():
+    """The collector need not walk every imported module again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)  # as the command sets it
 
 
 def pytest_generate_tests(metafunc):
@@ -56,15 +65,47 @@ def postgres(postgres_template):
         yield url
 
 
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    """A data folder that has the schema and no rows: migrating costs more than most tests do."""
+
+    async def migrate():
+        async with Database(folder):
+            pass
+
+    folder = tmp_path_factory.mktemp("template") / "data"
+    asyncio.run(migrate())
+    return folder
+
+
 @pytest.fixture
-def home(tmp_path, store, request):
-    home = Home(tmp_path)
+def home(tmp_path, store, sqlite_template, request):
+    marked = request.node.get_closest_marker
+    template = None if marked("first_run") else sqlite_template
+    home = Home(tmp_path, real_process=bool(marked("real_process")), template=template)
     if store == "postgresql":
         home.settings["database"] = request.getfixturevalue("postgres")
     yield home
     log = home.log.read_text(errors="replace") if home.log.exists() else ""
     print(log)
     assert "Traceback" not in log
+
+
+@pytest.fixture(scope="session")
+def blocking_calls():
+    with blocking.watching():
+        yield blocking.found
+
+
+@pytest.fixture(autouse=True)
+def unblocked_event_loop(blocking_calls):
+    """Fails a test during which the product blocked an event loop."""
+    yield
+    calls = sorted(set(blocking_calls))
+    blocking_calls.clear()
+    if calls:
+        advice = "Use `asyncio.to_thread`, or give the reason in tests/support/blocking.py."
+        pytest.fail("\n".join(["The event loop was blocked by:", *calls, advice]), pytrace=False)
 
 
 @pytest.fixture(autouse=True)
@@ -97,7 +138,8 @@ def embedding_model():
         await embedder.load()
         return embedder
 
-    embedder = asyncio.run(load())
-    if not embedder.ready:
-        pytest.skip(embedder.problem)
-    return embedder.name
+    with first_model_shared():
+        embedder = asyncio.run(load())
+        if not embedder.ready:
+            pytest.skip(embedder.problem)
+        yield embedder.name

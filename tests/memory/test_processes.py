@@ -7,12 +7,15 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from contextengine import ContextEngine
 from tests.memory.helpers import ids
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
 
+@pytest.mark.first_run
 async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_acknowledged_is_lost(home):
     home.save()
     command = [sys.executable, Path(__file__).with_name("writer.py"), home.config, home.data]
@@ -47,6 +50,7 @@ async def test_six_processes_open_one_new_file_write_and_are_killed_and_nothing_
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
+@pytest.mark.real_process
 async def test_clients_share_the_memory_of_a_project_named_by_flag_or_by_root(home):
     project = home.path / "my shop"
     project.mkdir()

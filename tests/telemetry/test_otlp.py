@@ -50,6 +50,7 @@ async def sent_downstream(home, *metas):
     return [{key: value for key, value in meta.items() if key != "progressToken"} for meta in sent]
 
 
+@pytest.mark.real_process
 async def test_a_trace_runs_from_the_client_through_the_collector_to_the_server(home, collector):
     home.servers["meta"] = SERVER
     home.settings["otlp_endpoint"] = collector.url
@@ -111,5 +112,5 @@ async def test_a_missing_exporter_gives_the_install_command(home, collector, cap
 
 def test_the_engine_loads_no_reporting_package_unless_it_is_needed(home):
     heavy = "{'opentelemetry.sdk', 'genai_prices', 'jinja2'}"
-    probe = f"import sys, contextengine.cli.app, contextengine.engine.engine; print({heavy} & sys.modules.keys())"
+    probe = f"import sys, contextengine.cli.app, contextengine.sdk.engine; print({heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", probe], env=home.environment, text=True).strip() == "set()"
