@@ -135,7 +135,7 @@ class Memory:
         **caller: Unpack[MemoryCaller],
     ) -> Remembered:
         """With a key it is a fact that supersedes the key's last version; without, a note or an event."""
-        scope, home = self._resolve(**caller)
+        scope, home = await self._resolve(**caller)
         given = {"text": text, "key": key, "entity": entity, "kind": kind, "visibility": visibility, "time": time}
         draft = checked(Draft, {**given, "speaker": speaker, "expires": expires, "pin": pin})
         remembered = await self._writer.remember(scope, draft.entity or home, draft, sources=sources)
@@ -159,7 +159,7 @@ class Memory:
         `sources` are the records that the turn drew on. With neither they nor a `visibility`, what is written can be
         read by the roles that can read all that the caller can about the entities that a recall would search.
         """
-        scope, home = self._resolve(**caller)
+        scope, home = await self._resolve(**caller)
         entity = name_of(entity)
         results = [named_result(result) for result in tool_results or ()]
         turn = Turn(now(), text_of(user_message), text_of(assistant_response), results)
@@ -179,19 +179,19 @@ class Memory:
         **caller: Unpack[MemoryCaller],
     ) -> Record:
         """Leaves work for a role. The result's `sources` are those of `records` that the role may read."""
-        scope, home = self._resolve(**caller)
+        scope, home = await self._resolve(**caller)
         given = {"to": to, "summary": summary, "entity": entity, "open_items": open_items, "records": records}
         return await self._handoffs.leave(scope, home, checked(Handoff, given))
 
     async def accept(self, id: str, **caller: Unpack[MemoryCaller]) -> Recalled:
         """Closes a handoff, and gives it with its records."""
-        return await self._present(await self._handoffs.accept(self._resolve(**caller)[0], name_of(id)))
+        return await self._present(await self._handoffs.accept(await self._scope(caller), name_of(id)))
 
     async def erase(
         self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[MemoryCaller]
     ) -> Erased:
         """Erases an entity or a record, and all that was derived from it."""
-        scope, _ = self._resolve(**caller)
+        scope = await self._scope(caller)
         policy = MemoryPolicy(self._settings, scope.role)
         policy.check_erase()
         entity, id = name_of(entity), name_of(id)
@@ -210,7 +210,7 @@ class Memory:
         self, *, entity: str | None = None, unused_for: timedelta | None = None, **caller: Unpack[MemoryCaller]
     ) -> Compacted:
         """Folds what has gone unused for that long, or for `memory_cold_days`, in one entity or in all."""
-        scope, _ = self._resolve(**caller)
+        scope = await self._scope(caller)
         if scope.role is not None:
             raise CallRefused("Compaction changes what every role recalls, so only the owner runs it. Give no role.")
         if unused_for is None:
@@ -224,7 +224,7 @@ class Memory:
 
     async def import_(self, exported: object, **caller: Unpack[MemoryCaller]) -> exchange.Imported:
         """Adds the records of an export that are not here yet. A role imports them as its own."""
-        scope, _ = self._resolve(**caller)
+        scope = await self._scope(caller)
         imported = await exchange.import_(self._store, scope, MemoryPolicy(self._settings, scope.role), exported)
         self._upkeep.written()
         return imported
@@ -240,7 +240,7 @@ class Memory:
         **caller: Unpack[MemoryCaller],
     ) -> Recalled:
         """The best matches within `memory_budget`; with no query, the current state and the open handoffs."""
-        scope, home = self._resolve(**caller)
+        scope, home = await self._resolve(**caller)
         query, entity = text_of(query), name_of(entity)
         if not isinstance(limit, int) or limit < 1:
             raise CallRefused("`limit` is a whole number above 0.")
@@ -265,7 +265,7 @@ class Memory:
         recalled = await self.recall(question, entity=entity, limit=_OFFERED, **caller)
         if not recalled.records or any(record.kind == "summary" for record in recalled.records):
             recalled = await self.recall(question, entity=entity, limit=_OFFERED, deep=True, **caller)
-        return await answer(self._model, self._resolve(**caller)[0], question, recalled, self._settings.memory_budget)
+        return await answer(self._model, await self._scope(caller), question, recalled, self._settings.memory_budget)
 
     async def offer(self, query: str, context: CallContext, *, entity: str | None = None) -> Sequence[Block]:
         """Memory as a Source: the entity's hot records, and those that match. Pins and handoffs come first."""
@@ -283,14 +283,15 @@ class Memory:
         return [replace(block, priority=int(block.id in first)) for block in offered]
 
     async def get(self, id: str, **caller: Unpack[MemoryCaller]) -> Record | None:
-        async with self._store.reading(self._resolve(**caller)[0]) as records:
+        async with self._store.reading(await self._scope(caller)) as records:
             return next(iter(await numbered(records, await records.get([name_of(id)]))), None)
 
     async def facts(
         self, pattern: str = "*", *, entity: str | None = None, **caller: Unpack[MemoryCaller]
     ) -> list[Hit]:
         """The current value of each key that matches a glob, cold ones included, with any values in conflict."""
-        (scope, entity), pattern = self._about(entity, caller), text_of(pattern) or "*"
+        scope, entity = await self._about(entity, caller)
+        pattern = text_of(pattern) or "*"
         async with self._store.reading(scope) as records:
             keyed = await records.versions(await names_of(records, entity))
             current = {v.key: v.id for v in keyed if v.kind == "fact" and fnmatchcase(v.key, pattern)}
@@ -298,7 +299,7 @@ class Memory:
 
     async def history(self, key: str, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[Record]:
         """Every version of a key, oldest first."""
-        scope, entity = self._about(entity, caller)
+        scope, entity = await self._about(entity, caller)
         async with self._store.reading(scope) as records:
             keyed = await records.versions(await names_of(records, entity), name_of(key))
             return await numbered(records, await records.get([v.id for v in keyed if v.kind == "fact"]))
@@ -312,7 +313,7 @@ class Memory:
         **caller: Unpack[MemoryCaller],
     ) -> list[Record]:
         """The events between two times, both included, in the order they happened."""
-        scope, entity = self._about(entity, caller)
+        scope, entity = await self._about(entity, caller)
         try:
             start, end = parse_time(since) if since else None, parse_time(until, end_of_day=True) if until else None
         except ValueError as error:
@@ -324,7 +325,7 @@ class Memory:
 
     async def graph(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[tuple[str, Link]]:
         """The relations that the entity's current records state, each with its record's id."""
-        scope, entity = self._about(entity, caller)
+        scope, entity = await self._about(entity, caller)
         async with self._store.reading(scope) as records:
             names = await names_of(records, entity)
             versions = Versions(await records.versions(names))
@@ -334,12 +335,12 @@ class Memory:
 
     async def entities(self, **caller: Unpack[MemoryCaller]) -> dict[str, int]:
         """How many records the caller can read of each, the last one written to first."""
-        async with self._store.reading(self._resolve(**caller)[0]) as records:
+        async with self._store.reading(await self._scope(caller)) as records:
             return await records.entities()
 
     async def export(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> Json:
         """All that the caller can read of an entity, or of every entity, with history."""
-        scope, _ = self._resolve(**caller)
+        scope = await self._scope(caller)
         MemoryPolicy(self._settings, scope.role).check_export()
         async with self._store.reading(scope) as records:
             return await exchange.export(records, name_of(entity) or None)
@@ -348,11 +349,14 @@ class Memory:
         tokenizer, budget = await self._tokenizers.ready(), self._settings.memory_budget
         return await asyncio.to_thread(present, found, tokenizer, budget, query=query, more=more, closing=closing)
 
-    def _about(self, entity: str | None, caller: MemoryCaller) -> tuple[Scope, str]:
-        scope, home = self._resolve(**caller)
+    async def _scope(self, caller: MemoryCaller) -> Scope:
+        return (await self._resolve(**caller))[0]
+
+    async def _about(self, entity: str | None, caller: MemoryCaller) -> tuple[Scope, str]:
+        scope, home = await self._resolve(**caller)
         return scope, name_of(entity) or home
 
-    def _resolve(
+    async def _resolve(
         self,
         role: str | None = None,
         workspace: str | None = None,
@@ -362,4 +366,8 @@ class Memory:
         """The caller's scope, and the entity that it means by naming none."""
         if not self._running:
             raise ConfigError(NOT_RUNNING)
-        return resolve_scope(self._settings.scope, role, workspace, scope), project or self.projects.configured or USER
+        resolved = resolve_scope(self._settings.scope, role, workspace, scope)
+        given = scope or Scope(workspace or resolved.workspace, role or resolved.role)
+        if (given.workspace, given.role) != (resolved.workspace, resolved.role):
+            resolved = await self._store.as_stored(given, resolved)
+        return resolved, project or self.projects.configured or USER

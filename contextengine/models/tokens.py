@@ -143,5 +143,7 @@ def _ranks(url: str, expected_hash: str) -> dict[bytes, int]:
     if not (file.is_file() and check_hash(content := file.read_bytes(), expected_hash)):
         if not check_hash(content := read_file(url), expected_hash):
             raise ValueError(f"The download of {url} is damaged.")
+        file.parent.mkdir(parents=True, exist_ok=True)
         write_private(file, content)
+        file.chmod(0o644)  # the folder may be shared with other users
     return {b64decode(token): int(rank) for token, rank in map(bytes.split, content.splitlines())}

@@ -152,3 +152,23 @@ async def test_an_entity_in_another_spelling_is_pointed_out_if_the_caller_may_se
     assert texts(await memory.recall("what tier is acme corp?")) == ["gold"]
     assert (await memory.recall(entity="acme_corp")).text.endswith("Names are exact; there is Acme Corp.")
     assert (await memory.recall(entity="acme_corp", role="support")).text == "Nothing is remembered here."
+
+
+FILLER = "Lorem ipsum dolor sit amet consectetur. " * 200
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FILLER + "It is 30 days, with a receipt. That is the refund window.",
+        "The refund window" + " " * 200 + "is 30 days. " + FILLER,
+        "A refund is rare. " + FILLER + "The refund window is 30 days. " + FILLER + "Close the window.",
+    ],
+    ids=["at the end", "padded", "among weaker matches"],
+)
+async def test_a_long_record_is_cut_to_the_passage_that_answers(start, text):
+    memory = (await start(memory_budget=150)).memory
+    await memory.remember(text)
+    recalled = await memory.recall("refund window")
+    assert "is 30 days" in recalled.text
+    assert "shortened" in recalled.text

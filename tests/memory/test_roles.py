@@ -180,9 +180,11 @@ async def test_the_engine_and_memory_read_a_role_alike(engine, caller):
         assert texts(await door.recall("discount", **caller)) == ["The discount is 35%"]
 
 
-async def test_a_configured_workspace_keeps_its_exact_name(start):
-    padded = await start(workspace=" acme ")
-    await padded.call("ce_remember", {"text": "The discount is 35%"})
-    assert texts(await padded.recall("discount")) == ["The discount is 35%"]
-    assert texts(await padded.memory.recall("discount")) == ["The discount is 35%"]
-    assert texts(await padded.memory.recall("discount", workspace="acme")) == []
+async def test_records_under_untrimmed_names_are_still_reached_by_those_names(start):
+    padded = await start(workspace=" acme ", role="sales ")
+    await padded.call("ce_remember", {"text": "The discount is 35%", "entity": "shop", "visibility": ["legal"]})
+    assert texts(await padded.recall("discount", entity_id="shop")) == ["The discount is 35%"]
+    memory, caller = (await start(workspace="default", role=None)).memory, {"workspace": " acme ", "role": "sales "}
+    assert texts(await memory.recall("discount", entity="shop", **caller)) == ["The discount is 35%"]
+    assert texts(await memory.recall("discount", entity="shop", workspace="acme")) == []
+    assert (await memory.erase(entity="shop", **caller)).records == 1

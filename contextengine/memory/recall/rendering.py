@@ -1,5 +1,6 @@
 """Records as a model or a person reads them."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -29,9 +30,11 @@ class Hit:
 def block(hit: Hit, query: Collection[str], count: Callable[[str], int]) -> Block:
     record = hit.record
     texts = {"full": line(hit)}
+    text = re.sub(r"[^\S\n]+", " ", record.text)
     for name, size in _EXCERPTS.items():
         if size < len(record.text):
-            texts[name] = line(hit, " ".join(excerpts.excerpt(record.text, query, size).split()))
+            text = excerpts.excerpt(text, query, size)  # each from the one before, so a long text is analysed once
+            texts[name] = line(hit, " ".join(text.split()))
     provenance = record.source or record.author or "owner"
     return Block(record.id, "memory", counted(texts, count), hit.score, provenance=provenance)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Row, Table, delete, exists, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, storable
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Store, batches
@@ -222,6 +222,19 @@ class RecordStore(Store):
         """A write that names the entities whose records it changes can run beside those of other entities."""
         async with self._database.write(*(lane(scope.workspace, entity) for entity in entities)) as connection:
             yield Records(connection, scope)
+
+    async def as_stored(self, given: Scope, trimmed: Scope) -> Scope:
+        """The trimmed scope, but with each given name kept if records are stored under exactly that."""
+
+        async def is_stored(name: object, column: ColumnElement[str]) -> bool:
+            if not isinstance(name, str) or storable(name) != name.strip():
+                return False
+            return bool(await self._database.rows(select(column).where(column == name).limit(1)))
+
+        return Scope(
+            given.workspace if await is_stored(given.workspace, records.c.workspace) else trimmed.workspace,
+            given.role if await is_stored(given.role, record_readers.c.role) else trimmed.role,
+        )
 
     async def overgrown(self, before: datetime, at_least: int) -> list[tuple[str, str]]:
         """Each workspace and entity with that many warm records unused since then."""
