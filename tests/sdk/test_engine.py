@@ -97,7 +97,7 @@ async def test_a_call_never_becomes_the_owners_by_leaving_out_its_scope(engine):
     assert "40%" not in sent(context) + (await context.execute(recalling)).text
     with pytest.raises(InputError, match="would run as the owner"):
         await engine.execute(recalling)
-    with pytest.raises(InputError, match="`role` is a text"):
+    with pytest.raises(InputError, match="`role` is a name"):
         await engine.execute(recalling, role="")
     with pytest.raises(TypeError, match="rol"):
         await engine.assemble("Hello", rol="support")
@@ -191,7 +191,7 @@ async def test_what_a_caller_has_in_hand_is_taken_or_refused_by_name(start, capl
         "nothing for the model": lambda: engine.assemble(" "),
         "Decode bytes": lambda: engine.assemble(b"Hello"),
         "`memory` is a text": lambda: engine.assemble("Hello", memory={"plan": "gold"}),
-        "`role` is a text": lambda: engine.assemble("Hello", scope=Scope(role="")),
+        "`role` is a name": lambda: engine.assemble("Hello", scope=Scope(role="")),
         "`source`": lambda: engine.assemble([{"type": "image", "source": "cat.png"}]),
         "`tool_calls`": lambda: engine.assemble("Hello", [{"role": "assistant", "tool_calls": 5}]),
         "Read a file": lambda: engine.ingest(Path("policy.md")),
