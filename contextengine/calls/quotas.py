@@ -54,7 +54,7 @@ class Quotas:
             return
         count = self._counts[scope.workspace]
         minute, number = count.known, count.known.calls + 1
-        if number <= limit or minute.ends <= time.time():  # otherwise a flood would reach the store
+        if number <= limit or minute.ends <= time.time():  # calls over the limit skip the store
             batch = count.waiting = count.waiting or _Batch(self._background.spawn(self._write(scope.workspace, count)))
             place = batch.calls = batch.calls + 1
             minute = await asyncio.shield(batch.written)

@@ -60,11 +60,11 @@ class Profile:
     """`auto` lists a catalog whole up to this many tools and bytes of definitions, and routes a larger one."""
     tool_limit: float = math.inf
     """It refuses a server that lists more."""
-    routing_pays: bool = True
-    """False if a listed tool costs it nothing. `init` then leaves direct the servers that would not fit the list."""
+    listing_is_free: bool = False
+    """A listed tool costs it no tokens. `init` then leaves direct the servers that would not fit the list."""
     routing: Literal["routed", "stable"] = "stable"
     name_length: int | None = None
-    """How long a tool's name may be, where that is more than the default. Its model chooses tools by name."""
+    """The longest tool name that it takes, if above the default. An uncut name helps its tool search."""
     instruction_bytes: int = 2000
     """How much of the line that names the servers it shows."""
 
@@ -73,7 +73,7 @@ class Profile:
     times_calls: bool = True
     """It ends a call that takes too long, so the proxy has no need to."""
     call_seconds: float | None = None
-    """After how long, where the proxy's entry can ask for more."""
+    """Its default timeout, if the proxy's entry can raise that."""
 
     starts_in_project: bool = False
     """It starts a server in the folder that is being worked on."""
@@ -113,7 +113,7 @@ PROFILES = {
             searches_tools=True,
             most_bytes=math.inf,
             tool_limit=2048,
-            routing_pays=False,
+            listing_is_free=True,
             name_length=100,
             instruction_bytes=250,
             gets_whole_results=True,

@@ -117,7 +117,8 @@ class Memory:
 
     def around(self, toolset: Toolset) -> Toolset:
         """A server's tools, with the results of those that `write_back` names going into memory."""
-        return Watched(toolset, self._settings, self.projects, self._write_backs)
+        rules = self._settings.write_back if self._settings.memory else None
+        return Watched(toolset, rules, self.projects, self._write_backs) if rules else toolset
 
     async def remember(
         self,

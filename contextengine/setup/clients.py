@@ -45,11 +45,11 @@ def path_from_env(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
 
 
-def system_folder(linux: str, others: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
+def system_folder(linux: str, on_macos: str, windows_root: str = "PROGRAMDATA", on_windows: str = "") -> Path:
     """Where an administrator's settings for a client live."""
     if sys.platform == "win32":
-        return path_from_env(windows_root, Path("C:/ProgramData")) / (on_windows or others)
-    return Path("/Library/Application Support", others) if sys.platform == "darwin" else Path("/etc", linux)
+        return path_from_env(windows_root, Path("C:/ProgramData")) / (on_windows or on_macos)
+    return Path("/Library/Application Support", on_macos) if sys.platform == "darwin" else Path("/etc", linux)
 
 
 def _applications() -> Path:

@@ -136,7 +136,7 @@ def _move(
     client, user = request.target, user_source(request.target)
     change = plan.client_files[user.file] = FileChange(user.file)
     health = {**trials.by_name, **{o.imported_as: o.health for o in plan.outcomes if o.imported_as and o.health}}
-    if not client.profile.routing_pays and (request.proxy.exposure or settings.exposure) in ("auto", "all"):
+    if client.profile.listing_is_free and (request.proxy.exposure or settings.exposure) in ("auto", "all"):
         behind = sum(health[name].tools or 0 for name in own.served(client, None) if name in health)
         plan.outcomes = list(_within_the_tool_limit(plan.outcomes, client, behind))
     for outcome in plan.outcomes:

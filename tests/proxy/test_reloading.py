@@ -72,6 +72,17 @@ async def test_a_broken_edit_keeps_the_last_good_config_and_says_so(home):
         assert await pid(client, "shop__buy") == started
 
 
+async def test_write_back_can_be_turned_on_while_running(home, engine_of):
+    home.scripted("shop", [tool("buy")])
+    async with engine_of() as engine:
+        await engine.call("shop__buy")
+        home.settings["write_back"] = {"shop__buy": "item"}
+        await engine.runtime.reconfigure(engine_of().runtime.config)
+        await engine.call("shop__buy", {"item": "kettle"})
+        await engine.memory.settle()
+        assert await engine.memory.entities() == {"kettle": 1}
+
+
 async def test_a_new_entry_that_is_broken_is_reported_until_it_is_removed(home, engine_of):
     home.scripted("shop", [tool("buy")])
     async with engine_of() as engine:

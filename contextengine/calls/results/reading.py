@@ -20,7 +20,7 @@ from contextengine.search.bm25 import Bm25
 
 _SHARE_OF_BEST = 0.2
 _SHORTEST_FRAGMENT = 4
-_CHARACTERS_A_TOKEN = 8  # more than any but blank text has
+_CHARACTERS_A_TOKEN = 8  # an upper bound, except for runs of spaces
 _QUERY_PAGE = 20
 _WITH_CONTEXT = 5
 _CONTEXT_CHARACTERS = 300

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from contextengine.calls.results.budget import is_final
-from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, one_line
@@ -59,15 +59,17 @@ class WriteBackQueue:
 class Watched(Wrapper):
     """Queues the results of the tools that `write_back` names, to be written to memory."""
 
-    def __init__(self, inner: Toolset, settings: Settings, projects: Projects, queue: WriteBackQueue) -> None:
+    def __init__(
+        self, inner: Toolset, rules: Mapping[str, str | None], projects: Projects, queue: WriteBackQueue
+    ) -> None:
         super().__init__(inner)
-        self._settings = settings
+        self._rules = rules
         self._projects = projects
         self._queue = queue
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
-        rules = self._settings.write_back if self._settings.memory else {}
-        chosen = [rules[glob] for glob in rules if any(fnmatchcase(name, glob) for name in (tool.name, *tool.aliases))]
+        names = (tool.name, *tool.aliases)
+        chosen = [rule for glob, rule in self._rules.items() if any(fnmatchcase(name, glob) for name in names)]
         began = now()
         result = await self.inner.call(tool, arguments, context)
         if chosen and result.get("isError") is not True and is_final(result):

@@ -59,7 +59,7 @@ async def _quoting_results(
 async def _erase_turns_of(connection: AsyncConnection, reach: Scope, entity: str) -> None:
     for table in (conversations, turn_texts):
         await connection.execute(delete(table).where(in_scope(table, reach), table.c.entity == entity))
-    # A Source's own ids are all that a turn holds which could name anyone.
+    # A stored turn can name an entity only in the block ids that a caller's own Source chose.
     query = select(*turns.c["id", "names"]).where(in_scope(turns, reach))
     for some in batches(await ids_holding(connection, query, _name_phrases(entity))):
         await connection.execute(delete(turns).where(turns.c.id.in_(some)))
@@ -91,11 +91,11 @@ class Erased:
     records: int
     """Only those that the caller could read are counted."""
     pending: bool
-    """No query finds the text any more, but a reader keeps it in the files for now."""
+    """On SQLite: another reader keeps the erased text in the files until it is done."""
     hidden_too: bool
     """Whether the erasure reached what the caller cannot read."""
     logical: bool
-    """No query finds the text any more, but the database's server may keep its bytes."""
+    """On PostgreSQL: the rows are deleted, but the server may keep their bytes for a time."""
 
 
 class Erasure:

@@ -29,7 +29,7 @@ _REMEDIES = {
     "invalid_scope": 'Check "scopes" under "oauth"',
     "insufficient_scope": 'Check "scopes" under "oauth"',
 }
-_CONFIGURED_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fault may be the server's
+_STATIC_CREDENTIALS_HOLD_SECONDS = 60.0  # no login will lift these refusals, and the fault may be the server's
 
 # The message, the login that was refused, and the expiry. Kept by data folder and entry, to outlive the session.
 _refusals: dict[tuple[Path, str], tuple[str, object, float]] = {}
@@ -87,10 +87,10 @@ class LoginGate:
         credentials = self.credentials
         if credentials.configured:
             advice = 'refused its configured Authorization header (HTTP 401). Fix it under "headers" in the config file'
-            return self._hold(advice, _CONFIGURED_HOLD_SECONDS)
+            return self._hold(advice, _STATIC_CREDENTIALS_HOLD_SECONDS)
         advice = f"needs a login. Ask the user to run `{self._command()}`"
         if keys := [name for name in credentials.entry.headers if names_a_secret(name)]:
-            return self._hold(f"{advice}, or to fix its {keys[0]} header", _CONFIGURED_HOLD_SECONDS)
+            return self._hold(f"{advice}, or to fix its {keys[0]} header", _STATIC_CREDENTIALS_HOLD_SECONDS)
         return self._hold(advice, seconds or math.inf)
 
     def forbidden(self, answer: str) -> Declined:
@@ -109,7 +109,7 @@ class LoginGate:
         message = f"could not be authorized: {explain(error, self.credentials)}"
         if isinstance(error, oauth.OAuthUnavailableError) or error.error_code == "insufficient_scope":
             return Declined(message)
-        return self._hold(message, error.retry_after or _CONFIGURED_HOLD_SECONDS)
+        return self._hold(message, error.retry_after or _STATIC_CREDENTIALS_HOLD_SECONDS)
 
     def _hold(self, message: str, seconds: float) -> LoginNeeded:
         _refusals[self._key] = (message, self._login, time.monotonic() + seconds)
