@@ -107,7 +107,7 @@ class Exposure:
         for tool in listed:
             definition = tool.listed
             if tool.server == BUILTIN_SERVER and tool.original in META_TOOLS:
-                definition = self._door(tool, view, hidden, profile, lists_all)
+                definition = self._meta_tool(tool, view, hidden, profile, lists_all)
             elif tool.server in instructions:
                 description = f"{definition.get('description') or ''}\n\n{instructions[tool.server]}"
                 definition = {**definition, "description": description.lstrip()}
@@ -116,7 +116,7 @@ class Exposure:
             definitions.append(definition)
         return definitions
 
-    def _door(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
+    def _meta_tool(self, tool: Tool, view: View, hidden: list[Tool], profile: Profile, lists_all: bool) -> Json:
         """The definition of `ce_route`, `ce_call` or `ce_read`. It is marked to load at once while tools are hidden."""
         definition, count = tool.listed, self._runtime.tokenizers.current.count
         if tool.original == "ce_route":
