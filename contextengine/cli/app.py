@@ -1,4 +1,4 @@
-"""The `contextengine` command: the list of its subcommands, and its entry point."""
+"""The `contextengine` command: the list of its subcommands, and how one is run."""
 
 import gc
 import io
@@ -21,6 +21,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve.serve,
     "init": setup.init,
     "doctor": setup.doctor,
+    "hook": setup.hook,
     "catalog": routing.catalog,
     "run": routing.run,
     "learned": routing.learned,
@@ -88,8 +89,7 @@ def _options(
     """The options that come before a subcommand."""
 
 
-def main() -> None:
-    gc.set_threshold(20_000)  # at the default, collections take a seventh of the time that imports do
+def run_command() -> None:
     os.environ[BLAS_THREADS] = "1"  # our matrices are small, and each idle thread spins for a tenth of a second
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe or a file a code page that lacks most letters

@@ -1,4 +1,4 @@
-"""`init` and `doctor`."""
+"""`init` and `doctor`, and the help of `hook`."""
 
 import asyncio
 import sys
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, with_config
+from contextengine.cli.hook import new_deadline, run_hook
+from contextengine.cli.options import AsJson, ConfigFile, DataDir, Project, Role, with_config
 from contextengine.cli.output import print_json, print_table, print_text, progress_bar
 from contextengine.config.clients import CLIENT_NAMES
 from contextengine.config.model import Config
@@ -18,6 +19,7 @@ from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
+from contextengine.hooks.formats import EVENTS, PROMPT, START
 from contextengine.telemetry.logs import log_to_stderr
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ def init(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan; start and write nothing.")] = False,
     exposure: Annotated[Exposure | None, typer.Option(help="Which tools the proxy lists.")] = None,
+    no_hooks: Annotated[bool, typer.Option("--no-hooks", help="Leave out the hooks, or take them out.")] = False,
     project: Project = None,
     config: ConfigFile = None,
     data_dir: DataDir = None,
@@ -46,7 +49,7 @@ def init(
 
     log_to_stderr("error")
     target = client_named(client) if client is not None else None
-    proxy = Proxy(config_file(config), data_folder(data_dir), exposure)
+    proxy = Proxy(config_file(config), data_folder(data_dir), exposure, hooks=not no_hooks)
     if undo:
         _undo(proxy.config, proxy.data_dir, target, yes=yes, dry_run=dry_run)
         return
@@ -60,9 +63,20 @@ def init(
     _review_and_apply(run, request, yes=yes, dry_run=dry_run)
 
 
+def hook(
+    event: Annotated[str, typer.Argument(help=f"{START} or {PROMPT}.")],
+    client: Annotated[str, typer.Option(metavar="NAME", help=f"One of: {', '.join(EVENTS)}.")],
+    role: Role = None,
+    config: ConfigFile = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Read a client's hook input, and print the context to add. `init` has the client run this."""
+    run_hook(event, client, role, config, data_dir, new_deadline())
+
+
 @with_config("project")
 async def doctor(config: Config, as_json: AsJson = False) -> None:
-    """Check each server, and say how to mend those that have a problem. Exits 1 if any has."""
+    """Check each server and the hooks, and say how to mend those that have a problem. Exits 1 if any has."""
     from contextengine.runtime.runtime import Runtime
     from contextengine.setup.health import doctor_report
 
@@ -79,8 +93,14 @@ async def doctor(config: Config, as_json: AsJson = False) -> None:
     else:
         print_text(f"No servers are configured in {config.file}. Run `contextengine init`.")
         _print_paragraphs(report["remarks"])
-    if any(server["problems"] for server in servers):
+    if not as_json:
+        _print_paragraphs([_hooks_line(row) for row in report["hooks"]])
+    if any(server["problems"] for server in servers) or any(row["status"] == "broken" for row in report["hooks"]):
         raise typer.Exit(1)
+
+
+def _hooks_line(row: Json) -> str:
+    return f"Hooks in {row['client']}: {row['status']}. {row['remedy'] or ''}".rstrip()
 
 
 def _doctor_row(server: Json) -> list[str]:

@@ -15,7 +15,7 @@ from contextengine.core.files import write_private
 from contextengine.core.payloads import Json
 from contextengine.telemetry.wording import parse_since
 
-Kind = Literal["route", "call", "list", "server", "turn"]
+Kind = Literal["route", "call", "list", "server", "turn", "hook"]
 Format = Literal["text", "html", "json"]
 Since = Annotated[str | None, typer.Option(help="Only this recent (30m, 2h, 7d), or from this date.")]
 TraceFile = Annotated[Path | None, typer.Argument(metavar="TRACES.jsonl", help="Read this, not the store.")]

@@ -11,6 +11,8 @@ from contextengine.core.payloads import Json
 PREFIX = "CONTEXTENGINE_"
 BLAS_THREADS = "OPENBLAS_DEFAULT_NUM_THREADS"
 """The commands set it for their own process."""
+DOWNLOAD_VARIABLES = ("XDG_CACHE_HOME", "TIKTOKEN_CACHE_DIR", "HF_HOME")
+"""They say where the vocabulary and the embedding model are."""
 
 
 def variable_of(setting: str) -> str:

@@ -74,6 +74,13 @@ class Settings(Section):
     )
     write_back: dict[str, str | None] = Field(default_factory=dict, description="Tools whose results to remember.")
 
+    # Hooks
+    hook_start_budget: int = Field(
+        600, ge=0, description="Tokens of pins and facts at a conversation's start. 0 is off."
+    )
+    hook_notes_budget: int = Field(400, ge=0, description="Tokens of notes that bear on one prompt. 0 is off.")
+    hook_tools_budget: int = Field(2000, ge=0, description="Tokens of tool cards for one prompt. 0 is off.")
+
     # Logs and traces
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The lowest level logged.")
     trace_days: float = Field(30, gt=0, description="Days for which traces are kept.")

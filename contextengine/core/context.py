@@ -9,6 +9,8 @@ from contextengine.core.payloads import Json
 from contextengine.core.protocol import LOG_LEVELS, METHOD_NOT_FOUND, QUESTIONS
 from contextengine.core.scope import Scope
 
+_MOST_MADE = 100
+
 
 class Channel(Protocol):
     """The way back to a client. Notifications arrive in the order given."""
@@ -37,10 +39,21 @@ class Connection:
     """The tools that routes have added to its list, in listed order, each with the number of its latest route."""
     introduced: set[str] = field(default_factory=set)
     """The servers whose instructions this client has been given."""
+    conversation: str | None = None
+    """The id of the conversation whose hook last reached the proxy. None if no hook has."""
+    prompt: str = field(default="", repr=False)
+    """That conversation's latest request, redacted. It is never stored."""
+    made: dict[str, str] = field(default_factory=dict)
+    """The ids of the conversation's stored results and plans, oldest first, each with a one-line subject."""
     roots_changes: int = 0
     anonymous: bool = False
     """A stateless client over HTTP, which cannot be told from another of the same name."""
     closed: bool = False
+
+    def note_made(self, id: str, subject: str = "") -> None:
+        self.made[id] = subject
+        if len(self.made) > _MOST_MADE:
+            del self.made[next(iter(self.made))]
 
 
 @dataclass(frozen=True, slots=True)

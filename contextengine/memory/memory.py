@@ -29,6 +29,7 @@ from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.projects import Projects, names_of
 from contextengine.memory.recall.answers import Answer, answer
 from contextengine.memory.recall.finder import Recalled, RecordFinder, blocks, hits, note_in_trace, present
+from contextengine.memory.recall.reminders import Reminders
 from contextengine.memory.recall.rendering import Hit, some_of
 from contextengine.memory.versions import Versions, numbered
 from contextengine.memory.write.extraction import Extractor, Turn, WrittenBack, named_result
@@ -89,6 +90,7 @@ class Memory:
         self._store = store
         self._tokenizers = tokenizers
         self._finder = RecordFinder(store, embedder)
+        self.reminders = Reminders(store, self._finder, self._upkeep.used)
         self._model = model
         self._running = False
         self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)

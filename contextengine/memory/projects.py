@@ -18,10 +18,18 @@ class Projects:
         self._finder = finder
         self.configured = _entity_of(finder.configured)
 
+    def at(self, folder: Path) -> str | None:
+        """The entity of `--project`, or else of the project that holds the folder. It reads the disk."""
+        return self.configured or _entity_of(project_at(folder))
+
     async def current(self, context: CallContext) -> str | None:
         if isinstance(context, TurnContext) and context.entity:
             return context.entity
         return _entity_of(await self._finder.current(context))
+
+
+def is_project(entity: str) -> bool:
+    return entity.startswith(_PREFIX)
 
 
 @lru_cache(4096)

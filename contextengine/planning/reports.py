@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from contextengine.calls.results.budget import Results
+from contextengine.calls.results.budget import Results, stored_id
 from contextengine.calls.results.document import Document
 from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.payloads import Json, compact
@@ -77,7 +77,7 @@ async def answer(results: Results, scope: Scope, head: str, body: str, *, shorte
         if room >= _LEAST_PREVIEW or len(body) > 20 * budget:
             shown, _ = await results.fitted(text_result(body), max(room, _LEAST_PREVIEW), scope)
             body = result_text(shown)
-            if id := shown.get("_meta", {}).get("contextengine/result", {}).get("id"):
+            if id := stored_id(shown):
                 meta["result"] = {"id": id}
     result = text_result(head, **meta)
     if body:

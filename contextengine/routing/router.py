@@ -1,14 +1,14 @@
 """The router, which answers "which tools does this request need?" within the route budget."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.inventory import Inventory, View
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background, release_freed_memory, repeat
-from contextengine.core.blocks import Block, Form
+from contextengine.core.blocks import Block, Form, Pack
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import CallRefused
 from contextengine.core.events import CatalogChanged, Events, SubsetChanged
@@ -30,6 +30,7 @@ from contextengine.routing.llm.chooser import Chooser
 from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.rank.intent import with_intent
 from contextengine.routing.rank.ranking import NEAR_MISSES, Match, Ranking, rank
+from contextengine.routing.rank.wording import steps
 from contextengine.routing.render import answer
 from contextengine.routing.render.answer import Composer, Route
 from contextengine.routing.render.cards import Count
@@ -43,6 +44,7 @@ __all__ = ["DEFAULT_LIMIT", "Route", "Router"]
 
 DEFAULT_LIMIT = 8
 _SHORTEST_CARD = 6
+_SPARE_SUGGESTIONS = 4  # beside one for each step of the prompt
 _TRACED_CHARACTERS = 2000
 _REDACTED_CHARACTERS = 10_000  # well past the cut, so that no secret is cut before it is recognised
 
@@ -117,6 +119,27 @@ class Router:
         state = self._state(context.scope)
         ranking, _ = await self._find(state, query, limit, None, await self._index(state, None), context)
         return ranking
+
+    async def suggest(
+        self, prompt: str, context: CallContext, budget: int, known: Collection[str]
+    ) -> tuple[Pack, str] | None:
+        """The cards of the hidden tools that a user's prompt clearly needs, less the `known` ones.
+
+        Nobody asked, so a doubtful match gives none. No language model sees the prompt, and nothing is learned from it.
+        """
+        state, connection = self._state(context.scope), context.connection
+        index, past_use = await self._index(state, None), self._learner.past_use(context.scope.workspace)
+        limit = len(steps(prompt)) + _SPARE_SUGGESTIONS
+        ranking = await rank(index, self._embedder, asyncio.ensure_future(past_use), prompt, limit, None)
+        matches = [m for m in ranking.matches[:limit] if m.tool.server != BUILTIN_SERVER and not m.tool.pinned]
+        ranking = replace(ranking, matches=[match for match in matches if match.tool.name not in known])
+        if ranking.confidence != "good" or not ranking.matches:
+            return None
+        suggested = await state.composer.suggestion(ranking, context, budget)
+        if suggested:
+            _introduce(connection, suggested[0])
+            state.view.servers.start_ahead(ranking.matches[0].tool.server, connection)
+        return suggested
 
     async def route(
         self,
@@ -233,8 +256,7 @@ class Router:
         """Notes on the connection what the route showed. Returns what the routed part of its list now costs."""
         connection, view = context.connection, self._catalog.of(context.scope)
         tools = [match.tool for match in route.matches]
-        told = {b.provenance for b, form in route.pack.chosen if b.kind == "instructions" and form.name != "mention"}
-        connection.introduced |= told & {tool.server for tool in tools}
+        _introduce(connection, route.pack)
         if tools and route.confidence == "good":
             view.servers.start_ahead(tools[0].server, connection)
         if connection.exposure != "routed":
@@ -260,6 +282,12 @@ class Router:
             await changed.wait()
 
         await repeat(index_then_wait, 0.1)  # changes come in bursts
+
+
+def _introduce(connection: Connection, packed: Pack) -> None:
+    """Notes which servers' instructions the connection has now been given."""
+    told = {b.provenance for b, form in packed.chosen if b.kind == "instructions" and form.name != "mention"}
+    connection.introduced |= told & {block.provenance for block, _ in packed.chosen if block.kind == "tool"}
 
 
 def _update_subset(

@@ -1,8 +1,8 @@
 """Where the parts are made and joined, and started and stopped in order."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -151,6 +151,19 @@ class Runtime:
                 worker.start()
             self._lifetimes = lifetimes.pop_all()
         self.running = True
+
+    @asynccontextmanager
+    async def memory_only(self, *, embeds: bool) -> AsyncIterator[Self]:
+        """Opens just enough to read memory and write traces, for a hook that found no proxy. No server is started."""
+        async with AsyncExitStack() as lifetimes:
+            loading = Background()
+            loading.spawn(self.tokenizers.load())
+            if embeds:
+                loading.spawn(self.embedder.load())
+            await lifetimes.enter_async_context(self.database)
+            for part in (loading, self.memory, self.recorder):
+                lifetimes.push_async_callback(part.close)
+            yield self
 
     async def close(self) -> None:
         self.running = False

@@ -53,6 +53,11 @@ def keywords(text: str) -> list[str]:
     return [word for word in dict.fromkeys(found) if word not in STOP_WORDS]
 
 
+def is_small_talk(text: str) -> bool:
+    """Whether it only acknowledges or urges on, as "thanks" and "go on" do, and so names no subject."""
+    return _SMALL_TALK.issuperset(terms(text))
+
+
 def spaced(identifier: str) -> str:
     """`getFileInfo` or `get_file_info` as words, for a model that was trained on prose."""
     return " ".join(re.split(r"[_\-.\s]+", _HUMP.sub(" ", identifier))).strip()
@@ -69,3 +74,17 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 def _folded(word: str) -> str:
     return _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold()))
+
+
+_SMALL_TALK = frozenset(
+    terms(
+        """
+        again agreed ahead all alright also amazing another anyway awesome bye carry cheers continue cool correct done
+        excellent exactly fine finish go going good got great hello hey hi hmm job k keep let lgtm look lot love makes
+        many more much n next nice no nope not now ok okay once one out perfect proceed really resume retry right sense
+        sorry sound still stop sure thank thanks thing thx try ty wait well work wow wrong y yeah yep yes yup
+        bitte danke gracias grazie ja merci non nein obrigado oui si vale weiter
+        спасибо да нет 谢谢 继续 好的 ありがとう
+        """
+    )
+)

@@ -12,12 +12,14 @@ from contextengine.config.model import Config
 from contextengine.core import protocol
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
-from contextengine.core.errors import ContextEngineError, LimitReached, RpcError
+from contextengine.core.errors import ContextEngineError, LimitReached, RpcError, StoreError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
 from contextengine.downstream.features.task_requests import list_tasks, relay_task_request
 from contextengine.downstream.session.listing import Kind
+from contextengine.hooks.formats import PROMPT, HookCall
+from contextengine.hooks.injector import Injector
 from contextengine.runtime.reloading import follow_config
 from contextengine.runtime.runtime import Runtime
 from contextengine.server.exposure import Exposure
@@ -28,6 +30,7 @@ from contextengine.server.suspended_calls import SuspendedCalls
 Handler = Callable[[Request], Awaitable[Json]]
 
 _PROGRAM_CALL = "exec-"  # how Codex numbers the calls that its model's JavaScript makes
+_ROUTE = ("ce_route", "ce.route")
 _RATE_LIMITED = ("tools/call", "prompts/get", "resources/read", "completion/complete")
 
 
@@ -37,6 +40,7 @@ class Methods:
     def __init__(self, config: Config) -> None:
         self.runtime = Runtime(config)
         self.exposure = Exposure(self.runtime)
+        self._injector = Injector(self.runtime)
         self._notifier = Notifier(self.runtime, self.exposure)
         self._questions = SuspendedCalls()
         self._listeners: dict[Connection, Listener] = {}
@@ -87,6 +91,10 @@ class Methods:
             except LimitReached as limit:
                 return _over_the_limit(request, limit)
         return await handlers[request.method](request)
+
+    async def hook(self, call: HookCall, connection: Connection, seconds: float) -> str:
+        routed = call.event == PROMPT and self.exposure.choose(None, connection) != "all"
+        return await self._injector.for_hook(call, connection, seconds, routed=routed)
 
     def connect(self, connection: Connection, scope: Scope, tools_seen: list[Json] | None = None) -> None:
         """Starts telling a handshake client of changes, from the tool list that it was given if it has one."""
@@ -139,7 +147,18 @@ class Methods:
         call = partial(self.runtime.call, request.text("name"), request.params.get("arguments"))
         self.exposure.choose(request.scope, request.connection)
         with self._results_for(request):
-            return await self._questions.run(request, call)
+            result = await self._questions.run(request, call)
+        return await self._with_reminders(request, result) if request.text("name") in _ROUTE else result
+
+    async def _with_reminders(self, request: Request, route: Json) -> Json:
+        """A client with no hooks gets its pins and notes with its routes."""
+        query = as_object(request.params.get("arguments")).get("query")
+        with suppress(StoreError):  # the route is good without them
+            if not route.get("isError") and (
+                text := await self._injector.for_route(str(query or ""), request.context())
+            ):
+                return {**route, "content": [*route["content"], {"type": "text", "text": text}]}
+        return route
 
     def _results_for(self, request: Request) -> AbstractContextManager[None]:
         """A program would take a preview for the data, so it gets the whole result whatever the budget."""

@@ -6,6 +6,7 @@ import signal
 import stat
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -18,6 +19,8 @@ from contextengine.core.errors import ContextEngineError
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import Json, encode
 from contextengine.downstream.lines import LineReader
+from contextengine.hooks.formats import HookCall
+from contextengine.hooks.listener import listening_for_hooks
 from contextengine.server.front import Front
 from contextengine.server.request import Request
 
@@ -134,6 +137,13 @@ async def serve_stdio(config: Config) -> None:
                 front.start(connection)
         return await front.answer(Request(request_id, method, params, scope, connection, peer))
 
+    async def answer_hook(call: HookCall, seconds: float) -> str | None:
+        if not identified:  # servers must not be started before the client's capabilities are known
+            return None
+        began = time.monotonic()
+        methods = front.methods or await asyncio.shield(front.start(connection))
+        return await methods.hook(call, connection, seconds - (time.monotonic() - began))
+
     def stop() -> None:
         peer.close(ContextEngineError("The proxy is stopping."))
         ended.set()
@@ -147,7 +157,8 @@ async def serve_stdio(config: Config) -> None:
     from_file = stat.S_ISREG(os.fstat(0).st_mode)
     async with standard_streams(lines.feed, ended.set) as write:
         try:
-            await ended.wait()
+            async with listening_for_hooks(config, answer_hook):
+                await ended.wait()
             lines.feed(b"\n")
             while peer.busy and front.loading:  # the time for last answers is not spent on loading
                 await peer.finish(0.05)

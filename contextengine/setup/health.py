@@ -12,6 +12,7 @@ from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.runtime.runtime import Runtime
+from contextengine.setup.hooks import check_hooks
 
 _APP_KEYS = ("ui/resourceUri", "openai/outputTemplate")
 _OWN_TOOLS_TOKENS = 1400  # the most that the `ce_*` tools take
@@ -129,6 +130,7 @@ async def doctor_report(runtime: Runtime) -> Json:
     return {
         "config": str(config.file),
         "servers": [_doctor_row(server) for server in (*servers, *inactive)],
+        "hooks": await asyncio.to_thread(check_hooks, config.file) if config.file else [],
         "tokens": tokens,
         "tokenizer": tokenizer,
         "remarks": remarks,

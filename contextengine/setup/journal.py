@@ -12,7 +12,7 @@ from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite
 from contextengine.core.payloads import Json
-from contextengine.setup.clients import read_document
+from contextengine.setup.clients import CURSOR, read_document
 from contextengine.setup.edits.changes import FileChange, merged
 
 ItemsByList = Mapping[tuple[Path, Place], list[Any]]
@@ -101,30 +101,46 @@ def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str
     """
     remarks = []
     earlier = {(addition.file, addition.place): addition for addition in journal.additions if addition.client == client}
-    for file, place in {**earlier, **wanted}:
+    # Newest first, so that the list which made a file or an object is the last to leave it, and takes it along.
+    for file, place in dict.fromkeys([*reversed(earlier), *wanted]):
         try:
-            document, items = read_document(file), wanted.get((file, place), [])
-            present = value_at(document, place)
-            if present is not None and not isinstance(present, list):
-                raise ConfigError(f'{file}: "{".".join(place)}" must be a list, in square brackets.')
+            original, items = read_document(file), wanted.get((file, place), [])
+            present = value_at(original, place)
+            _check_is_list(file, original, place)
         except ConfigError as error:
-            remarks.append(f"One file's allow rules were left alone. Mend it and run this again. {error}")
+            what = "hooks" if place[0] == "hooks" else "allow rules"
+            remarks.append(f"One file's {what} were left alone. Mend it and run this again. {error}")
             continue
         addition = earlier.get((file, place))
         if addition is None:
-            keys_present = sum(value_at(document, place[: depth + 1]) is not None for depth in range(len(place)))
+            keys_present = sum(value_at(original, place[: depth + 1]) is not None for depth in range(len(place)))
             addition = Addition(client=client, file=file, place=place, existed=keys_present + 1 if file.exists() else 0)
             journal.additions.append(addition)
         after = merged(addition.items, present or [], items)
         addition.items = [item for item in items if item in addition.items or item not in (present or ())]
         change = changes.setdefault(file, FileChange(file))
         if after or (present is not None and addition.existed > len(place)):
+            if after and client == CURSOR.name and place[0] == "hooks" and "version" not in change.applied(original):
+                change.add(("version",), None, 1)  # Cursor ignores a file of hooks that has none
             change.add(place, present, after)
         elif present is not None:
-            while len(place) > max(addition.existed, 1) and len(value_at(document, place[:-1])) == 1:
-                place = place[:-1]
-            change.add(place, value_at(document, place), None)
-            change.deletes = not addition.existed and tuple(document) == place
+            _remove_list(change, change.applied(original), addition)
         if not addition.items:
             journal.additions.remove(addition)
-    return remarks
+    return list(dict.fromkeys(remarks))
+
+
+def _check_is_list(file: Path, document: Json, place: Place) -> None:
+    for depth in range(1, len(place) + 1):
+        kind, shape = (list, "a list, in square brackets") if depth == len(place) else (dict, "an object, in braces")
+        if not isinstance(value_at(document, place[:depth]), kind | None):
+            raise ConfigError(f'{file}: "{".".join(place[:depth])}" must be {shape}.')
+
+
+def _remove_list(change: FileChange, document: Json, addition: Addition) -> None:
+    """With the objects around it, and the file, as far as `init` made them and they hold nothing else."""
+    place = addition.place
+    while len(place) > max(addition.existed, 1) and len(value_at(document, place[:-1])) == 1:
+        place = place[:-1]
+    change.add(place, value_at(document, place), None)
+    change.deletes = not addition.existed and document.keys() - {"version"} == {*place} and len(place) == 1

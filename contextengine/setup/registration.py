@@ -1,4 +1,4 @@
-"""Registers the proxy in a client: writes its entries there, and the allow rules for the tools' new names."""
+"""Registers the proxy in a client: writes its entries and hooks there, and the allow rules for the tools' new names."""
 
 import os
 import shutil
@@ -10,23 +10,31 @@ from pathlib import Path
 from typing import Any
 
 from contextengine.config.clients import CLIENT_VARIABLE, FORWARDED_VARIABLE, LONG_NAME
-from contextengine.config.environment import variable_of
+from contextengine.config.environment import DOWNLOAD_VARIABLES, variable_of
 from contextengine.config.files.variables import environment_names, needs_project
 from contextengine.config.layouts import Place
 from contextengine.config.servers.proxies import command_line, config_of, flag_values, runs_the_proxy
 from contextengine.config.settings import Settings
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
-from contextengine.setup.clients import CLAUDE_CODE, CODEX, CURSOR, GEMINI, VSCODE, ServerList, read_document
+from contextengine.setup.clients import (
+    CLAUDE_CODE,
+    CODEX,
+    CURSOR,
+    GEMINI,
+    VSCODE,
+    ServerList,
+    read_document,
+    why_not_writable,
+)
 from contextengine.setup.edits.changes import FileChange, merged
 from contextengine.setup.health import Health
+from contextengine.setup.hooks import hook_entries, hooks_file
 from contextengine.setup.journal import Import, Registration, set_additions
 from contextengine.setup.own_config import OwnConfig, free_name
 from contextengine.setup.rules.allowances import Allowances, MovedServer, carry_allowances
 from contextengine.setup.rules.model import ClientRules, Effect, Untranslatable
 
-# Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.
-_DOWNLOAD_VARIABLES = ("XDG_CACHE_HOME", "TIKTOKEN_CACHE_DIR", "HF_HOME")
 _START_SECONDS = 30
 _BYTES_A_TOKEN = 4
 _FIRST_RELEASE_CALL_SECONDS = 60
@@ -39,6 +47,7 @@ class Proxy:
     config: Path
     data_dir: Path
     exposure: str | None = None
+    hooks: bool = True
 
     @property
     def flags(self) -> dict[str, str]:
@@ -96,7 +105,20 @@ class Registrar:
                 wanted.setdefault((target.file, target.place), []).extend(items)
             if target.announced_in:
                 wanted[target.announced_in] = [str(target.file)]
+        wanted |= self._hooks()
         self.remarks += set_additions(self._own.journal, changes, user.client.name, wanted)
+
+    def _hooks(self) -> dict[tuple[Path, Place], list[Any]]:
+        client = self._user.client
+        if not self._proxy.hooks or not (file := hooks_file(client)):
+            return {}
+        if reason := why_not_writable(file):
+            self.remarks.append(f"No hooks were installed, because {reason}.")
+            return {}
+        existing = self._user.servers(self._document)
+        entry = existing.get(registered_name(existing, self._proxy.config) or "")
+        flags = {**flag_values(command_line(entry)), **self._proxy.flags}
+        return {(file, place): items for place, items in hook_entries(client, _program(), flags).items()}
 
     def _names(self, sources: list[ServerList], taken: Collection[str]) -> dict[Place, str]:
         """The proxy's name in each list. An entry keeps its own, unless `init` gave the long one and it is unused."""
@@ -209,7 +231,8 @@ def proxy_entry(
     """All but the command. `served` holds the entries that it will front, and `originals` the client's own for them."""
     client, entries = source.client, list(served.values())
     variables = environment_names(entries) if client.reference or client is CODEX else []
-    env = {name: os.environ[name] for name in _DOWNLOAD_VARIABLES if os.environ.get(name)}
+    # Clients pass on few variables, and without these the proxy would not find what `init` has downloaded.
+    env = {name: os.environ[name] for name in DOWNLOAD_VARIABLES if os.environ.get(name)}
     if client.reference:
         env |= {name: client.reference % name for name in variables}
     if variables:

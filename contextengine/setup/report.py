@@ -12,9 +12,10 @@ from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
-from contextengine.setup.clients import Client
+from contextengine.setup.clients import CODEX, Client
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.health import routing_pays
+from contextengine.setup.hooks import TRUST_IN_CODEX, command_of
 from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
@@ -81,7 +82,8 @@ def change_lines(change: FileChange) -> list[str]:
 def _item_lines(before: list[Any], after: list[Any]) -> list[str]:
     def names(items: list[Any], others: list[Any]) -> list[str]:
         changed = [item for item in items if item not in others]
-        return [str(name) for item in changed for name in as_list(as_object(item).get("toolName", item))]
+        shown = (command_of(item) or as_object(item).get("toolName", item) for item in changed)
+        return [str(name) for item in shown for name in as_list(item)]
 
     changes = {"-": names(before, after), "+": names(after, before)}
     return [f"      {sign} {_some(items)}" for sign, items in changes.items() if items]
@@ -117,6 +119,10 @@ def cautions(plan: InitPlan, target: Client) -> list[str]:
             f"The tools get new names. The allow rules in {target.title}'s files are carried over. "
             "Those that a script passes as flags, or that were chosen in a window, are not."
         )
+    if any(edit.place[0] == "hooks" and edit.after for change in plan.client_changes for edit in change.edits):
+        lines.append("The hooks add your pins, and the notes that bear on each prompt. --no-hooks leaves them out.")
+        if target is CODEX:
+            lines.append(TRUST_IN_CODEX)
     if moved and target.hides_tool_switches:
         lines.append(f'Tools switched off in {target.title}\'s window cannot be read from here: add them to "deny".')
     return lines

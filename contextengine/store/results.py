@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+from collections.abc import Collection
 
 from sqlalchemy import BigInteger, Column, Double, LargeBinary, Table, Text, delete, func, insert, or_, select
 from sqlalchemy.sql import ColumnElement
@@ -49,6 +50,11 @@ class ResultStore(Store):
             return None
         text, exact, structured = rows[0]
         return _decoded(exact) or text, _decoded(structured)
+
+    async def existing(self, ids: Collection[str], scope: Scope, ttl: float) -> list[str]:
+        """Those of the ids that this scope can still read."""
+        alive = in_scope(results, scope) & (results.c.created >= time.time() - ttl)
+        return await self._database.scalars(select(results.c.id).where(alive, results.c.id.in_(ids)))
 
     async def expire(self, ttl: float, max_bytes: int) -> None:
         expired = _expired(ttl, max_bytes)

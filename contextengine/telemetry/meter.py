@@ -31,7 +31,11 @@ class _Window:
     subset: int = 0
     answers: deque[int] = field(default_factory=lambda: deque(maxlen=ANSWERS_KEPT))
     results: int = 0
+    injected: int = 0
+    """What hooks have added to the conversation."""
     last_request: float = 0.0
+    last_activity: float = 0.0
+    """Of a request or a hook."""
     offered: dict[str, str] = field(default_factory=dict)
     """Each tool that a route has shown, with the id of the latest such route."""
 
@@ -45,7 +49,7 @@ class Meter:
 
     def annotate(self, trace: Trace) -> None:
         """Fills in `route` and `definitions`, and settles `tokens`. Takes traces in the order that they ended."""
-        if trace.kind not in ("call", "route", "list"):
+        if trace.kind not in ("call", "route", "list", "hook"):
             return
         window = self._windows.setdefault((trace.scope, trace.connection), _Window())
         about = trace.root.attributes
@@ -55,10 +59,16 @@ class Meter:
                 window.fixed = max(listed - window.subset, 0)
                 trace.tokens.setdefault("tools", listed)
             return
-        idle, window.last_request = trace.root.started - window.last_request, trace.root.started
-        if idle > CONVERSATION_SECONDS:
+        if trace.root.started - window.last_activity > CONVERSATION_SECONDS:
             window.answers.clear()
-            window.results = 0
+            window.results = window.injected = 0
+        window.last_activity = trace.root.started
+        if trace.kind == "hook":  # written to the cache once, and then carried by every later request
+            added = sum(trace.tokens.values())
+            window.injected = added + (0 if trace.name == "start" else window.injected)
+            trace.definitions = {"direct": 0, "direct_fresh": 0, "proxied": added, "proxied_fresh": added}
+            return
+        idle, window.last_request = trace.root.started - window.last_request, trace.root.started
         if trace.kind == "call":
             called = (trace.name, *trace.inner_calls)
             trace.route = next((window.offered[name] for name in called if name in window.offered), None)
@@ -74,6 +84,7 @@ class Meter:
         fixed = window.fixed
         if fixed is None:
             fixed = OWN_TOOLS_TOKENS + (catalog if self._settings.exposure == "all" else 0)
+        fixed += window.injected
         carried = fixed + window.subset + sum(window.answers)
         cost = {
             "direct": catalog,

@@ -71,9 +71,9 @@ def _assumptions(catalog: Json, rates: InputRates | None, model: str) -> list[st
         "One with a tool search of its own saves less.",
         "The proxy sees calls, not model requests. It counts one request for each call and one for each route's "
         "task, and charges itself one more for the route.",
-        f"With the proxy, a request carries the listed tools and the last {ANSWERS_KEPT} route answers, which are "
-        f"forgotten after {CONVERSATION_SECONDS // 60} idle minutes. Until a listing is traced, its own tools "
-        f"count at their ceiling of {OWN_TOOLS_TOKENS:,} tokens.",
+        f"With the proxy, a request carries the listed tools, what hooks have added and the last {ANSWERS_KEPT} route "
+        f"answers, which are forgotten after {CONVERSATION_SECONDS // 60} idle minutes. Until a listing is traced, its "
+        f"own tools count at their ceiling of {OWN_TOOLS_TOKENS:,} tokens.",
         f"The prompt cache lasts {CACHE_SECONDS // 60} idle minutes. Each list change rewrites the list, the answers "
         "and the results seen so far; the rest of the conversation is rewritten too, but is unseen and not counted.",
         prices,

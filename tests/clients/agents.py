@@ -39,6 +39,10 @@ def _letters(name):
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
+def _tool_names(cards):
+    return re.findall(r"\b[\w-]+__[\w-]+", cards)
+
+
 ROUTE, CALL = Step("", "ce_route"), Step("", "ce_call")
 
 
@@ -47,7 +51,7 @@ class Agent:
 
     def __init__(self, window):
         self.window = window
-        self._routed = []
+        self._routed = _tool_names(window.text.partition("<hook_context>")[2])
 
     @property
     def tools(self):
@@ -78,7 +82,7 @@ class Agent:
             yield from self.load([ROUTE])
             if route := ROUTE.find(self.tools):
                 answer = yield from self.call(route, {"query": query})
-                self._routed += re.findall(r"\b(?:[\w-]+__[\w-]+|ce_\w+)", answer)
+                self._routed += _tool_names(answer) + re.findall(r"\bce_\w+", answer)
         if name := step.find(self.tools):
             return (yield from self.call(name, step.arguments))
         if name := step.find(self._routed):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.clients.rig import RIGS, why_unavailable
+from tests.hooks.support import PATIENT
 
 
 @pytest.fixture(params=RIGS)
@@ -10,4 +11,5 @@ def rig(request, tmp_path, tmp_path_factory):
     rig = RIGS[request.param](tmp_path)
     # Gemini CLI would otherwise compile its whole bundle at every start.
     rig.environment["NODE_COMPILE_CACHE"] = str(tmp_path_factory.getbasetemp() / "node-compile-cache")
+    rig.environment |= PATIENT
     return rig

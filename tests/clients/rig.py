@@ -56,10 +56,10 @@ class Rig:
         """The results of the steps, as the model saw them."""
         return self.run(lambda agent: agent.work(steps), **options).outcome
 
-    def run(self, script, *, approve=True, cwd=None, flags=()):
+    def run(self, script, *, approve=True, cwd=None, flags=(), prompt=PROMPT):
         """`script` takes an Agent. With `approve`, the client is told to run every tool unasked."""
         with Model(self.wire, lambda window: script(self.agent(window))) as model:
-            (program, *arguments), variables = self.launch(model.url, approve)
+            (program, *arguments), variables = self.launch(model.url, approve, prompt)
             said = self._run([PROGRAMS / program, *arguments, *flags], variables, cwd or self.user.project)
         assert model.finished, said
         return model
@@ -80,12 +80,12 @@ class ClaudeCode(Rig):
         self.user.write(self.name, {"hasCompletedOnboarding": True, "mcpServers": servers})
         self.user.write(".claude/settings.json", settings)
 
-    def launch(self, url, approve):
+    def launch(self, url, approve, prompt):
         allowed = ["--allowedTools", *(f"mcp__{name}" for name in self.user.servers(self.name))] if approve else []
         quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY")
         variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, "MCP_CONNECTION_NONBLOCKING": "false"}
         variables["MCP_CONNECT_TIMEOUT_MS"] = "600000"  # for hundreds of servers
-        command = ["claude", "-p", PROMPT, "--permission-mode", "default", *allowed]
+        command = ["claude", "-p", prompt, "--permission-mode", "default", *allowed]
         return command, {**variables, **dict.fromkeys(quiet, "1")}
 
 
@@ -104,14 +104,14 @@ class Codex(Rig):
         waited_for = {name: {"required": True, **entry} for name, entry in servers.items()}
         self.user.write(self.name, tomlkit.dumps({**quiet, **settings, "mcp_servers": waited_for}))
 
-    def launch(self, url, approve):
+    def launch(self, url, approve, prompt):
         provider = f'{{name = "scripted", base_url = "{url}/v1", env_key = "MODEL_KEY", wire_api = "responses"}}'
         settings = ['model_provider="scripted"', f"model_providers.scripted={provider}"]
         for name in self.user.servers(self.name) if approve else ():
             settings.append(f'mcp_servers.{name}.default_tools_approval_mode="approve"')
-        return ["codex", "exec", *(word for setting in settings for word in ("-c", setting)), PROMPT], {
-            "MODEL_KEY": KEY
-        }
+        flags = [word for setting in settings for word in ("-c", setting)]
+        # In place of the user's trusting them under /hooks.
+        return ["codex", "exec", "--dangerously-bypass-hook-trust", *flags, prompt], {"MODEL_KEY": KEY}
 
 
 class Gemini(Rig):
@@ -126,8 +126,8 @@ class Gemini(Rig):
         }
         self.user.write(self.name, {**quiet, **settings, "mcpServers": servers})
 
-    def launch(self, url, approve):
-        command = ["gemini", "-m", "gemini-2.5-pro", "-p", PROMPT, *(["--yolo"] if approve else [])]
+    def launch(self, url, approve, prompt):
+        command = ["gemini", "-m", "gemini-2.5-pro", "-p", prompt, *(["--yolo"] if approve else [])]
         return command, {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY}
 
 

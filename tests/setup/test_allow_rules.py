@@ -29,7 +29,7 @@ def test_a_glob_stays_one_only_where_it_reaches_no_other_tool(user):
 def test_with_no_allow_rule_none_is_written(user):
     user.write("claude-code", {"mcpServers": {"git": user.server()}})
     user.move("claude-code")
-    assert not user.file(CLAUDE).exists()
+    assert "permissions" not in user.read(CLAUDE)
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from contextengine.core.blocks import Block, Decision, Form, Pack
 from contextengine.core.context import CallContext
 from contextengine.core.errors import StoreError
 from contextengine.core.payloads import Json, as_object, compact
+from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool, Toolset, Wrapper
 from contextengine.core.trace import record_pack, record_tokens, span
@@ -71,6 +72,9 @@ class Results:
         stored = await self._store.get(id, scope, self.settings.result_ttl)
         return Document(*stored) if stored else None
 
+    async def still_stored(self, ids: Sequence[str], scope: Scope) -> list[str]:
+        return await self._store.existing(ids, scope, self.settings.result_ttl)
+
     async def keep_expiring(self) -> None:
         settings = self.settings
         await repeat(
@@ -78,7 +82,7 @@ class Results:
             lambda: max(min(settings.result_ttl, _EXPIRY_SECONDS), 1.0),
         )
 
-    async def within_budget(self, result: Json, scope: Scope) -> Json:
+    async def within_budget(self, result: Json, scope: Scope, need: str = "") -> Json:
         """Holds a call's result to `result_budget`. A small one is let through without counting its tokens."""
         budget = self.budget
         text, value = joined_text(result), result.get("structuredContent")
@@ -89,12 +93,15 @@ class Results:
             if not budget or size <= budget:  # no token is shorter than a byte
                 record_tokens("results", -(-size // _BYTES_A_TOKEN))
                 return result
-        result, tokens = await self.fitted(result, budget, scope)
+        result, tokens = await self.fitted(result, budget, scope, need)
         record_tokens("results", tokens)
         return result
 
-    async def fitted(self, result: Json, budget: int, scope: Scope) -> tuple[Json, int]:
-        """The result or, if it is over this budget, its preview once it is stored; and the tokens of either."""
+    async def fitted(self, result: Json, budget: int, scope: Scope, need: str = "") -> tuple[Json, int]:
+        """The result or, if it is over this budget, its preview once it is stored; and the tokens of either.
+
+        `need` is the user's request, if it is known. The preview shows the passages that match it.
+        """
         tokenizer = await self.tokenizers.ready()
         text, value = joined_text(result), result.get("structuredContent")
         with span("budget", tokenizer=tokenizer.name) as step:
@@ -103,12 +110,12 @@ class Results:
             )
             if tokens > budget:
                 step.attributes["original_tokens"] = tokens
-                result, tokens = await self._shorten(result, tokens, budget, scope, tokenizer.count)
+                result, tokens = await self._shorten(result, tokens, budget, scope, tokenizer.count, need)
             step.attributes["result_tokens"] = tokens
             return result, tokens
 
     async def _shorten(
-        self, result: Json, tokens: int, budget: int, scope: Scope, count: Callable[[str], int]
+        self, result: Json, tokens: int, budget: int, scope: Scope, count: Callable[[str], int], need: str
     ) -> tuple[Json, int]:
         document = await asyncio.to_thread(Document.of, result)
         about: Json = {"tokens": tokens, "chars": len(document.text), "lines": document.lines}
@@ -117,7 +124,9 @@ class Results:
         except StoreError as error:
             log.warning("A large result could not be stored: %s", error)
             about["error"] = str(error)
-        text = await asyncio.to_thread(lambda: preview(document, _headings(result, document, about), budget, count))
+        text = await asyncio.to_thread(
+            lambda: preview(document, _headings(result, document, about), budget, count, need)
+        )
         shown = Form("preview", text, await asyncio.to_thread(count, text))
         block = Block(about.get("id", "result"), "results", (Form("full", "", tokens), shown))
         record_pack(Pack(budget, (Decision(block, shown, f"in full it needs {tokens:,} tokens of {budget:,}"),)))
@@ -140,7 +149,21 @@ class Budgeted(Wrapper):
             result = await self.inner.call(tool, arguments, context)
             if not is_final(result) or _whole.get() or (tool.original == READER and tool.server == BUILTIN_SERVER):
                 return result
-            return await self._results.within_budget(result, context.scope)
+            shown = await self._results.within_budget(result, context.scope, context.connection.prompt)
+        if context.connection.conversation is not None and (id := stored_id(shown)):
+            context.connection.note_made(id, f"{tool.name} {_brief(arguments)}".rstrip())
+        return shown
+
+
+def stored_id(result: Json) -> str | None:
+    """The id under which a shortened result is stored whole."""
+    id = as_object(as_object(result.get("_meta")).get("contextengine/result")).get("id")
+    return id if isinstance(id, str) else None
+
+
+def _brief(arguments: Json) -> str:
+    short = {name: value for name, value in arguments.items() if is_within(value, 200)}
+    return clip(redact(compact(short)), 120) if short else ""
 
 
 def is_final(result: Json) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from contextengine.calls.results.document import Document, ResultPassage, ResultSection
 from contextengine.calls.results.json_outline import DETAILS, outline
+from contextengine.calls.results.reading import search
 from contextengine.calls.results.salience import Salience
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.payloads import well_formed
@@ -16,15 +17,21 @@ _SAMPLE_LINES = 20
 _LAST_LINES = 5
 _TOP_NOTABLE = 6
 _OUTLINED_KEYS = 20
+_MATCHES = 3
+_SEARCHED_CHARACTERS = 1_000_000  # searching more would hold up the call
 
 
-def preview(document: Document, headings: Sequence[str], budget: int, count: Callable[[str], int]) -> str:
+def preview(
+    document: Document, headings: Sequence[str], budget: int, count: Callable[[str], int], need: str = ""
+) -> str:
     """`headings` run from full to brief. The fullest that leaves most of the room to the result is used."""
     room = min(budget, max(_SMALL_BUDGET, budget // 2))
     heading = next((text for text in headings if count(text) <= room // 3), headings[-1])
     offers = _Offers(document, room, count)
     for section in document.sections:
         offers.add(section)
+    if need and len(document.text) <= _SEARCHED_CHARACTERS:
+        offers.add_matches(search(document, need)[:_MATCHES])
 
     def render(packed: Pack) -> str:
         chosen = [offers.passages[block.id][form.name] for block, form in packed.chosen]
@@ -60,6 +67,12 @@ class _Offers:
             if has_signal and rank < _TOP_NOTABLE:
                 priority = 2 if rank == 0 else 1
             self._offer(forms, priority=priority, score=-rank / 100)
+
+    def add_matches(self, matches: Sequence[ResultPassage]) -> None:
+        """The passages that match the user's request."""
+        for rank, passage in enumerate(matches):
+            whole = passage._replace(start=self._document.sections[-1].start + 1) if passage.path else passage
+            self._offer([whole, whole.clipped(240)], priority=1, score=-rank / 100)
 
     def _add_ends(self, section: ResultSection, repetitive: bool) -> None:
         text = self._document.text

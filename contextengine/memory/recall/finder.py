@@ -61,7 +61,7 @@ class RecordFinder:
         """`messages` are the only stored messages and evidence that may be found; None is all."""
         text = text[:_QUERY_CHARACTERS]
         wanted = list(dict.fromkeys(terms(text)))[:_MOST_TERMS]
-        probe = await self._probe(scope, entities, text)
+        probe = await self.probe(scope, entities, text)
         async with self._store.reading(scope) as records:
             versions = Versions(await records.versions(entities))
             rows = await records.index.outlines(entities, deep=deep, probe=probe)
@@ -136,7 +136,8 @@ class RecordFinder:
                 return []
             return [name for name in await records.entities() if letters(name) == letters(entity)]
 
-    async def _probe(self, scope: Scope, entities: Sequence[str], text: str) -> Probe | None:
+    async def probe(self, scope: Scope, entities: Sequence[str], text: str) -> Probe | None:
+        """The query's vector, or None until there is a model."""
         if not self._embedder.ready:
             return None
         async with self._store.reading(scope) as records:

@@ -27,14 +27,18 @@ class Hit:
         return self.record, *self.rivals
 
 
-def block(hit: Hit, query: Collection[str], count: Callable[[str], int]) -> Block:
+def block(
+    hit: Hit, query: Collection[str], count: Callable[[str], int], show: Callable[[Hit, str | None], str] | None = None
+) -> Block:
+    """The record in full, and cut to its best passage. `show` words each form in place of `line`."""
+    show = show or line
     record = hit.record
-    texts = {"full": line(hit)}
+    texts = {"full": show(hit, None)}
     text = re.sub(r"[^\S\n]+", " ", record.text)
     for name, size in _EXCERPTS.items():
         if size < len(record.text):
             text = excerpts.excerpt(text, query, size)  # each from the one before, so a long text is analysed once
-            texts[name] = line(hit, " ".join(text.split()))
+            texts[name] = show(hit, " ".join(text.split()))
     provenance = record.source or record.author or "owner"
     return Block(record.id, "memory", counted(texts, count), hit.score, provenance=provenance)
 

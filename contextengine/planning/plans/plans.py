@@ -65,6 +65,7 @@ class Plans:
                 plan.versions = [await self._drafter.draft(plan, background, calls) or spec]
             plan.outcomes = {step.id: Outcome() for step in plan.spec.steps}
             await self._store.add(StoredPlan(plan.id, plan.scope, entity, plan.parts()))
+            context.connection.note_made(plan.id)
             return plan
 
     async def get(self, id: str) -> Plan:

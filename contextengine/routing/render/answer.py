@@ -1,6 +1,7 @@
 """The answer to a route: tool cards, their servers' instructions, and notes on what is missing."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -8,6 +9,7 @@ from contextengine.catalog.inventory import View
 from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.context import CallContext, Connection
+from contextengine.core.errors import BudgetError
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import span
 from contextengine.downstream.server import Downstream, ServerStatus
@@ -30,6 +32,7 @@ _NAMED_TOOL_PRIORITY = 1
 _LAST = -1000.0  # below any tool's score
 
 _THROUGH_CE_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
+_SUGGESTED = "These tools may suit the request, and need no ce_route; for any other, use ce_route."
 _BY_NAME = "Call each by its own name; use ce_call only for one that is not in your tool list."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
 _NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
@@ -90,6 +93,18 @@ class Composer:
         how = how_to_call(context.connection)
         to_text = partial(render, how=how, low_confidence=ranking.confidence != "good", server_count=servers)
         return self._packed(ranking, blocks, to_text, missing)
+
+    async def suggestion(self, ranking: Ranking, context: CallContext, budget: int) -> tuple[Pack, str] | None:
+        """Cards and instructions that come with a prompt. None if the budget holds no card."""
+        count = await self.counter()
+        not_introduced = (server for server in self.view.servers if server.name not in context.connection.introduced)
+        blocks = [*tool_cards(ranking, count), *instructions(not_introduced, ranking, count)]
+        to_text = partial(render, how=f"{_SUGGESTED} {_THROUGH_CE_CALL}", low_confidence=False, server_count=0)
+        with suppress(BudgetError):
+            packed, text = pack_text(blocks, budget, to_text, count)
+            if any(block.kind == "tool" for block, _ in packed.chosen):
+                return packed, text
+        return None
 
     async def contents(self, server: str, index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from contextengine.calls.results.budget import Results
+from contextengine.calls.results.budget import Results, stored_id
 from contextengine.calls.results.document import Document
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.config.settings import Settings
@@ -14,7 +14,7 @@ from contextengine.core.blocks import Ref
 from contextengine.core.context import CallContext
 from contextengine.core.errors import InputError, RpcError, StoreError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, as_object, one_line
+from contextengine.core.payloads import Json, one_line
 from contextengine.core.records import USER, now
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, error_result
@@ -53,12 +53,12 @@ class ToolExecutor:
         found = self.catalog.of(context.scope).inventory.find(call.name)
         if not self.settings.turn_days or found is None or found[0].server == BUILTIN_SERVER:
             return None
-        scope, stored = context.scope, as_object(as_object(raw.get("_meta")).get("contextengine/result")).get("id")
+        scope, stored = context.scope, stored_id(raw)
         link = {"source": found[0].name, "tool_call_id": one_line(call.id), "turn": context.turn}
         entity, readers = context.entity or self.projects.configured or USER, (scope.role,) if scope.role else ()
         expires = began + timedelta(days=self.settings.turn_days)
         try:
-            whole = (await self.results.find(stored, scope) if isinstance(stored, str) else None) or Document.of(raw)
+            whole = (await self.results.find(stored, scope) if stored else None) or Document.of(raw)
             ingestion = Ingestion("tool_result", whole.text, entity, link, readers, expires, began)
             return (await self.evidence.ingest(scope, ingestion)).ref()
         except InputError:  # it is empty or too large, or an erasure came between

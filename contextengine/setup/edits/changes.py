@@ -40,6 +40,13 @@ class FileChange:
         if before != after:
             self.edits.append(Edit(place, before, after, as_written))
 
+    def applied(self, document: Json) -> Json:
+        """A copy of the file's document, with the edits so far."""
+        edited = dict(document)
+        for edit in self.edits:
+            _set(edited, edit.place, edit.after)
+        return edited
+
     def result(self) -> bytes:
         """The file's new content. It is read again for this, since a running client may have written to it."""
         original = read_text(self.file) if self.file.exists() else ""
