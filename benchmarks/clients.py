@@ -35,12 +35,16 @@ def catalog(data, size):
 
 
 def job(servers, seed):
-    """Tools drawn from the whole catalog. The model asks for each in the first words of its description."""
+    """Tools drawn from the whole catalog. The prompt and a route ask for each in the first words of its description."""
     tools = [(name, tool) for name, server in servers.items() for tool in server["tools"] if tool.get("description")]
     return [
         Step(name, tool["name"], required_arguments(tool["inputSchema"]), " ".join(tool["description"].split()[:12]))
         for name, tool in random.Random(seed).sample(tools, CALLS)
     ]
+
+
+def prompt_for(steps):
+    return "Please do these in turn:\n" + "\n".join(f"{number}. {step.need}" for number, step in enumerate(steps, 1))
 
 
 def required_arguments(schema):
@@ -72,10 +76,11 @@ def measure(client, servers, jobs, exposures, count):
                 for name, server in servers.items()
             }
         )
-        for way in ("direct", "init", *exposures):
+        flags = {"init --no-hooks": ["--no-hooks"], "init": [], **{name: ["--exposure", name] for name in exposures}}
+        for way in ("direct", *flags):
             if way != "direct":
-                rig.init(*(() if way == "init" else ("--exposure", way)))
-            runs = [rig.run(lambda agent, steps=steps: agent.work(steps)) for steps in jobs]
+                rig.init(*flags[way])
+            runs = [rig.run(lambda agent, steps=steps: agent.work(steps), prompt=prompt_for(steps)) for steps in jobs]
             answers = [
                 pair for steps, run in zip(jobs, runs, strict=True) for pair in zip(steps, run.outcome, strict=True)
             ]
