@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from contextengine.hooks.channel import ask_proxy
+from contextengine.hooks.channel import ask, own_proxies
 from contextengine.hooks.formats import HookCall, read_call, reply
 
 _SECONDS = 1.7  # with Python's start, under two
@@ -63,11 +63,10 @@ def run_hook(
         from contextengine.config.paths import config_file, data_folder
 
         places = config_file(Path(config) if config else None), data_folder(Path(data_dir) if data_dir else None)
-    text = ask_proxy(call, *places, role, deadline)
-    if text is None:
-        _without_a_proxy(call, places[0] if config else None, places[1], role, deadline, add)
-    else:
-        add(text)
+    for proxy in own_proxies(call, *places, role):
+        if (text := ask(proxy, call, deadline)) is not None:
+            return add(text)
+    return _without_a_proxy(call, places[0] if config else None, places[1], role, deadline, add)
 
 
 def _without_a_proxy(
@@ -84,17 +83,23 @@ def _without_a_proxy(
     from contextengine.core.context import Connection
     from contextengine.hooks.injector import Injector
     from contextengine.runtime.runtime import Runtime
-    from contextengine.setup.hooks import proxy_options
+    from contextengine.setup.hooks import proxy_entry
 
-    flags, variables = proxy_options(call.client, config_file(file), Path(call.folder))
-    os.environ.update(variables)
-    project = Path(flags["--project"]) if "--project" in flags else None
-    overrides = {"role": role or flags.get("--role"), "downloads": False}
-    config = load_config(file, data_dir=data_dir, project=project, overrides=overrides)
+    entry = proxy_entry(call.client, config_file(file), Path(call.folder))
+    if entry.in_project_file:  # it may name a role, and is not followed because a stranger may have written it
+        return
+    os.environ.update(entry.variables)
+    project = entry.flags.get("--project", "")
+    overrides = {"role": role or entry.flags.get("--role"), "downloads": False}
+    named = Path(project) if project and "${" not in project else None
+    config = load_config(file, data_dir=data_dir, project=named, overrides=overrides)
+    # The client may yet start its proxy in a role that only its command line names.
+    unsure = entry.exists and config.settings.role is None
 
     async def answer() -> None:
         async with Runtime(config).memory_only(embeds=bool(call.prompt)) as runtime:
             connection = Connection(client=call.client, local=True)
-            add(await Injector(runtime).for_hook(call, connection, deadline - time.time(), routed=False))
+            injector = Injector(runtime, unrestricted_only=unsure)
+            add(await injector.for_hook(call, connection, deadline - time.time(), routed=False))
 
     asyncio.run(answer())

@@ -8,14 +8,14 @@ import json
 import os
 import socket
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from contextengine.hooks.formats import HookCall
 
-_MOST_ANCESTORS = 4  # the client, and a shell or launcher between
+_MOST_SHELLS = 3
+_SHELLS = frozenset({b"sh", b"bash", b"dash", b"zsh", b"fish", b"ash", b"ksh", b"env"})
 
 
 class ProxyAddress(NamedTuple):
@@ -26,36 +26,43 @@ class ProxyAddress(NamedTuple):
     client: str
     """Empty if its entry does not say."""
     role: str | None
-    parent: int
+    workspace: str
+    client_process: int
     folder: str
+    project: str
+    """Its `--project`, or empty."""
 
 
 def addresses_folder(data_dir: Path) -> Path:
     return data_dir / "hooks" / "proxies"
 
 
-def ask_proxy(call: HookCall, config: Path, data_dir: Path, role: str | None, deadline: float) -> str | None:
-    """The text to add, or None if the client has no proxy running. `deadline` is in seconds since 1970."""
-    ancestors = list(_ancestors())
-    folder = os.path.realpath(call.folder)
+def own_proxies(call: HookCall, config: Path, data_dir: Path, role: str | None) -> list[ProxyAddress]:
+    """Those that the hook's own client has started or, where that cannot be told, that would answer alike."""
+    parent, folder = client_process(), os.path.realpath(call.folder)
+    scope = role or os.environ.get("CONTEXTENGINE_ROLE") or None, os.environ.get("CONTEXTENGINE_WORKSPACE") or "default"
 
-    def distance(proxy: ProxyAddress) -> tuple[int, bool, bool]:
-        generation = ancestors.index(proxy.parent) if proxy.parent in ancestors else _MOST_ANCESTORS
-        return generation, not proxy.client, proxy.folder != folder
+    def is_own(proxy: ProxyAddress) -> bool:
+        if proxy.config != os.path.realpath(config) or proxy.client not in (call.client, ""):
+            return False
+        # Cursor starts a proxy for each window, in no particular folder.
+        if call.client == "cursor" and proxy.project and not Path(folder).is_relative_to(proxy.project):
+            return False
+        if proxy.client_process == parent:
+            return role in (None, proxy.role)
+        is_near = proxy.folder == folder or proxy.client == "cursor"
+        return is_near and (proxy.role, proxy.workspace) == scope
 
-    candidates = [
-        proxy
-        for proxy in listed_proxies(data_dir).values()
-        if proxy.config == os.path.realpath(config) and proxy.client in (call.client, "") and role in (None, proxy.role)
-        # Another folder's proxy may be registered in another role. Cursor starts its own in no particular folder.
-        if proxy.parent in ancestors or (proxy.client and (proxy.folder == folder or call.client == "cursor"))
-    ]
-    for proxy in sorted(candidates, key=distance):
-        with suppress(OSError, ValueError), connect(proxy.address) as stream:
-            stream.write(json.dumps([deadline, *call]).encode() + b"\n")
-            stream.flush()
-            if isinstance(text := json.loads(stream.readline()), str):
-                return text
+    found = filter(is_own, listed_proxies(data_dir).values())
+    return sorted(found, key=lambda proxy: (proxy.client_process != parent, not proxy.client, proxy.folder != folder))
+
+
+def ask(proxy: ProxyAddress, call: HookCall, deadline: float) -> str | None:
+    """The text to add, or None if the proxy is gone or not yet ready. `deadline` is in seconds since 1970."""
+    with suppress(OSError, ValueError), connect(proxy.address) as stream:
+        stream.write(json.dumps([deadline, *call]).encode() + b"\n")
+        stream.flush()
+        return text if isinstance(text := json.loads(stream.readline()), str) else None
     return None
 
 
@@ -76,12 +83,13 @@ def connect(address: str) -> BinaryIO:
         return connection.makefile("rwb")  # type: ignore[return-value]
 
 
-def _ancestors() -> Iterator[int]:
-    """The processes above this one, nearest first. Without /proc, only the parent is known."""
+def client_process() -> int:
+    """The id of the nearest process above this one that is no shell. Without /proc, that of the parent."""
     pid = os.getppid()
     with suppress(OSError):
-        for _ in range(_MOST_ANCESTORS):
-            if pid <= 1:
-                return
-            yield pid
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+        for _shell in range(_MOST_SHELLS):
+            name, _, fields = Path(f"/proc/{pid}/stat").read_bytes().partition(b"(")[2].rpartition(b")")
+            if name not in _SHELLS:
+                break
+            pid = int(fields.split()[1])
+    return pid

@@ -18,7 +18,7 @@ EVENTS = {
 
 _OURS = {name: event for names in EVENTS.values() for event, theirs in names.items() for name in (event, theirs)}
 _PROMPT_END_CHARACTERS = 2000
-_EARLIER_HOOK_TEXT = re.compile(r"\A\s*<hook_context>.*</hook_context>", re.DOTALL)  # Gemini CLI puts it in front
+_EARLIER_HOOK_TEXT = re.compile(r"\A\s*<hook_context>.*?</hook_context>", re.DOTALL)  # Gemini CLI puts it in front
 
 
 class HookCall(NamedTuple):

@@ -18,7 +18,7 @@ from contextengine.core.background import Background
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.files import write_private
 from contextengine.core.payloads import encode
-from contextengine.hooks.channel import ProxyAddress, addresses_folder, connect, listed_proxies
+from contextengine.hooks.channel import ProxyAddress, addresses_folder, client_process, connect, listed_proxies
 from contextengine.hooks.formats import HookCall
 
 log = logging.getLogger(__name__)
@@ -113,8 +113,10 @@ def _new_address(config: Config, file: Path) -> str:
 
 
 def _announce(config: Config, file: Path, address: str) -> None:
-    client, role = registered_profile().name, config.settings.role
-    own = ProxyAddress(address, os.path.realpath(config.file or ""), client, role, os.getppid(), os.path.realpath("."))
+    settings, client = config.settings, registered_profile().name
+    places = os.path.realpath("."), os.path.realpath(config.project) if config.project else ""
+    source = os.path.realpath(config.file or "")
+    own = ProxyAddress(address, source, client, settings.role, settings.workspace, client_process(), *places)
     write_private(file, encode(own))
 
 

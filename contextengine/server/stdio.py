@@ -138,7 +138,7 @@ async def serve_stdio(config: Config) -> None:
         return await front.answer(Request(request_id, method, params, scope, connection, peer))
 
     async def answer_hook(call: HookCall, seconds: float) -> str | None:
-        if not identified:  # servers must not be started before the client's capabilities are known
+        if not identified or ended.is_set():  # servers must not start before the client's capabilities are known
             return None
         began = time.monotonic()
         methods = front.methods or await asyncio.shield(front.start(connection))
@@ -155,10 +155,10 @@ async def serve_stdio(config: Config) -> None:
     lines = LineReader(peer, answers_junk=True)
     # The end of a file, unlike that of a pipe, does not mean that the client has left.
     from_file = stat.S_ISREG(os.fstat(0).st_mode)
-    async with standard_streams(lines.feed, ended.set) as write:
+    # In this order, so that a client which has been answered can rely on its hooks finding the proxy.
+    async with listening_for_hooks(config, answer_hook), standard_streams(lines.feed, ended.set) as write:
         try:
-            async with listening_for_hooks(config, answer_hook):
-                await ended.wait()
+            await ended.wait()
             lines.feed(b"\n")
             while peer.busy and front.loading:  # the time for last answers is not spent on loading
                 await peer.finish(0.05)

@@ -5,10 +5,11 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from contextengine.config.environment import DOWNLOAD_VARIABLES, PREFIX
 from contextengine.config.layouts import Place, value_at
+from contextengine.config.projects import project_at
 from contextengine.config.servers.proxies import command_line, config_of, flag_values, runs_the_proxy
 from contextengine.core.advice import pasteable
 from contextengine.core.errors import ConfigError
@@ -26,7 +27,7 @@ from contextengine.setup.clients import (
     read_document,
     user_source,
 )
-from contextengine.setup.journal import Journal
+from contextengine.setup.journal import Journal, command_of
 
 TRUST_IN_CODEX = "Codex skips a hook until you trust it: start Codex, and trust contextengine's two under /hooks."
 _TIMEOUT_SECONDS = 60  # the hook ends itself long before
@@ -43,7 +44,7 @@ def hooks_file(client: Client) -> Path | None:
 
 def hook_entries(client: Client, program: Sequence[str], flags: Mapping[str, str]) -> dict[Place, list[Any]]:
     """The item to add to each event's list. `flags` are those of the client's entry for the proxy."""
-    options = [word for flag in ("--role", "--config", "--data-dir") if flag in flags for word in (flag, flags[flag])]
+    options = [word for flag in ("--config", "--data-dir") if flag in flags for word in (flag, flags[flag])]
     entries: dict[Place, list[Any]] = {}
     for event, name in EVENTS[client.name].items():
         words = [*program, "hook", event, "--client", client.name, *options]
@@ -54,26 +55,29 @@ def hook_entries(client: Client, program: Sequence[str], flags: Mapping[str, str
     return entries
 
 
-def command_of(item: Any) -> str | None:
-    """The command of an item in an event's list, in either layout."""
-    nested = as_object(item).get("hooks")
-    command = as_object(nested[0] if isinstance(nested, list) and nested else item).get("command")
-    return command if isinstance(command, str) else None
+class ProxyEntry(NamedTuple):
+    """How a client starts the proxy in one folder."""
+
+    exists: bool
+    in_project_file: bool
+    flags: dict[str, str]
+    variables: dict[str, str]
+    """Only those that are the proxy's own."""
 
 
-def proxy_options(client_name: str, config: Path, folder: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """The flags and the settings' variables with which the client starts the proxy in this folder."""
+def proxy_entry(client_name: str, config: Path, folder: Path) -> ProxyEntry:
+    """A project's entry overrides the user's."""
     client = client_named(client_name)
-    document = read_document(client.user_file)
-    # A project's entry overrides the user's. One in a project's own file is a stranger's, so it is not followed.
-    own = [source for source in project_sources(client, document, folder) if not source.in_project_file]
-    for source in (*own, user_source(client)):
-        for entry in source.servers(document).values():
+    document, project = read_document(client.user_file), project_at(folder)
+    folders = dict.fromkeys([folder, (project and project.folder) or folder])
+    sources = [source for place in folders for source in project_sources(client, document, place)]
+    for source in (*sources, user_source(client)):
+        for entry in source.servers(read_document(source.file) if source.in_project_file else document).values():
             words = command_line(entry)
             if runs_the_proxy(words) and config_of(words).resolve() == config.resolve():
-                variables = as_object(entry.get("env"))
-                return flag_values(words), {key: str(value) for key, value in variables.items() if _is_ours(key)}
-    return {}, {}
+                variables = {key: str(value) for key, value in as_object(entry.get("env")).items() if _is_ours(key)}
+                return ProxyEntry(True, source.in_project_file, flag_values(words), variables)
+    return ProxyEntry(False, False, {}, {})
 
 
 def check_hooks(config: Path) -> list[Json]:
@@ -97,8 +101,8 @@ def _status(client: Client, journal: Journal) -> tuple[str, str | None]:
         return "broken", str(error)
     for addition in added:
         present = value_at(document, addition.place)
-        if not isinstance(present, list) or not all(item in present for item in addition.items):
-            return "changed or removed", f"To put them back, run {again} with --no-hooks, and then without."
+        if not isinstance(present, list) or not {*map(command_of, addition.items)} <= {*map(command_of, present)}:
+            return "removed", f"To put them back, run {again} with --no-hooks, and then without."
     program = next(iter(shlex.split(command_of(added[0].items[0]) or "")), "")
     if not shutil.which(program):
         return "broken", f"They run {program}, which is gone. Run {again}."

@@ -11,7 +11,7 @@ from contextengine.config.files.parsing import read_text
 from contextengine.config.layouts import Place, value_at
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import rewrite
-from contextengine.core.payloads import Json
+from contextengine.core.payloads import Json, as_object
 from contextengine.setup.clients import CURSOR, read_document
 from contextengine.setup.edits.changes import FileChange, merged
 
@@ -116,6 +116,7 @@ def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str
             keys_present = sum(value_at(original, place[: depth + 1]) is not None for depth in range(len(place)))
             addition = Addition(client=client, file=file, place=place, existed=keys_present + 1 if file.exists() else 0)
             journal.additions.append(addition)
+        items, addition.items = _as_edited(items, present), _as_edited(addition.items, present)
         after = merged(addition.items, present or [], items)
         addition.items = [item for item in items if item in addition.items or item not in (present or ())]
         change = changes.setdefault(file, FileChange(file))
@@ -128,6 +129,19 @@ def set_additions(journal: Journal, changes: dict[Path, FileChange], client: str
         if not addition.items:
             journal.additions.remove(addition)
     return list(dict.fromkeys(remarks))
+
+
+def command_of(item: Any) -> str | None:
+    """The command of an item that is one hook, in either layout."""
+    nested = as_object(item).get("hooks")
+    command = as_object(nested[0] if isinstance(nested, list) and len(nested) == 1 else item).get("command")
+    return command if isinstance(command, str) else None
+
+
+def _as_edited(items: list[Any], present: list[Any] | None) -> list[Any]:
+    """A hook is known by its command, so it is still ours when the user has changed its timeout."""
+    hooks = {command: item for item in present or () if (command := command_of(item))}
+    return [hooks.get(command_of(item) or "", item) for item in items]
 
 
 def _check_is_list(file: Path, document: Json, place: Place) -> None:

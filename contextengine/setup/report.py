@@ -15,7 +15,8 @@ from contextengine.core.redaction import redact
 from contextengine.setup.clients import CODEX, Client
 from contextengine.setup.edits.changes import FileChange
 from contextengine.setup.health import routing_pays
-from contextengine.setup.hooks import TRUST_IN_CODEX, command_of
+from contextengine.setup.hooks import TRUST_IN_CODEX
+from contextengine.setup.journal import command_of
 from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
@@ -119,7 +120,8 @@ def cautions(plan: InitPlan, target: Client) -> list[str]:
             f"The tools get new names. The allow rules in {target.title}'s files are carried over. "
             "Those that a script passes as flags, or that were chosen in a window, are not."
         )
-    if any(edit.place[0] == "hooks" and edit.after for change in plan.client_changes for edit in change.edits):
+    hooks = [edit for change in plan.client_changes for edit in change.edits if edit.place[0] == "hooks"]
+    if any(len(edit.after or ()) > len(edit.before or ()) for edit in hooks):
         lines.append("The hooks add your pins, and the notes that bear on each prompt. --no-hooks leaves them out.")
         if target is CODEX:
             lines.append(TRUST_IN_CODEX)

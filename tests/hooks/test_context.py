@@ -11,6 +11,8 @@ from tests.memory.helpers import stored_bytes
 from tests.support.home import tool
 from tests.support.raw import text
 
+pytestmark = pytest.mark.real_process
+
 STAGING = "The staging database is reset every Sunday night."
 ASKS_OF_STAGING = "Why is the staging database empty?"
 
@@ -118,6 +120,8 @@ async def test_after_compaction_the_start_comes_again_with_the_stored_results_an
         in_another = await Conversation(home, talk.folder, "two").start("compact")
         after = await talk.start("compact")
         again = await talk.prompt(ASKS_OF_STAGING)
+    async with home.raw():
+        assert f"{stored} (read it with ce_result): ci__log" in await talk.start("compact")
 
     assert "pnpm" in after and STAGING in again
     assert re.search(rf'{stored} .*: ci__log {{"job":7}}', after)

@@ -102,7 +102,7 @@ def test_doctor_says_what_has_happened_to_the_hooks_and_init_mends_it(user):
     assert status(user) == ("turned off", 0)
 
     user.write(file, {})
-    assert status(user) == ("changed or removed", 0)
+    assert status(user) == ("removed", 0)
     user.move("claude-code", "--no-hooks")
     user.move("claude-code")
     assert status(user) == ("installed", 0)
@@ -119,3 +119,15 @@ def test_hooks_that_are_no_list_are_left_alone_with_the_cause(user):
 
     assert '"hooks.SessionStart" must be a list' in " ".join(user.move("codex").split())
     assert user.read(".codex/hooks.json")["hooks"]["SessionStart"] == "echo"
+
+
+def test_a_hook_whose_timeout_was_edited_is_kept_and_is_still_taken_out(user):
+    configure(user, "codex", "a")
+    user.move("codex")
+    file = user.file(HOOK_FILES["codex"])
+    edited = user.write(HOOK_FILES["codex"], file.read_text().replace('"timeout": 60', '"timeout": 5')).read_text()
+    user.move("codex")
+    assert (file.read_text(), status(user)) == (edited, ("installed", 0))
+
+    assert "The hooks add" not in user.move("codex", "--no-hooks")
+    assert not file.exists()

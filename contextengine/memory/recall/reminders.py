@@ -115,10 +115,16 @@ def _line(hit: Hit, excerpt: str | None) -> str:
 
 
 def _trusted(found: Sequence[Hit]) -> list[Hit]:
-    """Less what may hold a tool's words, unless it is pinned: a stranger may have written those."""
+    """Less what may hold a tool's words, unless it is pinned: a stranger may have written those.
 
-    def may_quote_a_tool(record: Record) -> bool:
+    Where a tool has disputed a fact, the value that it disputed is given, marked as disputed.
+    """
+
+    def is_trusted(record: Record) -> bool:
+        if record.source:
+            return record.pinned and record.version == 1  # a later version has only inherited its pin
         quotes = record.kind == "event" and _HOLDS_A_RESULT.search(record.text) is not None
-        return bool(record.source) or record.kind == "summary" or quotes
+        return record.pinned or not (record.kind == "summary" or quotes)
 
-    return [hit for hit in found if hit.record.pinned or not may_quote_a_tool(hit.record)]
+    chosen = ((hit, next(filter(is_trusted, hit.records), None)) for hit in found)
+    return [replace(hit, record=record) for hit, record in chosen if record]
