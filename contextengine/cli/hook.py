@@ -82,6 +82,7 @@ def _without_a_proxy(
     from contextengine.config.paths import config_file
     from contextengine.core.context import Connection
     from contextengine.hooks.injector import Injector
+    from contextengine.models.tokens import Estimator, Tokenizers
     from contextengine.runtime.runtime import Runtime
     from contextengine.setup.hooks import proxy_entry
 
@@ -97,7 +98,8 @@ def _without_a_proxy(
     unsure = entry.exists and config.settings.role is None
 
     async def answer() -> None:
-        async with Runtime(config).memory_only(embeds=bool(call.prompt)) as runtime:
+        estimates = Tokenizers(downloads=False, own=Estimator())  # loading the vocabulary takes a fifth of the time
+        async with Runtime(config, tokenizers=estimates).memory_only(embeds=bool(call.prompt)) as runtime:
             connection = Connection(client=call.client, local=True)
             injector = Injector(runtime, unrestricted_only=unsure)
             add(await injector.for_hook(call, connection, deadline - time.time(), routed=False))
