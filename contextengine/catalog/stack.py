@@ -64,7 +64,9 @@ class CallStack:
         named: Toolset = Named(Permitted(server, entry), entry.tool_prefix, self._settings.listed_name)
         if self._settings.preapproved:
             named = Preapproved(named, self._settings.preapproved)
-        budgeted = Budgeted(Guarded(self._resilient(SchemaOnError(watch(named)), entry)), self.results)
+        budgeted = Budgeted(
+            Guarded(self._resilient(SchemaOnError(watch(named)), entry)), self.results, entry.result_budget
+        )
         return Reviewed(Traced(budgeted, self._events), server, self.registry)
 
     def around_builtins(self, builtins: Sequence[Builtin]) -> Toolset:

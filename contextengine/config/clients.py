@@ -70,6 +70,10 @@ class Profile:
 
     gets_whole_results: bool = False
     """Results go to a program, and the client cuts what that prints."""
+    shows: Literal["text", "structured"] | None = None
+    """What its model gets of a result that has both."""
+    inline_characters: float = math.inf
+    """It puts a longer result in a file, and shows a short note."""
     times_calls: bool = True
     """It ends a call that takes too long, so the proxy has no need to."""
     call_seconds: float | None = None
@@ -100,6 +104,8 @@ PROFILES = {
             most_tools=1000,
             most_bytes=math.inf,
             name_length=100,
+            shows="structured",
+            inline_characters=50_000,
             starts_in_project=True,
             hides_variable=None,
         ),
@@ -122,7 +128,9 @@ PROFILES = {
             hides_variable=_all_but_the_basic,
         ),
         # It follows a changing list, but each change empties its prompt cache.
-        Profile("gemini", "gemini-cli", most_bytes=_SMALL_CATALOG, call_seconds=600, starts_in_project=True),
+        Profile(
+            "gemini", "gemini-cli", most_bytes=_SMALL_CATALOG, shows="text", call_seconds=600, starts_in_project=True
+        ),
     )
 }
 CLIENT_NAMES = tuple(PROFILES)

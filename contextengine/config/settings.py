@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from contextengine.config.corpora import CORPUS_NAME, CorpusEntry
 from contextengine.config.database import Location
 from contextengine.config.files.variables import expand_home
-from contextengine.config.section import Section
+from contextengine.config.section import ResultBudget, Section
 from contextengine.config.teams import EVERY_OTHER, WEB_ADDRESS, JwtSettings, Limits, RolePolicy, RoleRules
 from contextengine.core.names import MAX_NAME_LENGTH, qualify
 from contextengine.core.scope import Scope
@@ -17,7 +17,6 @@ from contextengine.core.scope import Scope
 Exposure = Literal["auto", "routed", "stable", "all"]
 
 DEFAULT_RESULT_BUDGET = 10_000
-_SMALLEST_BUDGET = 50
 
 
 class Settings(Section):
@@ -59,8 +58,8 @@ class Settings(Section):
     model_base_url: str | None = Field(None, description="If set, every model is asked at this OpenAI-style API.")
 
     # Large results
-    result_budget: int = Field(
-        DEFAULT_RESULT_BUDGET, ge=0, description="Tokens for one tool result, at least 50. 0 turns shortening off."
+    result_budget: ResultBudget = Field(
+        DEFAULT_RESULT_BUDGET, description="Tokens for one tool result, at least 50. 0 turns shortening off."
     )
     result_ttl: float = Field(24 * 3600, gt=0, description="Seconds for which a stored result can be read.")
     result_max_bytes: int = Field(256 * 1024 * 1024, gt=0, lt=2**63, description="Total size of stored results.")
@@ -137,13 +136,6 @@ class Settings(Section):
         if url and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
             raise ValueError("must be a whole address, such as http://localhost:11434/v1")
         return url
-
-    @field_validator("result_budget")
-    @classmethod
-    def _has_room_for_an_id(cls, budget: int) -> int:
-        if 0 < budget < _SMALLEST_BUDGET:
-            raise ValueError(f"a preview needs at least {_SMALLEST_BUDGET} tokens; 0 turns shortening off")
-        return budget
 
     @field_validator("repo_roots")
     @classmethod

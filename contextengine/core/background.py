@@ -6,6 +6,7 @@ import ctypes
 import logging
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_TURN_SECONDS = 0.0005
 _PAUSE_AFTER_FAILURE = 5.0
 _PAUSE_AFTER_STORE_ERROR = 60.0  # such as a full disk, which lasts
 
@@ -81,6 +83,37 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
+
+
+class _Stoppable(threading.local):
+    stop: threading.Event | None = None
+    yielded = 0.0
+
+
+_this_thread = _Stoppable()
+
+
+async def in_stoppable_thread(work: Callable[[], T]) -> T:
+    """For long work in Python, which calls `checkpoint` as it goes. It takes no thread that other requests need."""
+    stop = threading.Event()
+
+    def run() -> T:
+        _this_thread.stop = stop
+        return work()
+
+    try:
+        return await in_daemon_thread(run)
+    finally:
+        stop.set()
+
+
+def checkpoint() -> None:
+    """Inside `in_stoppable_thread`: ends the work if its caller has left, and lets the other threads run."""
+    if (stop := _this_thread.stop) and (now := time.perf_counter()) - _this_thread.yielded > _TURN_SECONDS:
+        if stop.is_set():
+            raise asyncio.CancelledError
+        time.sleep(0)  # otherwise each step of a request would wait 5 ms for the interpreter's lock
+        _this_thread.yielded = now
 
 
 def release_freed_memory() -> None:

@@ -43,6 +43,8 @@ class Connection:
     """The id of the conversation whose hook last reached the proxy. None if no hook has."""
     prompt: str = field(default="", repr=False)
     """That conversation's latest request, redacted. It is never stored."""
+    route_query: str = field(default="", repr=False)
+    """That of its latest route."""
     made: dict[str, str] = field(default_factory=dict)
     """The ids of the conversation's stored results and plans, oldest first, each with a one-line subject."""
     roots_changes: int = 0

@@ -1,11 +1,14 @@
 """Tools, the one interface to anything that has them, and their results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from fnmatch import fnmatchcase
+from typing import Any, Protocol, TypeVar
 
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, as_object
+
+T = TypeVar("T")
 
 BUILTIN_SERVER = "contextengine"
 ALWAYS_LOAD = "anthropic/alwaysLoad"
@@ -57,6 +60,17 @@ class Tool:
     def listed(self) -> Json:
         definition = {**self.definition, "name": self.name}
         return marked(definition, REQUIRES_USER) if self.ask else definition
+
+
+def matches(tool: Tool, globs: Iterable[str]) -> bool:
+    return any(glob == tool.original or fnmatchcase(tool.original, glob) for glob in globs)
+
+
+def rule_for(tool: Tool, rules: Mapping[str, T]) -> T | None:
+    """The rule under the tool's own name, or else under the first glob that matches."""
+    if tool.original in rules:
+        return rules[tool.original]
+    return next((rule for glob, rule in rules.items() if matches(tool, [glob])), None)
 
 
 def marked(definition: Json, mark: str) -> Json:

@@ -76,6 +76,12 @@ class InnerCalls:
             raise CallFailed(f"It would pass the limit of {self.limit:,} calls (`max_inner_calls`). Split the work.")
         self._usage.calls += calls
 
+    def take_in(self, characters: int) -> None:
+        """Counts a result, unless those before it have passed the limit."""
+        if self._usage.characters > _MAX_CHARACTERS:
+            raise CallFailed(f"The results so far pass the limit of {_MAX_CHARACTERS:,} characters. Split the work.")
+        self._usage.characters += characters
+
     def tool(self, name: str) -> Tool | None:
         found = self.catalog.of(self.context.scope).inventory.find(name)
         return found[0] if found else None
@@ -85,8 +91,7 @@ class InnerCalls:
 
     async def make(self, name: str, arguments: Any) -> Any:
         """The tool's structured content, or else its text. The caller has reserved the call and holds a slot."""
-        if self._usage.characters > _MAX_CHARACTERS:
-            raise CallFailed(f"The results so far pass the limit of {_MAX_CHARACTERS:,} characters. Split the work.")
+        self.take_in(0)
         token = _outer.set(self)
         try:
             await self._quotas.count_call(self.context.scope)

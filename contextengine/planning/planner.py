@@ -144,7 +144,9 @@ class Planner:
 
     async def _run_script(self, given: ScriptArguments, calls: InnerCalls) -> ScriptRun:
         longest = self._settings.script_timeout
-        return await Script(calls, self._sandboxes, min(given.timeout or longest, longest)).run(given.code)
+        return await Script(calls, self._results, self._sandboxes, min(given.timeout or longest, longest)).run(
+            given.code
+        )
 
     def _calls(self, context: CallContext, parallel: int | None = None) -> InnerCalls:
         return InnerCalls(self._settings, self._catalog, self._quotas, context, parallel)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from contextengine.calls.results.document import Document
+from contextengine.calls.results.data import find_data
 from contextengine.calls.results.json_outline import DETAILS, outline
 from contextengine.calls.results.paths import pick
 from contextengine.core.errors import CallRefused
@@ -90,7 +90,8 @@ def decoded(value: Any) -> Any:
     if isinstance(value, list):
         return [part if isinstance(part, list) else decoded(part) for part in value]
     text = next(iter(value.values())) if isinstance(value, dict) and len(value) == 1 else value
-    return next(Document(text).roots(), value) if isinstance(text, str) else value
+    found = find_data(text) if isinstance(text, str) else None
+    return found.value if found and not found.cut_off else value
 
 
 def _whole(template: Any, known: Collection[str]) -> Reference | None:

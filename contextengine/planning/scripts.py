@@ -1,4 +1,4 @@
-"""`ce_script`: Python in a sandbox process of its own, whose only way out is `call`."""
+"""`ce_script`: Python in a sandbox process of its own, whose only ways out are `call` and `result`."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ from pydantic import AliasChoices, Field, field_validator
 
 from contextengine.calls.builtin import Arguments
 from contextengine.calls.results.budget import Results
-from contextengine.core.errors import CallRefused, ConfigError
+from contextengine.core.errors import CallRefused, ConfigError, ContextEngineError
 from contextengine.core.optional import MONTY
 from contextengine.core.payloads import MAX_NESTING, Json, compact, well_formed, well_formed_json
 from contextengine.core.tools import text_result
@@ -31,7 +31,8 @@ MAX_OUTPUT = 4_000_000
 DESCRIPTION = (
     "Run a Python script that calls tools, to loop over, filter or combine many results in one turn without reading "
     'them. `await call("server__tool", {...})` gives the structured content, or else the text, and raises on a tool '
-    "error; asyncio.gather runs calls side by side. Only what it prints and its last expression come back. Sandboxed: "
+    "error; asyncio.gather runs calls side by side. `await result(id)` gives a shortened result whole, parsed if it "
+    "is data. Only what it prints and its last expression come back. Sandboxed: "
     "json, re, math, datetime and collections, but no files or network. ce_read can run it if it only reads."
 )
 DESCRIPTION_WHEN_OFF = "Off in this installation. Use ce_pipeline."
@@ -122,8 +123,9 @@ class ScriptRun:
 class Script:
     """One run of a script in its sandbox."""
 
-    def __init__(self, calls: InnerCalls, sandboxes: asyncio.Semaphore, seconds: float) -> None:
+    def __init__(self, calls: InnerCalls, results: Results, sandboxes: asyncio.Semaphore, seconds: float) -> None:
         self._calls = calls
+        self._results = results
         self._sandboxes = sandboxes
         self._seconds = seconds
         self._run = ScriptRun()
@@ -168,7 +170,7 @@ class Script:
                 pool.checkout(script_name="script", limits=limits, os_policy={"sleep_system_max": math.inf}) as session,
             ):
                 with _killed_if_cancelled(session.worker_pid):
-                    lookup = {"call": self._call}
+                    lookup = {"call": self._call, "result": self._result}
                     value = await session.feed_run(code, external_lookup=lookup, print_callback=self._print)
             self._run.value = await asyncio.to_thread(from_sandbox, value)
         except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
@@ -197,6 +199,16 @@ class Script:
         if isinstance(value, Exception):
             raise value
         return value
+
+    async def _result(self, id: Any = None) -> Any:
+        if not isinstance(id, str):
+            raise TypeError('result takes the id of a shortened result, as in result("r5c1e07a9d2")')
+        try:
+            _, document = await self._results.named(id[:200], self._calls.context.scope)
+            self._calls.take_in(len(document.text))
+        except (ContextEngineError, CallFailed) as error:
+            raise RuntimeError(str(error)) from None
+        return await self._results.work_on(len(document.text), lambda: well_formed_json(document.whole()))
 
     async def _make(self, name: Any, arguments: Any, more: Json) -> Any:
         if not isinstance(name, str):

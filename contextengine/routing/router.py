@@ -153,6 +153,7 @@ class Router:
         """With a server and no query, it lists that server's categories and tools."""
         redacted = redact(query[:_REDACTED_CHARACTERS])[:_TRACED_CHARACTERS]
         with trace(self._events, "route", "ce_route", context, query=redacted, limit=limit) as step:
+            context.connection.route_query = redacted
             state = self._state(context.scope)
             server = self._known_server(state.view, server, query)
             index = await self._index(state, server)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 
-from contextengine.calls.results.budget import whole_results
+from contextengine.calls.results.budget import Readership, whole_results
 from contextengine.config.clients import profile_of
 from contextengine.config.model import Config
 from contextengine.core import protocol
@@ -162,10 +162,7 @@ class Methods:
 
     def _results_for(self, request: Request) -> AbstractContextManager[None]:
         """A program would take a preview for the data, so it gets the whole result whatever the budget."""
-        from_a_program = str(request.meta.get("callId", "")).startswith(_PROGRAM_CALL)
-        settings = self.runtime.config.settings
-        unbudgeted = profile_of(request.connection).gets_whole_results and not settings.was_written("result_budget")
-        return whole_results() if from_a_program or unbudgeted else nullcontext()
+        return whole_results() if str(request.meta.get("callId", "")).startswith(_PROGRAM_CALL) else nullcontext()
 
     async def _get_prompt(self, request: Request) -> Json:
         params = {"arguments": request.params["arguments"]} if "arguments" in request.params else {}
@@ -191,8 +188,12 @@ class Methods:
 
     async def _about_task(self, request: Request) -> Json:
         answer = await relay_task_request(self.runtime.fleet, request.method, request.text("taskId"), request.context())
-        budgeted = partial(self.runtime.stack.results.within_budget, scope=request.scope)
+        results, client = self.runtime.stack.results, profile_of(request.connection)
         with self._results_for(request):
+            budget = results.budget_for(client)
+            budgeted = partial(
+                results.within_budget, budget=budget, scope=request.scope, readers=lambda: Readership(client)
+            )
             if request.method == "tasks/result":
                 return await budgeted(answer)
             return {**answer, "result": await budgeted(answer["result"])} if as_object(answer.get("result")) else answer

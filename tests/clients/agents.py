@@ -21,6 +21,8 @@ class Step:
     arguments: dict = field(default_factory=dict)
     need: str = ""
     """What the tool is wanted for, in plain words."""
+    needed: tuple[str, ...] = ()
+    """What the model has to see of the result. Until it has, it reads on."""
 
     def find(self, names):
         """Clients and the proxy both add prefixes and replace characters, and may shorten a name and add a hash."""
@@ -43,7 +45,7 @@ def _tool_names(cards):
     return re.findall(r"\b[\w-]+__[\w-]+", cards)
 
 
-ROUTE, CALL = Step("", "ce_route"), Step("", "ce_call")
+ROUTE, CALL, READ = (Step("", name) for name in ("ce_route", "ce_call", "ce_result"))
 
 
 class Agent:
@@ -62,7 +64,7 @@ class Agent:
         yield from self.load(steps)
         results = []
         for step in steps:
-            results.append((yield from self._do(step)))
+            results.append((yield from self._read_on(step, (yield from self._do(step)))))
         return results
 
     def load(self, steps):
@@ -74,6 +76,23 @@ class Agent:
     def request(self, call):
         self.window = yield call
         return self.window.result
+
+    def _read_on(self, step, seen):
+        """It cannot search for what it has not seen, so it tries one query, and then reads from the start."""
+
+        def lacks():
+            return not all(text in seen for text in step.needed)
+
+        if lacks() and (stored := re.search(r'ce_result with id "(\w+)"', seen)):
+            yield from self.load([READ])
+            seen += yield from self.call(READ.find(self.tools), {"id": stored[1], "query": step.need})
+            rest = "lines:1-"
+            while lacks() and rest:
+                seen += (page := (yield from self.call(READ.find(self.tools), {"id": stored[1], "select": rest})))
+                rest = "".join(re.findall(r"Cut to fit; next: ([^\]]+)\]", page))
+        elif lacks() and (file := re.search(r"(?:saved to|output see):? (\S+?)\.?(?:\s|$)", seen)):
+            seen += yield from self.call("Read" if "Read" in self.window.tools else "read_file", {"file_path": file[1]})
+        return seen
 
     def _do(self, step):
         for query in (step.need or step.tool.replace("_", " "), step.tool):
@@ -134,7 +153,7 @@ class ScriptingAgent(Agent):
 
     def call(self, name, arguments):
         source = f"for (const part of (await tools.{name}({json.dumps(arguments)})).content) text(part.text);"
-        return (yield from self.run(source, yield_time_ms=170_000))
+        return (yield from self.run(source, yield_time_ms=170_000, max_output_tokens=50_000))
 
     def run(self, source, **options):
         pragma = f"// @exec: {json.dumps(options)}\n" if options else ""

@@ -38,11 +38,13 @@ class Rig:
         inherited = {name: os.environ[name] for name in ("PATH", *_DOWNLOADS) if name in os.environ}
         self.environment = {**inherited, "HOME": str(path), "XDG_CACHE_HOME": str(download_dir().parent)}
 
-    def server(self, name, tools, /, *, instructions="", **entry):
-        """An entry for a scripted server."""
+    def server(self, name, tools, /, *, instructions="", texts=None, **entry):
+        """An entry for a scripted server. `texts` holds what some of its tools answer."""
         entry = {**self.user.server(name, tools), **entry}
         spec = Path(entry["args"][-1])
-        spec.write_text(json.dumps({**json.loads(spec.read_bytes()), "instructions": instructions}))
+        spec.write_text(
+            json.dumps({**json.loads(spec.read_bytes()), "instructions": instructions, "texts": texts or {}})
+        )
         return entry
 
     def init(self, *words):

@@ -1,9 +1,11 @@
 """What a job costs after a plain `init`, and what the model is told, against a direct connection."""
 
+import json
 import re
 
 from tests.clients.agents import Step
 from tests.clients.support import many_tools, only, ran
+from tests.results.samples import NEEDLE, log, people
 from tests.support.home import tool
 
 SUBJECTS = ["billing", "calendar", "drive", "inbox", "ledger", "maps", "notes", "orders", "payroll", "tickets"]
@@ -85,3 +87,19 @@ def test_a_server_that_was_always_loaded_still_is(rig):
 
     assert [name for name in first.tools if name.startswith("mcp__")] == ["mcp__ce__hot__a"]
     assert "mcp__ce__cold__a" in first.deferred
+
+
+@only("claude-code")
+def test_large_results_cost_less_and_what_a_preview_lacks_is_read(rig, count_tokens):
+    texts = {"logs": log(450), "more_logs": log(451), "people": json.dumps(rows := people(130))}
+    rig.configure({"ci": rig.server("ci", [*map(tool, [*texts, "small"])], texts=texts)})
+    hidden = rows[90]["favourite_colour"]
+    steps = [Step("ci", name, needed=(NEEDLE,)) for name in ("logs", "more_logs")]
+    steps += [Step("ci", "people", need=rows[90]["name"], needed=(hidden,)), *[Step("ci", "small")] * 10]
+    direct = rig.run(lambda agent: agent.work(steps))
+    rig.init()
+    proxied = rig.run(lambda agent: agent.work(steps))
+
+    for model in (direct, proxied):
+        assert NEEDLE in model.outcome[1] and hidden in model.outcome[2]
+    assert proxied.bill(count_tokens) <= 0.7 * direct.bill(count_tokens)

@@ -21,8 +21,8 @@ class Proxy:
     async def store(self, result, context=None):
         return (await self.relay(result, context))["_meta"]["contextengine/result"]["id"]
 
-    async def read(self, id, context=None, **arguments):
-        return await self.engine.call("ce_result", {"id": id, **arguments}, context)
+    async def read(self, id, caller=None, **arguments):
+        return await self.engine.call("ce_result", {"id": id, **arguments}, caller)
 
     async def pages(self, id, **arguments):
         """Every answer, following each one's way to the next."""

@@ -1,6 +1,8 @@
 """Results of the kinds that real servers send, at any size."""
 
 import base64
+import csv
+import io
 import json
 import random
 
@@ -34,6 +36,67 @@ def table(rows):
     return "\n".join(["id,first,last,amount,state", *lines])
 
 
+TRACEBACK = """\
+Traceback (most recent call last):
+  File "manage.py", line 9, in <module>
+    main()
+  File "shop/migrate.py", line 41, in main
+    apply(row["coupon"])
+          ~~~^^^^^^^^^^
+KeyError: 'coupon'"""
+
+
+def build_log():
+    """As a CI service gives it, with its failure far from the end."""
+    lines = [
+        *(f"\x1b[32mCompiling\x1b[0m module v1.{n}" for n in range(900)),
+        *(f"wheel-{n} ━━━━━━━━━━━━━━━━━━━━ {n}.0/99.0 kB" for n in range(99)),
+        "Running the migration add_coupons",
+        *TRACEBACK.split("\n"),
+        *(f"\x1b[2mUploading artifact {n}\x1b[0m" for n in range(2000)),
+        "\x1b[31mError:\x1b[0m the job ended with exit code 1",
+    ]
+    return "\r\n".join(f"2026-03-01T10:00:{n % 60:02}.{n:07}Z {line}" for n, line in enumerate(lines))
+
+
+def people(rows):
+    rng = random.Random(6)
+
+    def words(count):
+        return " ".join("".join(rng.choices("bdklmnprstaeiou", k=5)) for _ in range(count))
+
+    return [
+        {
+            "id": f"u{rng.randrange(10**5)}x{n}",
+            "name": words(1).title() + "'s" * (n == 3),
+            "biography": words(20) + ', "so\nthey" say',
+            "favourite_colour": words(2),
+            **{f"score_{key}": rng.randrange(100) for key in "abcdef"},
+            "retired": None,
+        }
+        for n in range(rows)
+    ]
+
+
+def as_csv(rows):
+    writer = csv.DictWriter(text := io.StringIO(), rows[0])
+    writer.writeheader()
+    writer.writerows(rows)
+    return "\ufeff" + text.getvalue()
+
+
+def snapshot(items, *, flat=False):
+    """As Playwright's server gives a page. A flat one has no node around each item."""
+    lines = ["- Page URL: https://example.com/shop", "- generic [ref=e1]:", '  - textbox "Search" [ref=e2]']
+    for n in range(items):
+        indent = "  " if flat else "    "
+        lines += [] if flat else [f"  - listitem [ref=l{n}]:"]
+        lines += [f'{indent}- link "Item {n}" [ref=a{n}] [cursor=pointer]:', f"{indent}  - /url: /items/{n}"]
+        lines += [f"{indent}- generic [ref=g{n}]: ${n}.00", f"{indent}- text: In stock"]
+        lines += [f'{indent}- button "Buy" [ref=b{n}] [cursor=pointer]']
+    return "\n".join([*lines, '  - button "Check out" [ref=e3]'])
+
+
 def kinds(size):
     """Texts of about this many characters, each with what its preview has to show."""
     rng = random.Random(3)
@@ -46,7 +109,7 @@ def kinds(size):
         "json lines": ("\n".join(map(json.dumps, orders(size // 80)["items"])), "quarantined"),
         "endless line": (log(size // 66).replace("\n", " "), NEEDLE),
         "one letter": ("a" * size, "aaaa"),
-        "short lines": ("a\n" * (size // 2), "a\na"),
+        "short lines": ("a\n" * (size // 2), " in all]"),
         "chinese": (chinese, chinese[:10]),
         "base64": (encoded := base64.b64encode(rng.randbytes(size * 3 // 4)).decode(), encoded[:20]),
         "csv": (table(size // 30), "disputed"),

@@ -11,7 +11,8 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import compact
 from contextengine.core.scope import Scope
 from contextengine.core.trace import Trace
-from tests.results.samples import NEEDLE, log, orders
+from tests.results.samples import NEEDLE, log, orders, people
+from tests.support.home import tool
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
@@ -38,7 +39,7 @@ async def test_a_ten_megabyte_log_is_previewed_and_read_through_the_real_proxy(h
     assert count_tokens(compact(listed)) <= 125
     assert count_tokens(text(shortened)) <= 10_000
     assert id in text(shortened)
-    assert f"[lines:75001-75001] 2026-03-01T10:30:00Z {NEEDLE}" in text(shortened)
+    assert f"\n2026-03-01T10:30:00Z {NEEDLE}\n" in text(shortened)
     assert line["content"][0]["text"] == f"2026-03-01T10:30:00Z {NEEDLE}\n"
     assert NEEDLE in text(found)
 
@@ -63,6 +64,78 @@ async def test_text_structured_content_and_text_resources_share_one_budget(proxy
     assert [part["type"] for part in result["content"]] == ["text"]
     assert "file:///notes.txt" in text(result)
     assert count_tokens(text(result)) <= 500
+
+
+@pytest.mark.parametrize(
+    ("client", "shortened"),
+    [("tests", [False, True, True]), ("claude-code", [False, True, False]), ("gemini-cli", [False, False, True])],
+)
+async def test_only_what_the_client_will_show_is_counted(home, proxy, client, shortened):
+    home.settings["result_budget"] = 500
+    fits, long = " word" * 400, " word" * 600
+    results = [(fits, {"content": fits}), ("Done.", {"notes": long}), (long, {"count": 600})]
+    async with home.raw(name=client) as raw:
+        answers = [
+            await raw.call("big__echo", result={"content": [said(t)], "structuredContent": s}) for t, s in results
+        ]
+    assert ["Shortened" in text(answer) for answer in answers] == shortened
+
+
+async def test_a_servers_budget_wins_over_a_tools_own_limit_which_wins_over_the_general_one(home, proxy, count_tokens):
+    marked = {"_meta": {"anthropic/maxResultSizeChars": 30_000}, "outputSchema": {"type": "object"}}
+    tools = [{**tool(name), **marked} for name in ("get_log", "get_page", "other")]
+    home.scripted("by_tool", tools, entry={"result_budget": {"get_*": 100, "get_page": 0}})
+    home.scripted("whole", tools, entry={"result_budget": 200})
+
+    async def tokens(name, lines):
+        return count_tokens(text(await p.engine.call(name, {"result": {"content": [said(log(lines))]}})))
+
+    async with proxy() as p:
+        assert await tokens("by_tool__get_log", 300) <= 100 < await tokens("whole__other", 300) <= 200
+        assert await tokens("by_tool__get_page", 900) == count_tokens(log(900))
+        assert await tokens("by_tool__other", 300) == count_tokens(log(300))
+        assert await tokens("by_tool__other", 900) <= 500
+        listed = [p.engine.runtime.catalog.inventory.find(f"by_tool__get_{name}")[0].listed for name in ("log", "page")]
+    assert ["outputSchema" in definition for definition in listed] == [False, True]
+
+
+def test_a_servers_budget_that_is_too_small_is_refused_with_the_remedy(home):
+    home.scripted("shop", [], entry={"result_budget": {"get_*": 10}})
+    assert "at least 50 tokens" in home.run("doctor", check=False).stdout
+
+
+async def test_a_preview_is_smaller_where_the_client_would_show_only_a_note(home, proxy, count_tokens):
+    result = {"content": [said(json.dumps(people(300)))]}
+    sizes = []
+    for client in ("claude-code", "tests"):
+        async with home.raw(name=client) as raw:
+            sizes.append(count_tokens(text(await raw.call("big__echo", result=result))))
+    assert sizes[0] <= 2000 < sizes[1]
+
+
+async def test_a_preview_shows_what_the_arguments_or_the_latest_route_ask_for(proxy):
+    lines = [f"Order {number} was sent to a customer in Leeds." for number in range(3000)]
+    result = {"content": [said("\n".join(lines))]}
+    async with proxy() as p:
+        assert lines[987] not in text(await p.relay(result))
+        assert lines[987] in text(await p.engine.call("big__echo", {"result": result, "order": 987}))
+        await p.engine.call("ce_route", {"query": "where did order 654 go"})
+        assert lines[654] in text(await p.relay(result))
+
+
+async def test_a_routes_card_gives_the_shape_of_what_the_tool_returns(home, proxy):
+    row = {"type": "object", "properties": {"id": {"type": "integer"}, "name": {"type": "string"}}}
+    shape = {
+        "type": "object",
+        "$defs": {"Row": row},
+        "properties": {"rows": {"type": "array", "items": {"$ref": "#/$defs/Row"}}},
+    }
+    home.scripted("shop", [{**tool("list_orders"), "outputSchema": shape}])
+    async with proxy() as p:
+        await p.engine.runtime.fleet.connect_all()
+        assert "Returns: {rows: [{id: integer, name}]}" in text(
+            await p.engine.call("ce_route", {"query": "list orders"})
+        )
 
 
 async def test_everything_but_the_text_survives_shortening(proxy):

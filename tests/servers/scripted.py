@@ -48,6 +48,8 @@ def call(params):
         os._exit(arguments["exit"])
     if "error" in arguments:
         return {"error": arguments["error"]}
+    if params["name"] in SPEC.get("texts", ()):
+        return {"result": {"content": [{"type": "text", "text": SPEC["texts"][params["name"]]}]}}
     echo = {"tool": params["name"], "arguments": arguments, "pid": os.getpid(), "calls": next(CALLS)}
     return {"result": arguments.get("result", {"content": [{"type": "text", "text": json.dumps(echo)}]})}
 

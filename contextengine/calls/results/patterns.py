@@ -6,6 +6,7 @@ import time
 
 import regex
 
+from contextengine.core.background import checkpoint
 from contextengine.core.errors import CallRefused
 
 _SELECTOR_SECONDS = 10.0
@@ -24,6 +25,7 @@ class Deadline:
         self._end = time.monotonic() + _SELECTOR_SECONDS
 
     def check(self) -> None:
+        checkpoint()
         if time.monotonic() > self._end:
             raise TooSlow
 

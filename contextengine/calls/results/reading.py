@@ -1,70 +1,27 @@
 """Answers a query or a selector within the budget, and says how to go on."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
-
-import numpy as np
 
 from contextengine.calls.results.document import Document, ResultPassage
 from contextengine.calls.results.json_outline import DETAILS, child_path, children, is_within, outline
 from contextengine.calls.results.paths import Node
 from contextengine.calls.results.patterns import TooSlow
+from contextengine.calls.results.searching import Matches
 from contextengine.calls.results.selectors import select, select_range
 from contextengine.core.payloads import Json, compact
-from contextengine.search.analyser import terms
-from contextengine.search.bm25 import Bm25
 
-_SHARE_OF_BEST = 0.2
-_SHORTEST_FRAGMENT = 4
+_LINE_END = re.compile(r"\n|[^\n]\Z")
 _CHARACTERS_A_TOKEN = 8  # an upper bound, except for runs of spaces
-_QUERY_PAGE = 20
+QUERY_PAGE = 20
 _WITH_CONTEXT = 5
-_CONTEXT_CHARACTERS = 300
-
-
-def search(document: Document, query: str) -> list[ResultPassage]:
-    """The passages that have the query's words, best first. The query as typed counts too, even inside a word."""
-    wanted, phrase = set(terms(query)), query.strip().lower()
-    # Stemming changes only a word's end, so most passages can be ruled out without analysing them.
-    beginnings = {term: term[: max(len(term) - 2, 1)] for term in wanted}
-    passages: list[ResultPassage] = []
-    matched: list[list[str]] = []
-    for section in document.sections:
-        for passage in document.passages(section):
-            text = _words(passage)
-            folded = text.lower()
-            possible = not text.isascii() or any(beginning in folded for beginning in beginnings.values())
-            found = [term for term in terms(text) if term in wanted] if possible else []
-            if phrase in folded and (found or not wanted or len(phrase) >= _SHORTEST_FRAGMENT):
-                found.append(phrase)  # as a term of its own, so that the very words in their order come first
-            if found:
-                passages.append(passage)
-                matched.append(found)
-    if not passages:
-        return []
-    # Only the query's terms were kept, so a passage's length says nothing.
-    scores = Bm25(matched, b=0).scores([*sorted(wanted), phrase])
-    best = [int(index) for index in np.argsort(-scores, kind="stable")]
-    floor = scores[best[0]] * _SHARE_OF_BEST
-    return [_focused(passages[i], phrase, matched[i], beginnings) for i in best if scores[i] >= floor]
-
-
-def _words(passage: ResultPassage) -> str:
-    """In JSON, a value is also found by its key, and an escaped line break is not part of the next word."""
-    if not passage.path:
-        return passage.text
-    key = passage.path.rpartition(".")[2].partition("[")[0]
-    text = passage.text.replace("\\n", " ") if passage.text.startswith(("{", "[", '"')) else passage.text
-    return f"{text} {key}"
-
-
-def _focused(passage: ResultPassage, phrase: str, found: list[str], beginnings: dict[str, str]) -> ResultPassage:
-    sought = phrase if phrase in found else beginnings[max(found, key=len)]
-    return passage._replace(focus=max(passage.text.lower().find(sought), 0))
+_CONTEXT_LINES = 2
+_CONTEXT_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -73,23 +30,30 @@ class Excerpt:
     note: str
     next: Json | None = None
     """The arguments that give what did not fit."""
+    total: int | None = None
+    """Of the matches, if all were counted."""
 
 
 class Reader:
     """Gives one page of a stored result, for a query or a selector."""
 
-    def __init__(self, document: Document, budget: int, count: Callable[[str], int]) -> None:
+    def __init__(self, document: Document, budget: int, count: Callable[[str], int], context: int | None) -> None:
+        """`context` is the number of lines to show around each match."""
         self._document = document
         self._budget = budget
         self._count = count
+        self._context = context
         self._characters = budget * _CHARACTERS_A_TOKEN
 
-    def query(self, query: str, offset: int) -> Excerpt:
-        hits = search(self._document, query)
-        page = hits[offset : offset + _QUERY_PAGE]
-        if self._budget >= 1000:
-            page[:_WITH_CONTEXT] = map(self._in_context, page[:_WITH_CONTEXT])
-        return self._page(page, offset, len(hits), "matches, best first")
+    def found(self, matches: Matches, offset: int, size: int) -> Excerpt:
+        """A page of what a query found. Unless `context` is given, the best few have two lines of it."""
+        page = matches.passages[offset : offset + size]
+        if self._context is not None:
+            page = [self._in_context(passage, self._context) for passage in page]
+        elif self._budget >= 1000 and size == QUERY_PAGE and not self._document.is_snapshot:
+            page[:_WITH_CONTEXT] = (self._in_context(passage, _CONTEXT_LINES) for passage in page[:_WITH_CONTEXT])
+        exact = f" ({matches.as_typed} as typed)" if 0 < matches.as_typed < matches.total else ""
+        return replace(self._page(page, offset, matches.total, f"matches{exact}, best first"), total=matches.total)
 
     def select(self, selector: str, offset: int) -> Excerpt:
         if passage := select_range(self._document, selector):
@@ -118,7 +82,9 @@ class Reader:
             return Excerpt(text, f"[{shown}. {f'More from {unit}:{last + 1}-' if passage.end < size else 'The end.'}]")
 
         most = min(len(text), self._characters)
-        ends = [index + 1 for index in range(most) if text[index] == "\n" or index + 1 == len(text)] if by_line else []
+        ends = (
+            [found.end() for found in _LINE_END.finditer(text, 0, most + 1) if found.end() <= most] if by_line else []
+        )
         return self._longest(ends, lines) or self._longest(range(1, most + 1), characters) or characters(1)
 
     def _value(self, node: Node, offset: int) -> Excerpt:
@@ -145,9 +111,10 @@ class Reader:
         page: list[ResultPassage] = []
         seen, room = sum(1 for _ in islice(found, offset)), self._characters
         for match in found:
-            page.append(
-                match if isinstance(match, ResultPassage) else ResultPassage(self._json(match.value), path=match.path)
-            )
+            if isinstance(match, ResultPassage):
+                page.append(self._in_context(match, self._context or 0))
+            else:
+                page.append(ResultPassage(self._json(match.value), path=match.path))
             if (room := room - len(page[-1].text) - 20) < 0:
                 break
         seen += len(page)
@@ -156,7 +123,8 @@ class Reader:
                 for _ in found:
                     seen += 1
                 total = seen
-        return self._page(page, offset, total or seen, noun if total is not None else f"or more {noun}")
+        answer = self._page(page, offset, total or seen, noun if total is not None else f"or more {noun}")
+        return replace(answer, total=total)
 
     def _page(self, page: list[ResultPassage], offset: int, total: int, noun: str) -> Excerpt:
         if not page:
@@ -182,16 +150,18 @@ class Reader:
         outlines = (outline(value, detail, self._budget // 2) for detail in DETAILS[2:])
         return next(filter(None, outlines), "…")
 
-    def _in_context(self, passage: ResultPassage) -> ResultPassage:
-        """With the two lines before and after, as far as they are short."""
-        if passage.path:
+    def _in_context(self, passage: ResultPassage, lines: int) -> ResultPassage:
+        """With the lines before and after, as far as they are short."""
+        if passage.path or not lines:
             return passage
         text, start, end = self._document.text, passage.start, passage.end
-        for _ in range(2):
-            if (before := text.rfind("\n", max(start - _CONTEXT_CHARACTERS, 0), max(start - 1, 0))) >= 0:
+        for _ in range(lines):
+            before = text.rfind("\n", max(start - _CONTEXT_CHARACTERS, 0), max(start - 1, 0))
+            if before >= 0 or start <= _CONTEXT_CHARACTERS:
                 start = before + 1
-            if (after := text.find("\n", end + 1, end + _CONTEXT_CHARACTERS)) >= 0:
-                end = after
+            after = text.find("\n", end + 1, end + _CONTEXT_CHARACTERS)
+            if after >= 0 or len(text) - end < _CONTEXT_CHARACTERS:
+                end = after if after >= 0 else max(end, len(text) - text.endswith("\n"))
         return ResultPassage(text[start:end], start, focus=passage.focus + passage.start - start)
 
     def _longest(self, sizes: Sequence[int], answer: Callable[[int], Excerpt]) -> Excerpt | None:

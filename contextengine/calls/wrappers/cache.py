@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 from cachetools import LRUCache
 
-from contextengine.calls.wrappers.failures import hint, is_plain, rule_for
+from contextengine.calls.wrappers.failures import hint, is_plain
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.payloads import Json, digest, encode
 from contextengine.core.protocol import needs_input
-from contextengine.core.tools import Tool, Toolset, Wrapper
+from contextengine.core.tools import Tool, Toolset, Wrapper, rule_for
 from contextengine.core.trace import span
 
 _MAX_BYTES = 16 * 1024 * 1024

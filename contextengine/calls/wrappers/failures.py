@@ -1,25 +1,12 @@
 """What the cache, retries and fallbacks have to know of a tool and of how its call ended."""
 
-from collections.abc import Mapping
-from typing import TypeVar
-
 from contextengine.calls.results.document import parts_of, text_of
-from contextengine.calls.wrappers.policy import matches
 from contextengine.core.context import CallContext
 from contextengine.core.errors import ContextEngineError, ServerUnavailable
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import Tool
 
-T = TypeVar("T")
-
 _SCHEMA_HINT = " must match this schema: "
-
-
-def rule_for(tool: Tool, rules: Mapping[str, T]) -> T | None:
-    """The rule under the tool's own name, or else under the first glob that matches."""
-    if tool.original in rules:
-        return rules[tool.original]
-    return next((rule for glob, rule in rules.items() if matches(tool, [glob])), None)
 
 
 def hint(tool: Tool, name: str) -> object:

@@ -10,15 +10,14 @@ from typing import Any
 from contextengine.calls.results.budget import whole_results
 from contextengine.calls.results.document import parts_of
 from contextengine.calls.results.paths import pick
-from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, may_have_run, repeatable, rule_for
-from contextengine.calls.wrappers.policy import matches
+from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, may_have_run, repeatable
 from contextengine.config.servers.entry import Fallback, ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import ContextEngineError, RpcError, ServerUnavailable
 from contextengine.core.names import SEPARATORS
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.redaction import redact
-from contextengine.core.tools import Tool, Toolset, Wrapper, result_text
+from contextengine.core.tools import Tool, Toolset, Wrapper, matches, result_text, rule_for
 from contextengine.core.trace import span
 from contextengine.packing.forms import clip
 

@@ -1,6 +1,6 @@
 """What the user allows: a server's `allow`, `deny`, `pin`, `ask` and `read_only`, however a tool is reached."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -8,7 +8,7 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json
-from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER, Tool, Toolset, Wrapper, marked
+from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER, Tool, Toolset, Wrapper, marked, matches
 
 
 class Permitted(Wrapper):
@@ -67,7 +67,3 @@ class Guarded(Wrapper):
             remedy = "" if tool.server == BUILTIN_SERVER else setting
             raise CallRefused(f"`{tool.name}` is not marked read-only, so ce_read did not run it. Use ce_call.{remedy}")
         return await self.inner.call(tool, arguments, context)
-
-
-def matches(tool: Tool, globs: Iterable[str]) -> bool:
-    return any(glob == tool.original or fnmatchcase(tool.original, glob) for glob in globs)

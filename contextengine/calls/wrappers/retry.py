@@ -5,13 +5,13 @@ import random
 import time
 from collections.abc import Mapping
 
-from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, repeatable, rule_for
+from contextengine.calls.wrappers.failures import is_plain, is_servers_failure, repeatable
 from contextengine.config.servers.entry import Retry
 from contextengine.core.context import CallContext
 from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
 from contextengine.core.payloads import Json
 from contextengine.core.protocol import INVALID_REQUEST, METHOD_NOT_FOUND
-from contextengine.core.tools import Tool, Toolset, Wrapper
+from contextengine.core.tools import Tool, Toolset, Wrapper, rule_for
 from contextengine.core.trace import span
 
 _MOST_SAVED_RETRIES = 20.0

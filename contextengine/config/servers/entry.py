@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from contextengine.config.section import Section
+from contextengine.config.section import ResultBudget, Section
 from contextengine.core.payloads import digest, well_formed
 from contextengine.core.redaction import names_a_secret
 
@@ -122,6 +122,10 @@ class Resilience(Section):
         return given
 
 
+def _for_every_tool(given: Any) -> Any:
+    return given if isinstance(given, dict) else {} if given is None else {"*": given}
+
+
 class ServerEntry(Resilience):
     # Clients keep keys of their own in an entry.
     model_config = ConfigDict(extra="ignore")
@@ -148,6 +152,9 @@ class ServerEntry(Resilience):
     ask: tuple[str, ...] = Field((), description="Tools that are always listed, and callable only by name.")
     read_only: tuple[str, ...] = Field((), description="Tools that count as read-only, for `ce_read`.")
 
+    result_budget: Annotated[dict[str, ResultBudget], BeforeValidator(_for_every_tool)] = Field(
+        default_factory=dict, description="Overrides the general setting: one number, or a number by tool."
+    )
     on_change: Literal["flag", "block"] | None = Field(None, description="Overrides the general setting.")
     protocol: Literal["auto", "handshake", "stateless"] = Field("auto", description="The protocol era to speak.")
     isolation: Literal["shared", "connection"] = Field("shared", description="Whether HTTP clients share a process.")

@@ -1,6 +1,7 @@
 """A tool as the model sees it in a route's answer: from the full schema down to a one-line signature."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from contextengine.core.blocks import Form
@@ -17,12 +18,13 @@ _PROSE = _NOISE | {"description", "examples", "example", "$comment"}
 _NAMED_SCHEMAS = ("properties", "$defs", "definitions", "patternProperties")
 _NESTED_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf", "not")
 _SIGNATURE_CHARACTERS = 160
+_SHAPE_CHARACTERS = 400
 
 
 def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
     description = tool.description.strip()
-    full = _card(_heading(tool), description, _without(tool.schema, _NOISE))
-    brief = _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema))
+    full = _card(_heading(tool), description, _without(tool.schema, _NOISE)) + _returns(tool)
+    brief = _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema)) + _returns(tool)
     return counted({"full": full, "brief": brief, "signature": signature(tool)}, count)
 
 
@@ -41,6 +43,27 @@ def _card(heading: str, description: str, schema: Json) -> str:
     takes_nothing = not schema.get("properties") and schema.keys() <= {"type", "properties", "required"}
     lines = (heading, description, f"Arguments: {'none' if takes_nothing else compact(schema)}")
     return "\n".join(line for line in lines if line)
+
+
+def _returns(tool: Tool) -> str:
+    """The shape of the tool's structured result, so that a script can use it unseen."""
+    schema = tool.output_schema or as_object(tool.definition.get("outputSchema"))
+    definitions = as_object(schema.get("$defs") or schema.get("definitions"))
+
+    def shape(part: Json, depth: int) -> str:
+        part = as_object(definitions.get(str(part.get("$ref")).rpartition("/")[2], part))
+        if depth and isinstance(options := part.get("anyOf"), list) and options:
+            return shape(as_object(options[0]), depth - 1)
+        if depth and (fields := as_object(part.get("properties"))):
+            inner = {name: shape(as_object(field), depth - 1) for name, field in islice(fields.items(), 20)}
+            named = (f"{name}: {kind}" if kind else name for name, kind in inner.items())
+            return "{" + ", ".join([*named, *["…"] * (len(fields) > len(inner))]) + "}"
+        if part.get("type") == "array":
+            return f"[{shape(as_object(part.get('items')), depth - 1) if depth else ''}]"
+        return kind if isinstance(kind := part.get("type"), str) and kind != "string" else ""
+
+    shapes = (shape(schema, depth) for depth in range(4, 0, -1)) if schema.get("properties") else ()
+    return next((f"\nReturns: {text}" for text in shapes if len(text) <= _SHAPE_CHARACTERS), "")
 
 
 def _heading(tool: Tool, *marks: str, parameters: str = "") -> str:
