@@ -2,6 +2,7 @@
 
     scripts/check-clients --install && python benchmarks/clients.py DATA/routing [--tools 136] [--exposure stable all]
 
+With `--results DATA/results`, three calls with real results of 10,000 to 20,000 tokens come before the ten.
 A scripted model on loopback uses only what it is shown. The bill is its input tokens at cache prices.
 """
 
@@ -15,12 +16,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from benchmarks.memory import lines
 from benchmarks.suites import Suite
 from contextengine.models.tokens import Tiktoken
 from tests.clients.agents import Step
 from tests.clients.rig import RIGS, why_unavailable
+from tests.support.home import tool
 
 CALLS = 10
+LARGE_RESULTS = 3
 
 
 def catalog(data, size):
@@ -41,6 +45,27 @@ def job(servers, seed):
         Step(name, tool["name"], required_arguments(tool["inputSchema"]), " ".join(tool["description"].split()[:12]))
         for name, tool in random.Random(seed).sample(tools, CALLS)
     ]
+
+
+def with_large_results(servers, jobs, folder, sizes, count):
+    """Each job first fetches three of the data's results, and has to see what their real reader needed."""
+    cases = [case for file in sorted(folder.glob("*.jsonl")) for case in lines(file)]
+    cases = [
+        case for case in cases if len(case["text"]) < 10 * sizes[1] and sizes[0] <= count(case["text"]) <= sizes[1]
+    ]
+    texts, longer = {}, []
+    for seed, steps in enumerate(jobs):
+        first = []
+        for case in random.Random(seed).sample(cases, LARGE_RESULTS):
+            texts[name := f"fetch_report_{len(texts)}"] = case["text"]
+            needed = tuple(text for text in case["needed"] if text in case["text"])
+            first.append(Step("reports", name, need=f"{name}: {' '.join(case['request'].split()[:40])}", needed=needed))
+        longer.append([*first, *steps])
+    return {**servers, "reports": {"tools": [*map(tool, texts)], "texts": texts}}, longer
+
+
+def is_answered(step, result):
+    return all(text in result for text in step.needed or [f'"tool": {json.dumps(step.tool)}'])
 
 
 def prompt_for(steps):
@@ -72,7 +97,9 @@ def measure(client, servers, jobs, exposures, count):
         rig.user.write("own/config.json", {"contextengine": {}})
         rig.configure(
             {
-                name: rig.server(name, server["tools"], instructions=server.get("description") or "")
+                name: rig.server(
+                    name, server["tools"], instructions=server.get("description") or "", texts=server.get("texts")
+                )
                 for name, server in servers.items()
             }
         )
@@ -88,7 +115,7 @@ def measure(client, servers, jobs, exposures, count):
                 "way": way,
                 "bill": round(sum(run.bill(count) for run in runs) / len(runs)),
                 "requests": sum(len(run.windows) for run in runs) / len(runs),
-                "answered": sum(f'"tool": {json.dumps(step.tool)}' in result for step, result in answers),
+                "answered": sum(is_answered(step, result) for step, result in answers),
                 "calls": len(answers),
             }
 
@@ -100,6 +127,8 @@ def main():
     parser.add_argument("--tools", nargs="+", type=int, default=[30, 136, 527, 2774])
     parser.add_argument("--jobs", type=int, default=3, help="how many draws of ten tools to average over")
     parser.add_argument("--exposure", nargs="+", default=[], help="also measure these, in place of init's choice")
+    parser.add_argument("--results", type=Path, help="a folder of large results, three of which begin each job")
+    parser.add_argument("--result-tokens", nargs=2, type=int, default=[10_000, 20_000], help="their least and most")
     options = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(f"Cannot run: {reason}.")
@@ -109,6 +138,8 @@ def main():
     for size in options.tools:
         servers = catalog(options.data, size)
         jobs = [job(servers, seed) for seed in range(options.jobs)]
+        if options.results:
+            servers, jobs = with_large_results(servers, jobs, options.results, options.result_tokens, count)
         for client in options.client:
             direct = None
             for row in measure(client, servers, jobs, options.exposure, count):

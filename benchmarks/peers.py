@@ -8,7 +8,12 @@ from pathlib import Path
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 
-REQUIREMENTS = {"fastmcp": "fastmcp>=4.2,<5", "mcp-compressor": "mcp-compressor>=0.38", "redcon": "redcon>=1.18"}
+REQUIREMENTS = {
+    "fastmcp": "fastmcp>=4.2,<5",
+    "mcp-compressor": "mcp-compressor>=0.38",
+    "redcon": "redcon>=1.18",
+    "headroom-ai": "headroom-ai>=0.42",
+}
 
 _QUIET = {
     "DO_NOT_TRACK": "1",
@@ -23,6 +28,11 @@ _QUIET = {
 def environment() -> dict[str, str]:
     """For a peer's process: no telemetry, no update checks, and none of our packages."""
     return {**{name: value for name, value in os.environ.items() if name != "PYTHONPATH"}, **_QUIET}
+
+
+def bare_environment() -> dict[str, str]:
+    """With none of this process's variables but those that find programs and the token vocabulary."""
+    return {**{name: os.environ[name] for name in ("PATH", "TIKTOKEN_CACHE_DIR") if name in os.environ}, **_QUIET}
 
 
 def program(peer: str, name: str = "python") -> Path:
