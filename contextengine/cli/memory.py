@@ -82,15 +82,18 @@ async def _remember(
     speaker: Annotated[str | None, typer.Option(help="Who said it.")] = None,
     expires: Annotated[str | None, typer.Option(help="A time, or a duration such as 30d.")] = None,
     pin: Annotated[bool | None, typer.Option(help="Keep it hot.")] = None,
+    replaces: Annotated[list[str] | None, typer.Option(metavar="ID", help="A note that it supersedes.")] = None,
 ) -> Report:
     """Save a fact, note or event."""
     from contextengine.memory.maintenance import exchange
     from contextengine.memory.write import reports
 
     given: dict[str, Any] = {"kind": kind, "visibility": visibility and ",".join(visibility), "pin": pin}
+    given["replaces"] = replaces
     stored = await memory.remember(text, key=key, entity=entity, time=time, speaker=speaker, expires=expires, **given)
     await memory.settle()  # a model draws its part of the graph in the background
-    return reports.of_write(stored), {"added": stored.added, "records": [exchange.as_json(stored.record)]}
+    report = reports.of_write(stored, await memory.may_replace(stored))
+    return report, {"added": stored.added, "records": [exchange.as_json(stored.record)]}
 
 
 @command("recall", searches=True)

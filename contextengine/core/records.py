@@ -62,6 +62,12 @@ class Record:
     """What is particular to its kind, such as a handoff's receiver."""
 
     @property
+    def replaces(self) -> tuple[str, ...]:
+        """The ids of the notes that it supersedes."""
+        ids = self.details.get("replaces") if self.kind in ("fact", "note", "event") else None
+        return tuple(dict.fromkeys(id for id in ids if isinstance(id, str))) if isinstance(ids, list) else ()
+
+    @property
     def digest(self) -> str:
         return digest(" ".join(self.text.split()))
 

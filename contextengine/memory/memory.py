@@ -13,7 +13,7 @@ from contextengine.config.projects import ProjectFinder
 from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused, ConfigError
+from contextengine.core.errors import CallRefused, ConfigError, StoreError
 from contextengine.core.events import Events
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record, now
@@ -30,11 +30,12 @@ from contextengine.memory.projects import Projects, names_of
 from contextengine.memory.recall.answers import Answer, answer
 from contextengine.memory.recall.finder import Recalled, RecordFinder, blocks, hits, note_in_trace, present
 from contextengine.memory.recall.reminders import Reminders
-from contextengine.memory.recall.rendering import Hit, some_of
+from contextengine.memory.recall.rendering import Hit, readers, some_of
 from contextengine.memory.versions import Versions, numbered
 from contextengine.memory.write.extraction import Extractor, Turn, WrittenBack, named_result
 from contextengine.memory.write.handoffs import Handoff, Handoffs
 from contextengine.memory.write.linking import Linker
+from contextengine.memory.write.shown import Shown
 from contextengine.memory.write.watching import Watched, WriteBackQueue
 from contextengine.memory.write.writer import Draft, Remembered, Writer
 from contextengine.models.embedder import Embedder
@@ -48,6 +49,7 @@ DEFAULT_LIMIT = 10
 
 _ENTITIES_NAMED = 20
 _OFFERED = 20
+_MAY_REPLACE = 3
 
 
 class MemoryCaller(TypedDict, total=False):
@@ -90,14 +92,16 @@ class Memory:
         self._store = store
         self._tokenizers = tokenizers
         self._finder = RecordFinder(store, embedder)
-        self.reminders = Reminders(store, self._finder, self._upkeep.used)
+        self.reminders = Reminders(self._finder, self._upkeep.used)
+        self._embedder = embedder
+        self._shown = Shown()
         self._model = model
         self._running = False
         self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)
         self._handoffs = Handoffs(settings, store, writer)
         self._compactor = Compactor(settings, store, writer, model)
         self._linker = Linker(store, model)
-        self._extractor = Extractor(store, writer, model)
+        self._extractor = Extractor(store, writer, model, self._finder)
         self._write_backs = WriteBackQueue(self._extractor)
 
     def start(self) -> None:
@@ -135,16 +139,34 @@ class Memory:
         expires: datetime | timedelta | str | None = None,
         pin: bool | None = None,
         sources: Sequence[str] = (),
+        replaces: Sequence[str] | None = None,
         **caller: Unpack[MemoryCaller],
     ) -> Remembered:
-        """With a key it is a fact that supersedes the key's last version; without, a note or an event."""
+        """With a key it is a fact that supersedes the key's last version; without, a note or an event.
+
+        `replaces` has the ids of notes that it supersedes.
+        """
         scope, home = await self._resolve(**caller)
         given = {"text": text, "key": key, "entity": entity, "kind": kind, "visibility": visibility, "time": time}
-        draft = checked(Draft, {**given, "speaker": speaker, "expires": expires, "pin": pin})
+        draft = checked(Draft, {**given, "speaker": speaker, "expires": expires, "pin": pin, "replaces": replaces})
         remembered = await self._writer.remember(scope, draft.entity or home, draft, sources=sources)
         if remembered.added:
             self._linker.note(scope, remembered.record)
         return remembered
+
+    async def may_replace(self, remembered: Remembered, **caller: Unpack[MemoryCaller]) -> list[Record]:
+        """The few earlier notes that a new one is most like, for its writer to judge."""
+        note, scope = remembered.record, await self._scope(caller)
+        if not remembered.added or note.kind != "note" or note.speaker or note.replaces:
+            return []
+        try:
+            indexes = await self._finder.indexes_for(scope, note.entity, note.entity, "")
+            similar = await self._finder.similar_notes(scope, indexes, note.text, _MAY_REPLACE + 1)
+        except StoreError:  # the note is stored, and its writer has to hear that
+            return []
+        earlier = [other for other in similar if other.id != note.id and other.time <= note.time][:_MAY_REPLACE]
+        self._shown.note(scope, earlier)
+        return earlier
 
     async def process_turn(
         self,
@@ -160,16 +182,26 @@ class Memory:
         """Has `memory_model` extract facts and events; with no model, keeps the turn as an event.
 
         `sources` are the records that the turn drew on. With neither they nor a `visibility`, what is written can be
-        read by the roles that can read all that the caller can about the entities that a recall would search.
+        read by the roles that can read all that the turn was shown or, if that is not known, could have been.
         """
         scope, home = await self._resolve(**caller)
         entity = name_of(entity)
         results = [named_result(result) for result in tool_results or ()]
         turn = Turn(now(), text_of(user_message), text_of(assistant_response), results)
+        why = "was shown" if sources is None else "drew on"
+        chosen = visibility
         if visibility is None and sources is None:
-            searched = await self._finder.entities_for(scope, entity, home, turn.user)
-            visibility = await self._extractor.safe_readers(scope, searched, turn)
-        return await self._extractor.write_back(scope, entity or home, turn, visibility, sources or ())
+            searched = (await self._finder.indexes_for(scope, entity, home, turn.user)).entities
+            shown = self._shown.end_turn(scope, turn.user, searched)
+            chosen = await self._extractor.safe_readers(scope, searched, turn, shown)
+            why = why if shown is not None else "may have been shown"
+        outcome = await self._extractor.write_back(scope, entity or home, turn, chosen, sources or ())
+        if visibility is None and (limited := [record for record in outcome.records if record.visibility is not None]):
+            outcome.restricted = (
+                f"Only {readers(limited[0])} can read this turn, because it {why} a record that other roles cannot. "
+                "To decide otherwise, give `visibility` or `sources`."
+            )
+        return outcome
 
     async def handoff(
         self,
@@ -188,7 +220,10 @@ class Memory:
 
     async def accept(self, id: str, **caller: Unpack[MemoryCaller]) -> Recalled:
         """Closes a handoff, and gives it with its records."""
-        return await self._present(await self._handoffs.accept(await self._scope(caller), name_of(id)))
+        scope = await self._scope(caller)
+        accepted = await self._present(await self._handoffs.accept(scope, name_of(id)))
+        self._shown.note(scope, accepted.records)
+        return accepted
 
     async def erase(
         self, *, entity: str | None = None, id: str | None = None, **caller: Unpack[MemoryCaller]
@@ -198,6 +233,7 @@ class Memory:
         policy = MemoryPolicy(self._settings, scope.role)
         policy.check_erase()
         entity, id = name_of(entity), name_of(id)
+        self._finder.cache.clear()
         if bool(entity) == bool(id):
             raise CallRefused("Nothing was erased. Give either `entity` or `id`; there is no default.")
         if entity:
@@ -221,6 +257,7 @@ class Memory:
                 raise CallRefused('"memory_cold_days" is off, so say for how long records must have gone unused.')
             unused_for = timedelta(days=self._settings.memory_cold_days)
         before, outcome = now() - unused_for, Compacted()
+        await self._upkeep.store_uses()
         for name in [name_of(entity)] if name_of(entity) else await self.entities(**caller):
             await self._compactor.compact(scope, name, before, outcome)
         return outcome
@@ -247,18 +284,25 @@ class Memory:
         query, entity = text_of(query), name_of(entity)
         if not isinstance(limit, int) or limit < 1:
             raise CallRefused("`limit` is a whole number above 0.")
-        entities = await self._finder.entities_for(scope, entity, home, query)
         if query:
-            found, more = await self._finder.search(scope, entities, query, limit, deep=deep, messages=messages), 0
+            indexes = await self._finder.indexes_for(scope, entity, home, query)
+            entities, more, by_meaning = indexes.entities, 0, self._embedder.ready
+            found = await self._finder.search(scope, indexes, query, limit, deep=deep, messages=messages)
         else:
+            entities, by_meaning = await self._finder.entities_for(scope, entity, home), True
+            await self._upkeep.store_uses()
             found, more = await self._finder.state(scope, entities, limit, deep=deep, inbox=not entity)
         closing = [] if found else ["Nothing in memory matches." if query else "Nothing is remembered here."]
+        if not by_meaning and (self._embedder.name or not found):
+            closing.append(f"This search was by words only: {self._embedder.problem or 'the model is still loading'}.")
         if not entity and not (query and found):
             others = [name for name in await self.entities(**caller) if name not in entities]
             closing += [f"Other entities: {some_of(others, _ENTITIES_NAMED)}."] if others else []
         if entity and not found and (alike := await self._finder.similar_names(scope, entity)):
             closing.append(f"Names are exact; there is {some_of(alike, _ENTITIES_NAMED)}.")
         recalled = await self._present(found, query, more, " ".join(closing))
+        self._shown.searched(scope, query, entities)
+        self._shown.note(scope, recalled.records)
         if query:
             await self._upkeep.used(scope, recalled.records)
         return recalled
@@ -273,21 +317,24 @@ class Memory:
     async def offer(self, query: str, context: CallContext, *, entity: str | None = None) -> Sequence[Block]:
         """Memory as a Source: the entity's hot records, and those that match. Pins and handoffs come first."""
         scope, home = context.scope, await self.projects.current(context) or USER
-        entities = await self._finder.entities_for(scope, name_of(entity), home, query)
-        hot, _ = await self._finder.state(scope, entities, _OFFERED, deep=False, inbox=not entity)
+        indexes = await self._finder.indexes_for(scope, name_of(entity), home, query)
+        hot, _ = await self._finder.state(scope, indexes.entities, _OFFERED, deep=False, inbox=not entity)
         search = partial(self._finder.search, deep=False, messages=())  # no other conversation's words unasked
-        matching = await search(scope, entities, query, _OFFERED) if query.strip() else []
+        matching = await search(scope, indexes, query, _OFFERED) if query.strip() else []
         await self._upkeep.used(scope, [hit.record for hit in matching])
         best = {hit.record.id: replace(hit, score=1 + 1 / place) for place, hit in enumerate(matching, 1)}
         found = [*best.values(), *(hit for hit in hot if hit.record.id not in best)]
-        note_in_trace([record for hit in found for record in hit.records])
+        note_in_trace(records := [record for hit in found for record in hit.records])
+        self._shown.searched(scope, query, indexes.entities)
+        self._shown.note(scope, records)
         offered = await asyncio.to_thread(blocks, found, query, await self._tokenizers.ready())
         first = {hit.record.id for hit in found if hit.record.pinned or hit.record.kind == "handoff"}
         return [replace(block, priority=int(block.id in first)) for block in offered]
 
     async def get(self, id: str, **caller: Unpack[MemoryCaller]) -> Record | None:
-        async with self._store.reading(await self._scope(caller)) as records:
-            return next(iter(await numbered(records, await records.get([name_of(id)]))), None)
+        async with self._store.reading(scope := await self._scope(caller)) as records:
+            self._shown.note(scope, found := await numbered(records, await records.get([name_of(id)])))
+        return next(iter(found), None)
 
     async def facts(
         self, pattern: str = "*", *, entity: str | None = None, **caller: Unpack[MemoryCaller]
@@ -297,15 +344,20 @@ class Memory:
         pattern = text_of(pattern) or "*"
         async with self._store.reading(scope) as records:
             keyed = await records.versions(await names_of(records, entity))
-            current = {v.key: v.id for v in keyed if v.kind == "fact" and fnmatchcase(v.key, pattern)}
-            return await hits(records, {current[key]: 0.0 for key in sorted(current)}, Versions(keyed))
+            versions = Versions(keyed)
+            current = {v.key: v.id for v in keyed if v.kind == "fact" and v.key and fnmatchcase(v.key, pattern)}
+            found = await hits(records, {versions.latest(current[key]): 0.0 for key in sorted(current)}, versions)
+        self._shown.note(scope, (record for hit in found for record in hit.records))
+        return found
 
     async def history(self, key: str, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[Record]:
         """Every version of a key, oldest first."""
         scope, entity = await self._about(entity, caller)
         async with self._store.reading(scope) as records:
             keyed = await records.versions(await names_of(records, entity), name_of(key))
-            return await numbered(records, await records.get([v.id for v in keyed if v.kind == "fact"]))
+            found = await numbered(records, await records.get([v.id for v in keyed if v.kind == "fact"]))
+        self._shown.note(scope, found)
+        return sorted(found, key=lambda record: record.version)
 
     async def events(
         self,
@@ -324,6 +376,7 @@ class Memory:
         async with self._store.reading(scope) as records:
             find = partial(records.find, kind="event", since=start, until=end)
             found = [event for name in await names_of(records, entity) for event in await find(entity=name)]
+        self._shown.note(scope, found)
         return sorted((event for event in found if not event.expired), key=lambda event: event.time)
 
     async def graph(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> list[tuple[str, Link]]:
@@ -332,8 +385,9 @@ class Memory:
         async with self._store.reading(scope) as records:
             names = await names_of(records, entity)
             versions = Versions(await records.versions(names))
-            live = {row.id for row in await records.index.outlines(names, deep=True)}
             links = await records.graph.links(names)
+            self._shown.note(scope, stating := await records.get({id for id, _ in links}))
+            live = {record.id for record in stating if not record.expired}
         return [(id, link) for id, link in links if id in live and not versions.superseded(id)]
 
     async def entities(self, **caller: Unpack[MemoryCaller]) -> dict[str, int]:
@@ -346,6 +400,8 @@ class Memory:
         scope = await self._scope(caller)
         MemoryPolicy(self._settings, scope.role).check_export()
         async with self._store.reading(scope) as records:
+            for name in await names_of(records, name_of(entity)) if name_of(entity) else await records.entities():
+                self._shown.note(scope, await records.restricted(name))
             return await exchange.export(records, name_of(entity) or None)
 
     async def _present(self, found: Sequence[Hit], query: str = "", more: int = 0, closing: str = "") -> Recalled:

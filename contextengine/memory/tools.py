@@ -58,7 +58,8 @@ def memory_tools(memory: Memory) -> list[Builtin]:
 
     async def remember(given: Draft, caller: MemoryCaller) -> Json:
         remembered = await memory.remember(**dict(given), **caller)
-        return _answer(reports.of_write(remembered), [remembered.record])
+        similar = await memory.may_replace(remembered, **caller)
+        return _answer(reports.of_write(remembered, similar), [remembered.record])
 
     async def recall(given: RecallArguments, caller: MemoryCaller) -> Json:
         recalled = await memory.recall(**dict(given), **caller)

@@ -1,7 +1,8 @@
 """Which version of a key is current, and who disagrees. Each reader gets the answer from the versions that it may see.
 
-The rule: the value written last is the current one. A role or tool whose own last value is another is in conflict
-with it, until it states the current value or its own expires.
+The rule: the value written last is the current one, unless it was given an earlier time. A note is current until a
+record replaces it. A role or tool whose own last value is another is in conflict with the current one, until it
+states that value or its own expires.
 """
 
 import time
@@ -28,7 +29,11 @@ class Versions:
     def __init__(self, versions: Iterable[KeyVersion]) -> None:
         self._histories: dict[tuple[str, str, str | None], list[KeyVersion]] = {}
         self._places: dict[str, tuple[list[KeyVersion], int]] = {}
-        for version in versions:
+        self._replaced_by: dict[str, str] = {}
+        for version in sorted(versions, key=lambda v: (v.moment, v.written, v.seq)):
+            self._replaced_by |= dict.fromkeys(version.replaces, version.id)
+            if version.key is None:
+                continue
             history = self._histories.setdefault(_subject(version), [])
             history.append(version)
             self._places[version.id] = (history, len(history))
@@ -41,7 +46,19 @@ class Versions:
         return replace(record, version=self._places[record.id][1]) if record.id in self._places else record
 
     def latest(self, id: str) -> str:
+        passed = set()
+        while id in self._replaced_by and id not in passed:  # an import may hold a circle
+            passed.add(id)
+            id = self._replaced_by[id]
         return self._places[id][0][-1].id if id in self._places else id
+
+    def outdated(self) -> tuple[list[str], list[str]]:
+        """The superseded ids: those that a search leaves out, and those that lead it to the current record."""
+        disputed = {
+            rival.id for history in self._histories.values() if history[1:] for rival in self.rivals(history[-1].id)
+        }
+        earlier = (version.id for history in self._histories.values() for version in history[:-1])
+        return [id for id in earlier if id not in disputed], [*disputed, *self._replaced_by]
 
     def superseded(self, id: str) -> bool:
         return self.latest(id) != id

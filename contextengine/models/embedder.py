@@ -36,6 +36,7 @@ _SAMPLE_BYTES = 1 << 20
 Finder = Callable[[str], Path | None]
 log = logging.getLogger(__name__)
 
+_MOST_KEPT = 256
 _MAX_TOKENS = 128
 _MAX_CHARACTERS = 2000
 
@@ -118,6 +119,7 @@ class Embedder:
         """Why there will be no model, once that is known."""
         self._downloads = downloads
         self._model: _OnnxModel | None = None
+        self._kept: dict[str, Vectors] = {}
         self._settled = asyncio.Event()
         self._indexer: ThreadPoolExecutor | None = None
 
@@ -154,6 +156,14 @@ class Embedder:
         assert self._model
         return await asyncio.to_thread(self._model.embed, texts)
 
+    def embed_now(self, text: str, *, keep: bool = False) -> Vectors:
+        """One unit vector, for a caller that is in a worker thread already. `keep` it for `embed_documents`."""
+        assert self._model
+        vector: Vectors = self._model.embed([text])[0]
+        if keep and len(self._kept) < _MOST_KEPT:
+            self._kept[text] = vector
+        return vector
+
     async def embed_with_words(self, texts: Sequence[str]) -> list[QueryVectors]:
         """Like `embed_queries`, with the words' vectors from the same run of the model."""
         model = self._model
@@ -164,7 +174,12 @@ class Embedder:
         """Unit vectors, computed at low priority so that requests keep their speed."""
         assert self._model
         self._indexer = self._indexer or ThreadPoolExecutor(1, "embedder", initializer=_yield_to_requests)
-        return await asyncio.get_running_loop().run_in_executor(self._indexer, self._model.embed, texts)
+        model, kept, self._kept = self._model, self._kept, {}
+
+        def embed() -> Vectors:
+            return np.stack([kept[text] if text in kept else model.embed([text])[0] for text in texts])
+
+        return await asyncio.get_running_loop().run_in_executor(self._indexer, embed)
 
     def close(self) -> None:
         if self._indexer:

@@ -10,10 +10,15 @@ import Stemmer
 # Scripts that put no spaces between words, or glue particles to them: Thai, kana, Han and Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0002fa1f"
 _VOWEL_SIGNS = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the marks inside Indic words
-_RUN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)")
+_LANGUAGE = r"[A-Za-z](?:#(?![^\W\d_])|\+\+)"  # such as C# and C++
+_RUN = re.compile(rf"([{_UNSPACED}]+)|({_LANGUAGE}|(?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)")
 _KEYWORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}]|[{_VOWEL_SIGNS}]){{3,}}")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_ACCENTS = re.compile("[\u0300-\u036f]")
+# Accents, Hebrew points, and Arabic vowel marks and stretching, all of which writers may leave out.
+_MARKS = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed]"
+)
+_STRUCK_LETTERS = str.maketrans("øłđħıٱ", "oldhiا")
 _LONGEST_WORD = 64
 
 _FUNCTION_WORDS = """
@@ -38,7 +43,7 @@ def terms(text: str) -> list[str]:
     if text.isascii() and text.isalnum():  # one plain word, as an index asks for them
         return list(_word_terms(text[:_LONGEST_WORD]))
     found: list[str] = []
-    for unspaced, word in _RUN.findall(unicodedata.normalize("NFKC", text)):
+    for unspaced, word in _RUN.findall(text if text.isascii() else _unmarked(text)):
         if word:
             found += _word_terms(word[:_LONGEST_WORD])
         else:
@@ -72,8 +77,13 @@ def _word_terms(word: str) -> tuple[str, ...]:
     return tuple(_PER_THREAD.stemmer.stemWords([part for part in folded if part not in STOP_WORDS]))
 
 
+def _unmarked(text: str) -> str:
+    """Before words are found, since a mark that no letter has taken up would split one."""
+    return unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFKD", text)))
+
+
 def _folded(word: str) -> str:
-    return _ACCENTS.sub("", unicodedata.normalize("NFKD", word.casefold()))
+    return _MARKS.sub("", unicodedata.normalize("NFKD", word.casefold())).translate(_STRUCK_LETTERS)
 
 
 _SMALL_TALK = frozenset(

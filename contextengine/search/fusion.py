@@ -17,4 +17,8 @@ def fuse(*weighted: tuple[float, Scores]) -> Scores:
 
 def best(scores: Scores, limit: int) -> list[int]:
     """The positions of the highest scores, best first; ties go to the earlier."""
-    return [int(position) for position in np.argsort(-scores, kind="stable")[:limit]]
+    near = np.arange(len(scores))
+    if 0 < 4 * limit < len(scores):  # spares sorting them all
+        least = np.partition(scores, -limit)[-limit]
+        near = np.concatenate([np.flatnonzero(scores > least), np.flatnonzero(scores == least)[:limit]])
+    return near[np.argsort(-scores[near], kind="stable")[:limit]].tolist()  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from contextengine import store
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.store.database import Database, metadata
-from contextengine.store.records.index import add_postings
+from contextengine.store.records.index import posting_insert
 from contextengine.store.records.tables import record_terms
 from contextengine.store.tombstones import tombstones
 
@@ -60,6 +60,6 @@ async def _copy(table: Table, reading: AsyncConnection, writing: AsyncConnection
 
 async def _insert(table: Table, connection: AsyncConnection, rows: Sequence[Json]) -> None:
     if table is record_terms:
-        await add_postings(connection, rows)
+        await connection.execute(*posting_insert(connection.dialect.name, rows))
     else:
         await connection.execute(insert(table).on_conflict_do_nothing(), rows)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
 from contextengine.store.migrations import migrate
 from contextengine.store.sqlite import Sqlite
+from contextengine.store.trips import Trips, Work, Write
 
 Transaction = AbstractAsyncContextManager[AsyncConnection]
 T = TypeVar("T")
@@ -41,6 +43,7 @@ class Backend(Protocol):
     name: str
     engine: AsyncEngine
     has_lanes: bool
+    trips: Trips | None
     transactions: int
     """How many snapshots may be open at once, and how many writes."""
 
@@ -106,6 +109,7 @@ class Database:
         # Transactions leave some connections free, or a relayed call's token check would queue behind every recall.
         self._snapshots = asyncio.Semaphore(self._backend.transactions)
         self._writes = asyncio.Semaphore(self._backend.transactions)
+        self._waiting: list[Write] = []
         self._checks: dict[Table, Check] = {}
         self._unchecked: dict[Connection | None, dict[Table, list[Json]]] = {}
         event.listen(self._backend.engine.sync_engine, "after_cursor_execute", self._note_inserts)
@@ -173,6 +177,29 @@ class Database:
             yield connection
             for table, rows in inserted.items():
                 await self._checks[table](connection, rows)
+
+    async def read_in_one_trip(self, work: Work[T]) -> T:
+        """Like `snapshot`, for work that awaits nothing but its connection. It may run in another thread."""
+        if trips := self._backend.trips:
+            return await trips.read(work)
+        async with self.snapshot() as connection:
+            return await work(connection)
+
+    async def write_in_one_trip(self, work: Work[T], *lanes: str) -> T:
+        """Like `write`, for such work, on tables without `check_inserts`. Writes that wait together commit together."""
+        if not (trips := self._backend.trips):
+            async with self.write(*lanes) as connection:
+                return await work(connection)
+        outcome: Future[T] = Future()
+        self._waiting.append((work, outcome))
+        try:
+            async with self._queues.setdefault("", asyncio.Lock()):
+                if (work, outcome) in self._waiting:
+                    group, self._waiting = self._waiting, []
+                    await trips.write(group)
+            return outcome.result() if outcome.done() else await asyncio.wrap_future(outcome)
+        finally:
+            outcome.cancel()  # if its caller has left before it began
 
     async def scrub(self, patience: float = 2.0) -> bool:
         """Takes what was deleted out of SQLite's files. False if a reader holds an older snapshot for that long."""

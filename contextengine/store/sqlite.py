@@ -9,11 +9,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, event
+from sqlalchemy import URL, create_engine, event
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from contextengine.core.errors import StoreError
+from contextengine.store.trips import THREADS, Trips
 
 _BUSY_SECONDS = 30
 _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"
@@ -38,9 +39,17 @@ class Sqlite:
             pool_size=self.transactions + 3,
             max_overflow=0,
         )
-        event.listen(self.engine.sync_engine, "connect", _configure)
-        if path is None:
-            event.listen(self.engine.sync_engine, "do_connect", self._point_at_memory)
+        plain = create_engine(
+            self.engine.url.set(drivername="sqlite"),
+            connect_args={"timeout": _BUSY_SECONDS},
+            hide_parameters=True,
+            pool_size=THREADS,
+        )
+        self.trips: Trips | None = Trips(plain, self._failure)
+        for engine in (self.engine.sync_engine, plain):
+            event.listen(engine, "connect", _configure)
+            if path is None:
+                event.listen(engine, "do_connect", self._point_at_memory)
 
     async def open(self) -> None:
         try:
@@ -52,6 +61,8 @@ class Sqlite:
             raise self._failure(error) from error
 
     async def close(self) -> None:
+        if self.trips:
+            await self.trips.close()
         await self.engine.dispose()
         if self._keep_alive:
             self._keep_alive.close()

@@ -33,7 +33,7 @@ ENGINE_PARTS = {"memory": Memory, "events": Events, "library": Library}
 # What the package's own folders use of one another. A name that is not in the snapshot is not promised.
 WIRING = {
     "ContextEngine": {"around", "call", "warm_up"},
-    "Memory": {"start", "close", "around", "offer", "reminders"},
+    "Memory": {"start", "close", "around", "offer", "reminders", "may_replace"},
     "Events": {"publish"},
     "Library": {"start", "close", "tools", "offer", "cited"},
     "AnthropicClient": {"load"},

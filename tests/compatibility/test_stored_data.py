@@ -129,3 +129,11 @@ async def test_what_the_proxy_kept_is_there(engine, old):
     assert (
         await Authority(engine.runtime.config.settings, TokenStore(engine.runtime.database)).caller(TOKEN)
     ).scope == SUPPORT
+
+
+async def test_a_record_that_an_earlier_analyser_indexed_is_found_by_todays_words(old, tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection, connection:
+        connection.execute("UPDATE records SET text = 'It is in C#, المَدْرَسَةِ' WHERE text = 'The contract was signed'")
+    async with ContextEngine(cache_dir=tmp_path, downloads=False, embedding_model=None, **LASTING) as engine:
+        found = [texts((await engine.memory.recall(word, entity="acme")).records) for word in ("C#", "المدرسة", "C")]
+    assert [len(some) for some in found] == [1, 1, 0]

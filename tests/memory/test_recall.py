@@ -25,7 +25,10 @@ async def test_unrelated_records_and_other_entities_stay_out(memory):
     await memory.remember("Lunch is at noon", entity="shop")
     await memory.remember("The database is MySQL", entity="blog")
     assert texts(await memory.recall("which databases?", entity="shop")) == ["The staging database is PostgreSQL"]
-    assert (await memory.recall("database")).text == "Nothing in memory matches. Other entities: blog, shop."
+    by_words = "This search was by words only: `embedding_model` is turned off."
+    assert (
+        await memory.recall("database")
+    ).text == f"Nothing in memory matches. {by_words} Other entities: blog, shop."
     assert texts(await memory.recall("the Blog's database")) == ["The database is MySQL"]
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from contextengine.config.settings import Settings
 from contextengine.core.events import Events
 from contextengine.core.turns import RecordStored
-from contextengine.memory.maintenance.summaries import summarise_lines
 from contextengine.memory.model import MemoryModel
+from contextengine.memory.recall.summaries import summarise_lines
 from contextengine.models.messages.pairing import Exchange
 from contextengine.packing.forms import clip
 from contextengine.store.turns.archive import Origin, TurnStore

@@ -9,8 +9,8 @@ from contextengine.config.settings import Settings
 from contextengine.core.payloads import digest
 from contextengine.core.records import Record, Visibility, now
 from contextengine.core.scope import Scope
-from contextengine.memory.maintenance.summaries import summarise
 from contextengine.memory.model import MemoryModel
+from contextengine.memory.recall.summaries import summarise, without_superseded
 from contextengine.memory.versions import Versions
 from contextengine.memory.write.writer import Writer
 from contextengine.store.records.queries import Records, RecordStore
@@ -73,7 +73,9 @@ class Compactor:
             previous = await records.get(earlier[-1:])
             if not await _untouched(records, folded):
                 return
-        text = await summarise(self._model, scope, previous[0].text if previous else "", folded)
+            versions = Versions(await records.versions([entity]))
+            so_far = await without_superseded(records, previous[0], versions, to_store=True) if previous else ""
+        text = await summarise(self._model, scope, so_far, folded)
         summary = Record(
             kind="summary",
             entity=entity,
@@ -101,7 +103,8 @@ def _stays_warm(record: Record, versions: Versions) -> bool:
 
 
 async def _summary_ids(records: Records, entity: str, key: str) -> list[str]:
-    return [version.id for version in await records.versions([entity], key) if version.kind == "summary"]
+    found = sorted(await records.versions([entity], key), key=lambda version: (version.written, version.seq))
+    return [version.id for version in found if version.kind == "summary"]
 
 
 async def _untouched(records: Records, planned: Sequence[Record]) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from contextengine.core.background import Background, repeat
 from contextengine.core.errors import StoreError
@@ -16,12 +17,13 @@ from contextengine.search.vectors import EMBEDDING_BATCH, packed
 from contextengine.store.database import Database
 from contextengine.store.erasure.eraser import Erasure
 from contextengine.store.records.index import RecordVectors, Unembedded
-from contextengine.store.records.queries import RecordStore
+from contextengine.store.records.queries import Records, RecordStore
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 5.0
 """How soon what another process left undone is noticed."""
+_USES_SECONDS = 1.0
 _FIRST_TIDY_SECONDS = 60.0
 _TIDY_SECONDS = 3600.0
 
@@ -39,7 +41,9 @@ class MemoryUpkeep:
         self._model_checked = False
         self._written = asyncio.Event()
         self._loops = Background()
-        self._use_notes = Background()
+        self._used: dict[str, dict[str, str]] = {}
+        """By workspace: the ids that were shown and are yet to be stamped, with their entities."""
+        self._storing_uses = asyncio.Lock()
 
     def start(self, compact: Callable[[], Awaitable[object]]) -> None:
         async def tidy() -> None:
@@ -48,38 +52,46 @@ class MemoryUpkeep:
                 await compact()
 
         self._loops.spawn(self._keep_embedding())
+        self._loops.spawn(repeat(self.store_uses, _USES_SECONDS))
         self._loops.spawn(repeat(self._erasure.finish_pending, _POLL_SECONDS))
         self._loops.spawn(repeat(tidy, _TIDY_SECONDS, first=_FIRST_TIDY_SECONDS))
 
     async def close(self) -> None:
+        await self.store_uses()
         await self._loops.close()
-        await self._use_notes.drain()
 
     def written(self) -> None:
         self._written.set()
 
     async def used(self, scope: Scope, shown: Sequence[Record]) -> None:
-        """Keeps records hot. Only bringing one back from the cold is waited for."""
-        if shown:
-            noting = self._use_notes.spawn(self._note_use(scope, shown))
-            if any(record.cold for record in shown):
-                await asyncio.shield(noting)
+        """Keeps records hot. That is stored a moment later, with others; only a return from the cold is waited for."""
+        for record in shown:
+            self._used.setdefault(scope.workspace, {})[record.id] = record.entity
+        if cold := [record for record in shown if record.cold]:
+            await self.store_uses()
+            with contextlib.suppress(StoreError):  # they are found again in the cold
+                entities = (record.entity for record in cold)
+                await self._store.write(scope, lambda records: records.move(cold, cold=False), *entities)
+            self.written()
+
+    async def store_uses(self) -> None:
+        async with self._storing_uses:
+            while self._used:
+                workspace, entities = self._used.popitem()
+                stamp = partial(Records.amend, ids=list(entities), used=time.time())
+                try:
+                    await self._store.write(Scope(workspace), stamp, *entities.values())
+                except StoreError as error:
+                    log.warning("%s", error)
 
     async def settle(self) -> None:
-        await self._use_notes.drain()
+        await self.store_uses()
         if await self._embedder.wait():
             await self._embed_missing()
 
-    async def _note_use(self, scope: Scope, shown: Sequence[Record]) -> None:
-        try:
-            async with self._store.writing(scope, *(record.entity for record in shown)) as records:
-                await records.amend([record.id for record in shown], used=time.time())
-                await records.move([record for record in shown if record.cold], cold=False)
-        except StoreError as error:
-            log.warning("%s", error)
-
     async def _keep_embedding(self) -> None:
         async def embed_then_wait() -> None:
+            await asyncio.sleep(0.05)  # the writer's search for like notes may bring the vector
             self._written.clear()
             await self._embed_missing()
             with contextlib.suppress(TimeoutError):

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from contextengine.core.records import now
+from contextengine.memory.dates import periods
 from contextengine.search.analyser import terms
 
 Expansion = dict[tuple[str, ...], float]
@@ -29,6 +31,30 @@ TIME_WORDS = frozenset(
     )
 )
 _TIME_WORD_WEIGHT = 0.25
+CHANGE_WORDS = sorted(
+    set(
+        terms(
+            """
+            actually anymore became become cancelled changed closed correction cut decreased dropped ended extended
+            gave gone increased instead joined left longer lowered migrated moved new now postponed promoted quit raised
+            reduced relocated removed renamed replaced rescheduled retired sold started stopped switched took
+            transferred updated upgraded downgraded
+            """
+        )
+    )
+)
+"""With one of these, a note may correct an earlier one."""
+_ASKS_OF_THE_PAST = re.compile(
+    r"(?i)\b(?:(?:I|we|you|he|she|it|they) used to|did .{1,40} use to|previously|formerly|originally|at first"
+    r"|(?:my|our|their|his|her) (?:previous|former|old)|before(?=\W*$| th(?:at|is|en)\W*$))\b"
+)
+
+
+def asks_of_the_past(query: str) -> bool:
+    """By its words, or by naming a period that has ended."""
+    present = now()
+    ended = (end < present for _, end in periods(query, range(present.year - 1, present.year)))
+    return bool(_ASKS_OF_THE_PAST.search(query)) or any(ended)
 
 
 def expand(query: str, own: Collection[str]) -> Expansion:

@@ -1,15 +1,21 @@
 """The entity graph: drawing names and relations from a text by rule, and following them from a query."""
 
+import heapq
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
 
 from contextengine.core.records import Link, Record
 from contextengine.memory.recall.expansion import Expansion
 from contextengine.search.analyser import STOP_WORDS, terms
 from contextengine.search.excerpts import sentences
+
+Name = tuple[str, ...]
 
 MENTIONS = "mentions"
 HOPS = 2
@@ -20,6 +26,7 @@ LONGEST_NAME = 80
 _LONGEST_RELATION = 5
 MOST_LINKS = 50
 _MOST_FOLLOWED = 20
+_MOST_NEIGHBOURS = 500
 
 
 def draw_links(record: Record) -> list[Link]:
@@ -28,35 +35,55 @@ def draw_links(record: Record) -> list[Link]:
     return list(dict.fromkeys(islice(links, MOST_LINKS)))
 
 
-def follow(links: Iterable[Link], query: Collection[str]) -> Expansion:
-    """The names within reach of those in the query, as terms, each with its share of a walk that starts there.
+class LinkGraph:
+    """The names that an entity's records link, each as its terms. A record is known by its row."""
 
-    The walk divides at every name, so one that is linked to everything says little about any of it.
+    def __init__(self) -> None:
+        self.spellings: defaultdict[Name, set[str]] = defaultdict(set)
+        self._neighbours: defaultdict[Name, defaultdict[Name, set[int]]] = defaultdict(lambda: defaultdict(set))
+        self._by_first_term: defaultdict[str, set[Name]] = defaultdict(set)
+        self._edges: dict[int, list[tuple[Name, Name]]] = {}
+
+    def draw(self, row: int, links: Iterable[Link]) -> None:
+        for name, other in self._edges.pop(row, ()):
+            self._neighbours[name][other].discard(row)
+        for link in links:
+            subject, target = _node(link.subject), _node(link.object)
+            if subject and target and subject != target:
+                for name, other, spelling in ((subject, target, link.subject), (target, subject, link.object)):
+                    self.spellings[name].add(spelling)
+                    self._by_first_term[name[0]].add(name)
+                    self._neighbours[name][other].add(row)
+                    self._edges.setdefault(row, []).append((name, other))
+
+    def names_in(self, query: Collection[str]) -> Iterator[Name]:
+        return (name for term in query for name in self._by_first_term.get(term, ()) if all(t in query for t in name))
+
+    def neighbours(self, name: Name, admitted: NDArray[np.bool_]) -> Iterator[Name]:
+        """None for a name that is linked to so many that it says nothing of any."""
+        found: dict[Name, set[int]] = self._neighbours.get(name) or {}
+        if len(found) <= _MOST_NEIGHBOURS:
+            yield from (other for other, rows in found.items() if any(admitted[row] for row in rows))
+
+
+def follow(graphs: Sequence[tuple[LinkGraph, NDArray[np.bool_]]], query: Collection[str]) -> Expansion:
+    """The names within reach of those in the query, each with its share of a walk that starts there.
+
+    The walk takes only the links of admitted rows. It divides at every name, so a much-linked one says little.
     """
-    neighbours: defaultdict[tuple[str, ...], set[tuple[str, ...]]] = defaultdict(set)
-    for link in links:
-        subject, target = _node(link.subject), _node(link.object)
-        if subject and target and subject != target:
-            neighbours[subject].add(target)
-            neighbours[target].add(subject)
-    frontier = {name: 1.0 for name in neighbours if all(term in query for term in name)}
+    frontier = {name: 1.0 for graph, _ in graphs for name in graph.names_in(query)}
     seen = set(frontier)
     reached: Expansion = {}
     for _ in range(HOPS):
-        step: defaultdict[tuple[str, ...], float] = defaultdict(float)
-        for name, share in frontier.items():
-            onward = neighbours[name] - seen
+        step: defaultdict[Name, float] = defaultdict(float)
+        for name, share in heapq.nlargest(_MOST_NEIGHBOURS // 10, frontier.items(), key=lambda item: item[::-1]):
+            onward = {other for graph, admitted in graphs for other in graph.neighbours(name, admitted)} - seen
             for neighbour in onward:
                 step[neighbour] += share / len(onward)
         reached.update(step)
         seen.update(step)
         frontier = {name: share / 2 for name, share in step.items()}
     return dict(sorted(reached.items(), key=lambda item: (-item[1], item[0]))[:_MOST_FOLLOWED])
-
-
-def names_reached(links: Collection[Link], query: Collection[str]) -> set[str]:
-    reached = follow(links, query)
-    return {name for link in links for name in (link.subject, link.object) if _node(name) in reached}
 
 
 @lru_cache(maxsize=20_000)

@@ -1,30 +1,32 @@
-"""Scores an entity's records against a query. It does no I/O; the store has already left out hidden records."""
+"""Scores records against a query. It does no I/O; the store has already left out hidden records."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from contextengine.memory.dates import periods
 from contextengine.memory.recall.expansion import TIME_WORDS, Expansion
+from contextengine.memory.recall.notes import NoteWeights, correction_first, note_scores
+from contextengine.memory.recall.searched import Mask, Searched
 from contextengine.search.analyser import terms
-from contextengine.search.bm25 import Bm25
+from contextengine.search.bm25 import Integers, Postings, idf
 from contextengine.search.fusion import Scores, best, fuse
-from contextengine.store.records.index import RecordOutline
+from contextengine.search.vectors import Vectors
 
 _DAY = 86_400
 _SESSION_GAP = 3600
 _RELATED = 0.2
 """The cosine below which MiniLM finds two texts unrelated."""
+_VAGUE, _LOOSELY_RELATED = (0.28, 0.5), 0.12
+"""A question whose best cosine is in this range, such as "what is left to do?", is far from all of its answers."""
 
-_DENSE_SHARE = 0.65  # of a row's own score, the rest being BM25
+_DENSE_SHARE = 0.65  # of a turn's own score, the rest being BM25
 # Bonuses, in standard deviations of the rows' own scores.
 _SPEAKER_BONUS = 2.5
-_DATE_BONUS = 4.0
+_DATE_BONUS, _NOTE_DATE_BONUS = 4.0, 2.0
 _SESSION_BONUS = 0.7
 _NEW_WORDS_BONUS = 0.3
 _OPENING_BONUS = 0.8
@@ -45,6 +47,8 @@ class RecallQuery:
     variants: Expansion
     linked: Expansion
     """The names that the graph leads to."""
+    vector: Vectors | None
+    about_the_past: bool
 
 
 def without_speakers(query: str, speakers: Sequence[str]) -> str:
@@ -54,111 +58,113 @@ def without_speakers(query: str, speakers: Sequence[str]) -> str:
     return rest if terms(rest) else query
 
 
-def rank(
-    rows: Sequence[RecordOutline],
-    occurrences: Mapping[int, list[str]],
-    new_terms: Mapping[int, int],
-    query: RecallQuery,
-) -> list[tuple[RecordOutline, float]]:
-    """The rows that have anything to do with the query, best first. `rows` must be in time order."""
-    speakers = {speaker: set(terms(speaker)) for speaker in {row.speaker for row in rows} if speaker}
-    named = {speaker for speaker, name in speakers.items() if name.intersection(query.terms)}
+def rank(rows: Searched, query: RecallQuery, limit: int, weights: NoteWeights) -> list[tuple[int, float]]:
+    """The best of the rows that have anything to do with the query, with their scores."""
+    if not rows.size:
+        return []
+    named = [speaker for speaker in rows.speakers if not set(terms(speaker)).isdisjoint(query.terms)]
     # A speaker's name in a message mostly means that someone else is addressing them, so it is no search term.
-    topic = [term for term in query.terms if not any(term in speakers[name] for name in named)] or query.terms
+    topic = [term for term in query.terms if not any(term in terms(name) for name in named)] or query.terms
 
-    found = [occurrences.get(row.seq, []) for row in rows]
-    # BM25 needs only the terms that were asked for, and how many others there are.
-    index = Bm25([some + [""] * (row.length - len(some)) for row, some in zip(rows, found, strict=True)], b=0.5)
-    lexical = index.scores(topic) + _expanded(index, query.variants) + _expanded(index, query.linked)
-    matched = (lexical > 0) | (index.scores(query.terms) > 0)
+    postings = rows.postings(topic)
+    lexical = postings.scores(rows["length"], np.ones(len(topic), np.float32), b=0.5)
+    lexical += _expanded(rows, query.variants) + _expanded(rows, query.linked)
+    by_words = lexical > 0
+    by_words[rows.postings([term for term in query.terms if term not in topic]).documents] = True
+    cosines = rows.cosines(query.vector) if query.vector is not None and rows["embedded"].any() else None
+    matched = by_words
+    if cosines is not None:
+        is_vague = _VAGUE[0] <= cosines.max() < _VAGUE[1]
+        matched = by_words | (cosines >= _RELATED) | (is_vague & rows["is_note"] & (cosines >= _LOOSELY_RELATED))
+
+    dated, until = _dated(rows["time"], query.text)
+    whole_query = float(idf(rows.size, np.bincount(postings.terms, minlength=len(topic)).clip(min=1)).sum())
+    scores, closest = note_scores(
+        rows, lexical / max(whole_query, 1e-6), cosines, matched, query.about_the_past, weights
+    )
+    if rows.speakers:
+        said, spoken = rows["speaker"] > 0, rows.spoken_by(named)
+        of_turns, passed = _turn_scores(rows, lexical, cosines, matched, postings, len(topic))
+        scores = np.where(said, of_turns + _SPEAKER_BONUS * spoken, scores)
+        matched = matched | (passed > 0) | spoken
+    # For a note, the date it was written says less than for a turn: what it states may have held long after.
+    scores += np.where(rows["is_note"], _NOTE_DATE_BONUS, _DATE_BONUS) * dated
+    wanted = np.flatnonzero(matched | (dated > 0.5))[::-1]  # ties go to the later
+    top = {int(row): float(scores[row]) for row in wanted[best(scores[wanted], limit)]}
+    if until is not None or not query.about_the_past:
+        top = correction_first(rows, top, closest, cosines, query.terms, until, weights)
+    return sorted(top.items(), key=lambda pair: -pair[1])[:limit]
+
+
+def _expanded(rows: Searched, expansion: Expansion) -> Scores:
+    """A name counts for the least of its terms' scores."""
+    scores = np.zeros(rows.size, np.float32)
+    names = sorted({term for name in expansion for term in name})
+    if names:
+        postings = rows.postings(names)
+        weights = postings.weights(rows["length"], b=0.5)
+        starts = np.searchsorted(postings.terms, np.arange(len(names) + 1))
+        part = {term: slice(starts[number], starts[number + 1]) for number, term in enumerate(names)}
+        for name, weight in expansion.items():
+            found, least = postings.documents[part[name[0]]], weights[part[name[0]]]
+            for term in name[1:]:
+                found, ours, theirs = np.intersect1d(found, postings.documents[part[term]], True, True)
+                least = np.minimum(least[ours], weights[part[term]][theirs])
+            scores[found] += weight * least
+    return scores
+
+
+def _turn_scores(
+    rows: Searched, lexical: Scores, cosines: Scores | None, matched: Mask, topic: Postings, terms_sought: int
+) -> tuple[Scores, Scores]:
+    """Each row's score as a turn of a conversation, and the part of that which its neighbours gave it."""
     own = fuse((1.0, lexical))
-    if any(row.cosine is not None for row in rows):
-        closeness, related = _similarity(rows, own)
+    if cosines is not None:
+        closeness, embedded = own.copy(), rows["embedded"]  # a row with no vector yet keeps its lexical score
+        closeness[embedded] = fuse((1.0, cosines[embedded]))
         own = fuse((1 - _DENSE_SHARE, lexical), (_DENSE_SHARE, closeness))
-        matched |= related
-
-    sessions = _sessions(rows)
-    asks = np.array([bool(row.asks and row.speaker) for row in rows])
+    said = rows["speaker"] > 0
+    continues = said[1:] & said[:-1] & (np.diff(rows.entities) == 0) & (np.diff(rows["time"]) <= _SESSION_GAP)
+    sessions = np.concatenate(([0], np.cumsum(~continues)))  # a record with no speaker is one by itself
+    asks = rows["asks"] & said
     passed = _from_neighbours(np.maximum(own, 0) * matched, asks, sessions)
-    spoken = np.array([row.speaker in named for row in rows])
-    dated = _dated(rows, query.text)
-    scores = own + passed + _SPEAKER_BONUS * spoken + _DATE_BONUS * dated + _QUESTION_BONUS * asks
-    scores += _novelty(rows, found, new_terms, sessions) + _SESSION_BONUS * _whole_sessions(found, sessions, topic)
-    wanted = np.flatnonzero(matched | (passed > 0) | spoken | (dated > 0.5))[::-1]  # ties go to the later
-    return [(rows[wanted[place]], float(scores[wanted[place]])) for place in best(scores[wanted], len(wanted))]
+    # A topic is spread over several messages, so each also gets its whole session's score.
+    whole = topic.grouped(sessions).scores(np.ones(sessions[-1] + 1, np.int64), np.ones(terms_sought, np.float32), b=0)
+    bonus = _QUESTION_BONUS * asks + _novelty(rows, said, sessions) + _SESSION_BONUS * fuse((1.0, whole))[sessions]
+    return own + passed + bonus, passed
 
 
-def _expanded(index: Bm25, expansion: Expansion) -> Scores:
-    scores = index.scores(())
-    for name, weight in expansion.items():
-        scores += weight * np.min([index.scores([term]) for term in name], axis=0)
+def _novelty(rows: Searched, said: Mask, sessions: Integers) -> Scores:
+    """A bonus for the messages of a conversation that bring new words, come early in it, or name a time."""
+    turn = np.arange(rows.size) - np.flatnonzero(np.diff(sessions, prepend=-1))[sessions]
+    signs = _OPENING_BONUS * np.exp(-turn / _OPENING_TURNS)
+    signs[rows.postings(sorted(TIME_WORDS)).documents] += _TIME_WORD_BONUS
+    scores, new = np.zeros(rows.size, dtype=np.float32), np.log1p(rows["new_terms"], dtype=np.float32)
+    scores[said] = signs[said] - signs[said].mean() + fuse((_NEW_WORDS_BONUS, new[said]))
     return scores
 
 
-def _similarity(rows: Sequence[RecordOutline], lexical: Scores) -> tuple[Scores, NDArray[np.bool_]]:
-    """How close each row is in meaning, and whether that is close enough to count as a match."""
-    embedded = np.array([row.cosine is not None for row in rows])
-    cosines = np.array([row.cosine or 0 for row in rows], dtype=np.float32)
-    closeness = lexical.copy()  # a row with no vector yet keeps its lexical score
-    closeness[embedded] = fuse((1.0, cosines[embedded]))
-    return closeness, cosines >= _RELATED
-
-
-def _novelty(
-    rows: Sequence[RecordOutline], found: Sequence[list[str]], new_terms: Mapping[int, int], sessions: NDArray[np.int64]
-) -> Scores:
-    """A bonus for the messages of a conversation that bring new words, come early in it, or name a time.
-
-    Records with no speaker get the average, so that a short fact is not ranked down.
-    """
-    said = np.array([row.speaker is not None for row in rows])
-    scores = np.zeros(len(rows), dtype=np.float32)
-    if said.any():
-        turn = np.arange(len(rows)) - np.searchsorted(sessions, sessions)
-        signs = _OPENING_BONUS * np.exp(-turn / _OPENING_TURNS)
-        signs += _TIME_WORD_BONUS * np.array([not TIME_WORDS.isdisjoint(some) for some in found])
-        new = np.log1p([new_terms.get(row.seq, 0) for row in rows], dtype=np.float32)
-        scores[said] = signs[said] - signs[said].mean() + fuse((_NEW_WORDS_BONUS, new[said]))
-    return scores
-
-
-def _sessions(rows: Sequence[RecordOutline]) -> NDArray[np.int64]:
-    """Each row's conversation session, numbered. A record with no speaker is a session by itself."""
-    continues = [
-        bool(row.speaker and last.speaker) and row.entity == last.entity and row.time - last.time <= _SESSION_GAP
-        for last, row in pairwise(rows)
-    ]
-    return np.cumsum([False, *np.logical_not(continues)], dtype=np.int64)
-
-
-def _whole_sessions(found: Sequence[list[str]], sessions: NDArray[np.int64], topic: Sequence[str]) -> Scores:
-    """Each row's score for its whole session as one text, since a topic is spread over several messages."""
-    texts: list[list[str]] = [[] for _ in range(sessions[-1] + 1)]
-    for session, some in zip(sessions.tolist(), found, strict=True):
-        texts[session] += some
-    return fuse((1.0, Bm25(texts, b=0).scores(topic)))[sessions]
-
-
-def _from_neighbours(scores: Scores, asks: NDArray[np.bool_], sessions: NDArray[np.int64]) -> Scores:
+def _from_neighbours(scores: Scores, asks: Mask, sessions: Integers) -> Scores:
     """The score that each message gains from those around it. An answer gains most, from its question."""
-
-    def moved(values: Scores, by: int) -> Scores:
-        origin = np.arange(len(values)) - by
-        within = origin.clip(0, len(values) - 1)
-        return np.where((origin == within) & (sessions[within] == sessions), values[within], 0)
-
-    passed = _TO_ANSWER * moved(scores * asks, 1)
-    for distance, share in _TO_NEIGHBOURS.items():
-        passed += share * moved(scores, distance)
+    passed = np.zeros(len(scores), np.float32)
+    for by, share in _TO_NEIGHBOURS.items():
+        givers, takers = (slice(None, -by), slice(by, None)) if by > 0 else (slice(-by, None), slice(None, by))
+        given = scores[givers] * (share + _TO_ANSWER * asks[givers] if by == 1 else share)
+        passed[takers] += given * (sessions[givers] == sessions[takers])
     return passed
 
 
-def _dated(rows: Sequence[RecordOutline], query: str) -> Scores:
-    """1 within a period that the query names. It fades slowly after it, as things are told after they happen."""
-    times = np.array([row.time for row in rows])
+def _dated(times: Scores, query: str) -> tuple[Scores, float | None]:
+    """1 within a period that the query names, and the end of the last such.
+
+    It fades slowly after a period, as things are told after they happen.
+    """
     first, last = (datetime.fromtimestamp(moment, UTC).year for moment in (times.min(), times.max()))
-    nearness = np.zeros(len(rows))
-    for start, end in periods(query, range(max(first, last - 20), last + 1))[:50]:
-        days_off = np.maximum((start.timestamp() - times) / _DAY, (times - end.timestamp()) / (7 * _DAY))
-        nearness = np.maximum(nearness, np.exp(-days_off.clip(0, 50)))
-    return nearness.astype(np.float32)
+    nearness = np.zeros(len(times), np.float32)
+    named = periods(query, range(max(first, last - 20), last + 1))[:50]
+    for start, end in named:
+        near = np.flatnonzero((times > start.timestamp() - 10 * _DAY) & (times < end.timestamp() + 70 * _DAY))
+        days_off = np.maximum((start.timestamp() - times[near]) / _DAY, (times[near] - end.timestamp()) / (7 * _DAY))
+        nearness[near] = np.maximum(nearness[near], np.exp(-days_off.clip(min=0)))
+    begun = [end.timestamp() for start, end in named if start <= datetime.now(UTC)]
+    return nearness, max(begun, default=None)

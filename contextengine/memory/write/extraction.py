@@ -1,7 +1,7 @@
 """Write-back: turns what was said and what tools returned into facts and events."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -14,21 +14,25 @@ from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
 from contextengine.memory.fields import checked
 from contextengine.memory.model import MemoryModel
+from contextengine.memory.recall.finder import RecordFinder
 from contextengine.memory.write.linking import RELATIONS, stated_links
 from contextengine.memory.write.writer import Draft, Writer
 from contextengine.packing.forms import clip
-from contextengine.store.records.queries import RecordStore
+from contextengine.store.records.queries import Records, RecordStore
 
 _TASK = f"""Extract what is worth remembering about the entity in later conversations. Answer with JSON only:
-{{"facts": [{{"key": "...", "value": "...", "tool": null, "relations": []}}],
- "events": [{{"text": "...", "time": null, "tool": null, "relations": []}}]}}
+{{"facts": [{{"key": "...", "value": "...", "tool": null, "relations": [], "replaces": []}}],
+ "events": [{{"text": "...", "time": null, "tool": null, "relations": [], "replaces": []}}]}}
 A fact stays true until it changes. Its key is short and in snake_case; reuse a known key for the same thing.
 An event happened once. Its text stands alone, and its time is ISO 8601 if it is known.
 "tool" names the tool whose result says so, if one does. {RELATIONS}
+"replaces" has the ids of the earlier notes that the item makes untrue. A note that still holds is not replaced.
 Leave out small talk, guesses and secrets. Empty lists are a good answer."""
 
 _MOST_ITEMS = 50
 _MOST_KEYS = 100
+_MOST_NOTES = 10
+_NOTE_CHARACTERS = 400
 _MOST_RESULTS = 20
 _MESSAGE_CHARACTERS = 20_000
 _RESULT_CHARACTERS = 8000
@@ -53,6 +57,8 @@ class WrittenBack:
     """Memory held these already."""
     reasons: list[str] = field(default_factory=list)
     """Why each rejected item was: its form, the write policy, or an erasure."""
+    restricted: str | None = None
+    """Who alone may read the records, and why, if the caller did not ask for that."""
 
     @property
     def written(self) -> int:
@@ -66,23 +72,26 @@ class WrittenBack:
 class Extractor:
     """Writes a turn to memory: the facts and events that a model finds in it, or else the turn itself."""
 
-    def __init__(self, store: RecordStore, writer: Writer, model: MemoryModel) -> None:
+    def __init__(self, store: RecordStore, writer: Writer, model: MemoryModel, finder: RecordFinder) -> None:
         self._store = store
+        self._finder = finder
         self._writer = writer
         self._model = model
 
-    async def safe_readers(self, scope: Scope, entities: Sequence[str], turn: Turn) -> Visibility:
-        """The roles that may read a turn whose sources are not known.
+    async def safe_readers(
+        self, scope: Scope, entities: Sequence[str], turn: Turn, shown: Sequence[Visibility] | None
+    ) -> Visibility:
+        """The roles that may read all that a turn may repeat: what it was `shown`, and any record whose id it has.
 
-        The turn may repeat anything that its role could recall of these entities, and any record whose id it shows.
+        Where it is not known what it was shown, that is anything which its role could recall of these entities.
         """
-        shown = ID_PATTERN.findall(" ".join([turn.user, turn.assistant, *(text for _, text in turn.results)]))
-        async with self._store.reading(scope) as records:
-            sources = await records.get(set(shown))
-            for entity in entities:
-                restricted = await records.restricted(entity)
-                sources += [record for record in restricted if record.kind != "handoff"]
-        return shared_by(record.visibility for record in sources)
+        cited = ID_PATTERN.findall(" ".join([turn.user, turn.assistant, *(text for _, text in turn.results)]))
+
+        async def read(records: Records) -> list[Record]:
+            restricted = [r for entity in (entities if shown is None else ()) for r in await records.restricted(entity)]
+            return [*await records.get(set(cited)), *(record for record in restricted if record.kind != "handoff")]
+
+        return shared_by([*(shown or ()), *(record.visibility for record in await self._store.read(scope, read))])
 
     async def write_back(
         self, scope: Scope, entity: str, turn: Turn, visibility: Sequence[str] | None, sources: Sequence[str] = ()
@@ -91,7 +100,10 @@ class Extractor:
         outcome = WrittenBack()
         if not (transcript := await asyncio.to_thread(_transcript, turn, _RESULT_CHARACTERS)):
             return outcome
-        answer = await self._ask(scope, entity, turn, transcript) if self._model.name else None
+        answer, earlier = None, {}
+        if self._model.name:
+            earlier = await self._earlier_notes(scope, entity, transcript, visibility, sources)
+            answer = await self._ask(scope, entity, turn, transcript, earlier.values())
         tools = [name for name, _ in turn.results]
         sole_tool = tools[0] if len(tools) == 1 and not turn.user and not turn.assistant else None
         if answer is None:
@@ -101,8 +113,11 @@ class Extractor:
             try:
                 if place >= _MOST_ITEMS:
                     raise CallRefused(f"One turn writes at most {_MOST_ITEMS} records.")
-                draft = checked(Draft, {**given, "visibility": visibility})
                 source = sole_tool or (item["tool"] if item.get("tool") in tools else None)
+                named = item["replaces"] if isinstance(item.get("replaces"), list) else ()
+                # What a tool said does not undo a pin.
+                replaced = [id for id, note in earlier.items() if id in named and not (source and note.pinned)]
+                draft = checked(Draft, {**given, "visibility": visibility, "replaces": replaced or None})
                 links = stated_links(item.get("relations"), draft.record(entity, scope.role))
                 stored = await self._writer.remember(
                     scope, entity, draft, source=source, sources=sources, links=links, began=turn.began
@@ -114,11 +129,25 @@ class Extractor:
             outcome.unchanged += not stored.added
         return outcome
 
-    async def _ask(self, scope: Scope, entity: str, turn: Turn, transcript: str) -> Json | None:
-        async with self._store.reading(scope) as records:
-            known = [version.key for version in reversed(await records.versions([entity])) if version.kind == "fact"]
+    async def _earlier_notes(
+        self, scope: Scope, entity: str, transcript: str, visibility: Sequence[str] | None, sources: Sequence[str]
+    ) -> dict[str, Record]:
+        """Those that the turn may correct. The model may repeat them, so all of the turn's readers can read each."""
+        indexes = await self._finder.indexes_for(scope, entity, entity, "")
+        readers = None if visibility is None or sources else {*visibility, *filter(None, [scope.role])}
+        found = await self._finder.similar_notes(scope, indexes, transcript, _MOST_NOTES)
+        return {n.id: n for n in found if n.visibility is None or (readers is not None and readers <= {*n.visibility})}
+
+    async def _ask(
+        self, scope: Scope, entity: str, turn: Turn, transcript: str, notes: Iterable[Record]
+    ) -> Json | None:
+        stated = await self._store.read(scope, lambda records: records.versions([entity]))
+        known = [version.key for version in sorted(stated, key=lambda v: -v.written) if version.kind == "fact"]
         keys = list(dict.fromkeys(known))[:_MOST_KEYS]
-        material = f"Entity: {entity}\nNow: {turn.began:%Y-%m-%dT%H:%MZ}\nKnown keys: {compact(keys)}\n\n{transcript}"
+        material = f"Entity: {entity}\nNow: {turn.began:%Y-%m-%dT%H:%MZ}\nKnown keys: {compact(keys)}\n"
+        if listed := {note.id: clip(note.text, _NOTE_CHARACTERS) for note in notes}:
+            material += f"Earlier notes: {compact(listed)}\n"
+        material += f"\n{transcript}"
         answer = await self._model.json("memory_write_back", scope, _TASK, material, 3000)
         return answer if answer and any(isinstance(answer.get(name), list) for name in ("facts", "events")) else None
 

@@ -1,18 +1,30 @@
 """What a write, a handoff and an erasure answer, in the tools and the command alike."""
 
+from collections.abc import Sequence
+
 from contextengine.core.payloads import Json
 from contextengine.core.records import Record
 from contextengine.memory.recall.rendering import readers
 from contextengine.memory.write.writer import Remembered
+from contextengine.packing.forms import clip
 from contextengine.store.erasure.eraser import Erased
 
+_SIMILAR_CHARACTERS = 200
 
-def of_write(remembered: Remembered) -> str:
+
+def of_write(remembered: Remembered, similar: Sequence[Record] = ()) -> str:
+    """`similar` are the earlier notes that it may replace."""
     record = remembered.record
     what = f"{record.kind} {record.key} (v{record.version})" if record.key else record.kind
     opening = "Remembered" if remembered.added else "Already remembered"
     warning = " It has already expired." if record.expired else ""
-    return f"{opening}: [{record.id}] {what} about {record.entity}, readable by {readers(record)}.{warning}"
+    warning += "" if remembered.current else " Its time is before the current value's, so it is only history."
+    warning += f" It replaces {', '.join(record.replaces)}." if record.replaces else ""
+    lines = [f"{opening}: [{record.id}] {what} about {record.entity}, readable by {readers(record)}.{warning}"]
+    if similar:
+        lines.append("If it makes one of these earlier notes untrue, remember it again with that id in `replaces`:")
+        lines += [f"[{note.id}] {clip(note.text, _SIMILAR_CHARACTERS)} ({note.time:%Y-%m-%d})" for note in similar]
+    return "\n".join(lines)
 
 
 def of_handoff(handoff: Record, asked: list[str]) -> str:

@@ -13,7 +13,7 @@ from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
 
 MAX_SOURCE_BYTES = 16 * 1024 * 1024
-FORMAT = 1
+FORMAT = 2
 """Part of every stamp. Raise it when passages or terms are made differently, and all sources are read again."""
 
 MARKDOWN = (".md", ".markdown", ".mdx")

@@ -32,6 +32,8 @@ _MAX_CLIENTS = 1000
 _MAX_WORKSPACES = 16
 _QUERY_CHARACTERS = 500
 _BATCH_SECONDS = 0.25
+_MANY_USES = 50
+_REST_SECONDS = 2.0
 _SYNC_WAIT_SECONDS = 1.0
 _VECTORS_AT_ONCE = 8
 
@@ -72,6 +74,9 @@ class Learner:
         self._unsaved: list[Use] = []
         self._syncing = asyncio.Lock()
         self._learned: LRUCache[str, tuple[object, PastUse]] = LRUCache(_MAX_WORKSPACES)
+        self._next_sync: dict[str, asyncio.Task[None]] = {}
+        self._rested: dict[str, float] = {}
+        """By workspace: when its uses may be loaded again."""
         events.subscribe(Trace, self._traced)
 
     def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
@@ -86,7 +91,10 @@ class Learner:
         """The uses that the store has now, from any process. If it is slow to answer, those that were last loaded."""
         if not self._settings.learn_from_use:
             return _NO_PAST_USE
-        await asyncio.wait([self._background.spawn(self._sync(workspace))], timeout=_SYNC_WAIT_SECONDS)
+        if time.monotonic() >= self._rested.get(workspace, 0):
+            if workspace not in self._next_sync:  # routes that come before it has begun share it
+                self._next_sync[workspace] = self._background.spawn(self._sync(workspace))
+            await asyncio.wait([self._next_sync[workspace]], timeout=_SYNC_WAIT_SECONDS)
         return self._learned.get(workspace, (None, _NO_PAST_USE))[1]
 
     async def close(self) -> None:
@@ -125,9 +133,11 @@ class Learner:
     async def _sync(self, workspace: str, after: float = 0) -> None:
         await asyncio.sleep(after)
         async with self._syncing:
+            self._next_sync.pop(workspace, None)
             try:
                 await self._save()
-                await self._load(workspace)
+                if time.monotonic() >= self._rested.get(workspace, 0):
+                    await self._load(workspace)
             except StoreUnreachable:
                 pass  # the store has logged it once, and this runs with every route
             except StoreError as error:
@@ -142,6 +152,9 @@ class Learner:
         fresh = await self._embedded(unembedded[:_VECTORS_AT_ONCE])
         uses = [replace(use, vector=fresh[use.id]) if use.id in fresh else use for use in uses]
         past_use = await asyncio.to_thread(PastUse, uses)
+        # Among many clients there is always one more use, and loading them all for each route would be slow.
+        if workspace in self._next_sync and len(uses) > _MANY_USES:
+            self._rested[workspace] = time.monotonic() + _REST_SECONDS
         self._learned[workspace] = (version if len(unembedded) == len(fresh) else None, past_use)
 
     async def _embedded(self, uses: list[StoredUse]) -> dict[str, bytes]:

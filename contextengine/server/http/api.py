@@ -148,7 +148,8 @@ async def _execute(engine: ContextEngine, given: ExecuteRequest, scope: Scope) -
 
 async def _process_turn(engine: ContextEngine, given: ProcessTurnRequest, scope: Scope) -> Json:
     kept = await engine.process_turn(**dict(given), scope=scope)
-    return {"records": [record.id for record in kept.records], "unchanged": kept.unchanged, "rejected": kept.reasons}
+    ids = [record.id for record in kept.records]
+    return {"records": ids, "unchanged": kept.unchanged, "rejected": kept.reasons, "restricted": kept.restricted}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 from contextengine.core.errors import StoreError
 from contextengine.store.postgresql import dialect
 from contextengine.store.postgresql.server import FAILURES, PostgresServer, lock_key
+from contextengine.store.trips import Trips
 
 _MAX_LANES = 32  # the server's table of locks is small
 _GOING_AWAY = ("08", "57P", "53300")  # SQLSTATEs: a broken connection, a restart, no connection to spare
@@ -28,6 +29,7 @@ class Postgresql:
 
     has_lanes = True
     transactions = 7
+    trips: Trips | None = None
 
     def __init__(self, url: str) -> None:
         self._server = PostgresServer(url)

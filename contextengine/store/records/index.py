@@ -1,4 +1,4 @@
-"""The search index of records: their terms and their vectors.
+"""What is stored for searching records: their terms, their vectors, and the revisions that say what has changed.
 
 Terms are in a table of postings on SQLite, and in a tsvector on PostgreSQL. Both are given the analyser's terms and
 return counts, so that one BM25 ranks alike on each.
@@ -6,33 +6,19 @@ return counts, so that one BM25 ranks alike on each.
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    FromClause,
-    Text,
-    bindparam,
-    case,
-    column,
-    func,
-    insert,
-    null,
-    or_,
-    select,
-    table,
-    text,
-    update,
-)
+import numpy as np
+from sqlalchemy import ColumnElement, Executable, Text, bindparam, case, func, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
 from contextengine.core.scope import Scope
-from contextengine.store.database import Store, batches
-from contextengine.store.halfvec import Probe, as_cosines, compared
+from contextengine.search.bm25 import Integers
+from contextengine.store.database import Store
 from contextengine.store.records.tables import lane, partition, readable, record_terms, records
+from contextengine.store.tombstones import tombstones
 
 # A tsvector holds a megabyte, and 255 positions of a lexeme. BM25 has long stopped counting by then.
 _LEXEMES_PER_ROW = 1000
@@ -40,89 +26,97 @@ _MAX_POSITIONS = 255
 _ADD = text("INSERT INTO record_lexemes VALUES (:seq, :shelf, CAST(:lexemes AS tsvector))").bindparams(
     bindparam("lexemes", type_=Text)
 )
-_FIND = text(
-    "SELECT seq, lexeme, cardinality(positions) FROM record_lexemes, unnest(lexemes) "
-    "WHERE shelf = ANY(:partitions) AND lexemes @@ CAST(:query AS tsquery) AND lexeme = ANY(:terms)"
-).bindparams(bindparam("query", type_=Text))
-_lexemes = table("record_lexemes", column("seq", BigInteger), column("shelf", BigInteger), column("lexemes"))
+# Joined into one text for each term, since a row for each posting takes ten times as long to fetch.
+_TERMS = {
+    "sqlite": "SELECT term, count(*), group_concat(seq), group_concat(times) FROM record_terms WHERE {} GROUP BY 1",
+    "postgresql": "SELECT lexeme, count(*), string_agg(seq::text, ','), string_agg(cardinality(positions)::text, ',') "
+    "FROM record_lexemes, unnest(lexemes) WHERE {} GROUP BY 1",
+}
+_FEW_ROWS = 500
+_IN_ENTITY = (records.c.workspace == bindparam("workspace")) & (records.c.entity == bindparam("entity"))
+_REVISION = select(func.max(records.c.revision)).where(_IN_ENTITY)
+_ERASURES = select(func.max(tombstones.c.erased)).where(tombstones.c.workspace == bindparam("workspace"))
+_STATE = select(_REVISION.scalar_subquery(), _ERASURES.scalar_subquery())
 
 
-class RecordOutline(NamedTuple):
+class IndexState(NamedTuple):
+    """How far an entity's records have come."""
+
+    revision: int
+    erasures: float | None
+    """It differs after any erasure in the workspace."""
+
+
+class IndexRow(NamedTuple):
     """A record without its text."""
 
     seq: int
     id: str
-    entity: str
     kind: str
     time: float
-    used: float
+    expires: float | None
     speaker: str | None
-    pinned: bool
     asks: bool
+    cold: bool
     length: int
-    cosine: float | None
-    """With the query. None without one, or while the record's vector is still to come."""
+    keyed: bool
+    vector: bytes | None
+
+
+class TermRows(NamedTuple):
+    """Postings, term after term."""
+
+    terms: Sequence[str]
+    sizes: Sequence[int]
+    """How many each term has."""
+    seqs: Integers
+    times: Integers
 
 
 class RecordIndex:
-    """What ranking reads: the terms and vectors of the records that a scope may see."""
+    """What ranking reads of the records that a scope may see."""
 
     def __init__(self, connection: AsyncConnection, scope: Scope) -> None:
         self._connection = connection
         self._scope = scope
 
-    async def outlines(
-        self, entities: Collection[str], *, deep: bool, probe: Probe | None = None
-    ) -> list[RecordOutline]:
-        """The records that have not expired, each entity's in the order they happened."""
-        connection, column = self._connection, records.c
-        near: ColumnElement[Any] = null()
-        if probe:
-            near = case((column.vector_model == probe.model, compared(connection, column.vector, probe)))
-        query = select(*column[RecordOutline._fields[:-1]], near).where(
-            readable(self._scope),
-            records.c.entity.in_(entities),
-            or_(records.c.expires.is_(None), records.c.expires > time.time()),
-        )
-        rows = (await connection.execute(query if deep else query.where(records.c.cold.is_not(True)))).all()
-        similarities: Sequence[float | None] = [row[-1] for row in rows]
-        if probe:
-            similarities = await as_cosines(connection, similarities, probe)
-        found = (RecordOutline._make((*row[:-1], cosine)) for row, cosine in zip(rows, similarities, strict=True))
-        return sorted(found, key=lambda row: (row.entity, row.time, row.seq))
+    async def state(self, entity: str) -> IndexState:
+        found = await self._connection.execute(_STATE, {"workspace": self._scope.workspace, "entity": entity})
+        revision, erasures = found.one()
+        return IndexState(-1 if revision is None else revision, erasures)
 
-    async def occurrences(self, entities: Collection[str], terms: Collection[str]) -> dict[int, list[str]]:
-        """Which of these terms each record holds, with repeats. Hidden records are included: filter by `outlines`."""
-        partitions = [partition(self._scope.workspace, entity) for entity in entities]
-        postings = select(*record_terms.c["seq", "term", "times"]).where(record_terms.c.shelf.in_(partitions))
-        found: dict[int, list[str]] = {}
-        for some in batches(terms):
-            if self._connection.dialect.name == "sqlite":
-                rows = await self._connection.execute(postings.where(record_terms.c.term.in_(some)))
-            else:
-                query = " | ".join(map(_quoted, some))
-                rows = await self._connection.execute(_FIND, {"partitions": partitions, "query": query, "terms": some})
-            for seq, term, times in rows.all():
-                found.setdefault(seq, []).extend([term] * times)
-        return found
+    async def rows(self, chosen: ColumnElement[bool], model: str) -> list[IndexRow]:
+        """In the order of `seq`, with only this model's vectors."""
+        vector = case((records.c.vector_model == model, records.c.vector))
+        query = select(*records.c[IndexRow._fields[:-2]], records.c.key.is_not(None), vector)
+        return sorted(map(IndexRow._make, await self._connection.execute(query.where(readable(self._scope), chosen))))
 
-    async def new_terms(self, entities: Collection[str]) -> dict[int, int]:
-        """For each record, how many terms it was the first to use among those of its entity that the caller may see."""
-        partitions = [partition(self._scope.workspace, entity) for entity in entities]
-        visible = select(records.c.seq).where(readable(self._scope), records.c.entity.in_(entities))
-        postings: FromClause = record_terms
-        if self._connection.dialect.name != "sqlite":
-            term = func.unnest(func.tsvector_to_array(_lexemes.c.lexemes)).label("term")
-            postings = select(_lexemes.c.seq, _lexemes.c.shelf, term).subquery()
-        shelf, seq = postings.c.shelf, postings.c.seq
-        # With the bare column, SQLite would look each record up rather than scan the partition.
-        firsts = select(func.min(seq).label("seq")).where(shelf.in_(partitions), (seq + 0).in_(visible))
-        first = firsts.group_by(shelf, postings.c.term).subquery().c.seq
-        return dict((await self._connection.execute(select(first, func.count()).group_by(first))).all())
+    async def terms(self, entity: str, seqs: Sequence[int]) -> TermRows:
+        """Of these records, and maybe of the entity's others, including hidden ones."""
+        few = f"seq IN ({', '.join(map(str, seqs))})"
+        among = few if len(seqs) <= _FEW_ROWS else f"shelf = {partition(self._scope.workspace, entity)}"
+        query = _TERMS[self._connection.dialect.name].format(among)
+        found = (await self._connection.execute(text(query))).all() if seqs else []
+        numbers = (np.fromstring(",".join(row[column] for row in found), np.int64, sep=",") for column in (2, 3))
+        return TermRows([row[0] for row in found], [row[1] for row in found], *numbers)
 
-    async def speakers(self, entities: Collection[str]) -> list[str]:
-        query = select(records.c.speaker).distinct().where(readable(self._scope), records.c.entity.in_(entities))
-        return list(filter(None, await self._connection.scalars(query)))
+
+async def next_revision(connection: AsyncConnection, workspace: str, entity: str) -> int:
+    """It follows the clock where it can, so that the number of a deleted record is not used again."""
+    if connection.dialect.name == "postgresql":  # until the commit, so that revisions become visible in order
+        await connection.execute(select(func.pg_advisory_xact_lock(partition(workspace, entity))))
+    latest = await connection.scalar(_REVISION, {"workspace": workspace, "entity": entity})
+    return max((latest or 0) + 1, time.time_ns() // 1000)
+
+
+async def revise(connection: AsyncConnection, chosen: ColumnElement[bool]) -> None:
+    """Marks these records as changed."""
+    places = await connection.execute(select(*records.c["workspace", "entity"]).where(chosen).distinct())
+    for workspace, entity in sorted(map(tuple, places.all())):
+        revision = await next_revision(connection, workspace, entity)
+        # Added to, so that SQLite finds the rows by `chosen` and does not go through the whole entity.
+        in_place = (records.c.workspace + "" == workspace) & (records.c.entity + "" == entity)
+        await connection.execute(update(records).where(chosen, in_place).values(revision=revision))
 
 
 class Unembedded(NamedTuple):
@@ -149,15 +143,18 @@ class RecordVectors(Store):
         statement = update(records).where(records.c.seq == bindparam("row"), ~records.c.cold)
         rows = [{"row": seq, "vector": vector, "vector_model": model} for seq, vector in vectors.items()]
         places = select(*records.c["workspace", "entity"]).where(records.c.seq.in_(vectors)).distinct()
-        lanes = [lane(*place) for place in await self._database.rows(places)]
-        await self._database.execute(statement, *lanes, rows=rows)
+
+        async def write(connection: AsyncConnection) -> None:
+            await connection.execute(statement, rows)
+            await revise(connection, records.c.seq.in_(vectors))
+
+        await self._database.write_in_one_trip(write, *(lane(*place) for place in await self._database.rows(places)))
 
 
-async def add_postings(connection: AsyncConnection, postings: Sequence[Json]) -> None:
-    """Indexes terms, given as rows of `record_terms`."""
-    if connection.dialect.name == "sqlite":
-        await connection.execute(insert(record_terms), postings)
-        return
+def posting_insert(dialect: str, postings: Sequence[Json]) -> tuple[Executable, Any]:
+    """The statement and the parameters that index terms, given as rows of `record_terms`."""
+    if dialect == "sqlite":
+        return insert(record_terms), postings
     lexemes: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
     for posting in postings:
         positions = ",".join(map(str, range(1, min(posting["times"], _MAX_POSITIONS) + 1)))
@@ -167,7 +164,7 @@ async def add_postings(connection: AsyncConnection, postings: Sequence[Json]) ->
         for (seq, shelf), own in lexemes.items()
         for start in range(0, len(own), _LEXEMES_PER_ROW)
     ]
-    await connection.execute(_ADD, rows)
+    return _ADD, rows
 
 
 def _quoted(term: str) -> str:

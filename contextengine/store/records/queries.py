@@ -1,32 +1,45 @@
 """Reading and writing records, always on behalf of one scope."""
 
+import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from sqlalchemy import ColumnElement, Row, Table, delete, exists, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Table, delete, exists, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json, storable
 from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record
 from contextengine.core.scope import Scope
 from contextengine.store.database import Store, batches
-from contextengine.store.records.index import RecordIndex, add_postings
+from contextengine.store.records.index import (
+    IndexRow,
+    IndexState,
+    RecordIndex,
+    TermRows,
+    next_revision,
+    posting_insert,
+    revise,
+)
 from contextengine.store.records.tables import (
+    PINNED,
     lane,
     partition,
     readable,
     record_links,
     record_readers,
+    record_replacements,
     record_sources,
     record_terms,
     records,
 )
 from contextengine.store.tombstones import any_erased_since, erased_since
+
+T = TypeVar("T")
 
 _PLAIN_FIELDS = ("id", "kind", "entity", "key", "speaker", "author", "source", "pinned", "conceded", "details")
 _TIMES = ("time", "written", "used", "expires")
@@ -51,8 +64,11 @@ class Graph:
 
     async def links(self, entities: Collection[str]) -> list[tuple[str, Link]]:
         """Each with the id of its record."""
+        return await self.links_where(records.c.entity.in_(entities))
+
+    async def links_where(self, chosen: ColumnElement[bool]) -> list[tuple[str, Link]]:
         query = select(records.c.id, *record_links.c["subject", "relation", "object"]).join(record_links)
-        rows = await self._connection.execute(query.where(readable(self._scope), records.c.entity.in_(entities)))
+        rows = await self._connection.execute(query.where(readable(self._scope), chosen))
         return [(id, Link(*link)) for id, *link in rows.all()]
 
     async def redraw(self, id: str, links: Collection[Link]) -> None:
@@ -61,20 +77,50 @@ class Graph:
         if seq is not None and links:
             await self._connection.execute(delete(record_links).where(record_links.c.seq == seq))
             await self._connection.execute(insert(record_links), [{"seq": seq, **asdict(link)} for link in set(links)])
+            await revise(self._connection, records.c.seq == seq)
 
 
 class KeyVersion(NamedTuple):
-    """Enough of a keyed record to tell which version is current."""
+    """Enough of a record that has a key, or replaces another, to tell which version is current."""
 
     id: str
     entity: str
     kind: str
-    key: str
+    key: str | None
     author: str | None
     source: str | None
     digest: str
     expires: float | None
     conceded: bool
+    time: float
+    written: float
+    seq: int
+    replaces: tuple[str, ...] = ()
+
+    @property
+    def moment(self) -> float:
+        """Its place in its key's history. A time in the future does not keep it current."""
+        return min(self.time, self.written)
+
+
+class IndexChanges(NamedTuple):
+    """The records of an entity that were added or changed, as a search needs them."""
+
+    state: IndexState
+    rows: Sequence[IndexRow]
+    terms: TermRows
+    links: Sequence[tuple[str, Link]]
+    versions: Sequence[KeyVersion]
+
+
+class Standing(NamedTuple):
+    """What decides a record's place in its entity's current state."""
+
+    id: str
+    kind: str
+    pinned: bool
+    used: float
+    seq: int
 
 
 class IndexedRecord(NamedTuple):
@@ -131,13 +177,43 @@ class Records:
         return set(await self._connection.scalars(query))
 
     async def versions(self, entities: Collection[str], key: str | None = None) -> list[KeyVersion]:
-        """In the order written."""
-        keyed = records.c.key.is_not(None) if key is None else records.c.key == key
-        found: list[KeyVersion] = []
+        """Those of one key; or else of all keys, with the records that replace notes."""
+        found: dict[str, KeyVersion] = {}
         for some in batches(entities):
-            query = select(*records.c[KeyVersion._fields]).where(self._readable, records.c.entity.in_(some), keyed)
-            found += map(KeyVersion._make, await self._connection.execute(query.order_by(*records.c["written", "seq"])))
-        return found
+            keyed = records.c.key.is_not(None) if key is None else records.c.key == key
+            found |= await self._versions(records.c.entity.in_(some) & keyed)
+            if key is None:
+                shelves = [partition(self.scope.workspace, entity) for entity in some]
+                found |= await self._replacing(record_replacements.c.shelf.in_(shelves))
+        return list(found.values())
+
+    async def changes(self, entity: str, state: IndexState, since: int | None, model: str) -> IndexChanges:
+        """Since a revision, or from the beginning."""
+        chosen = (records.c.entity == entity) & (records.c.revision > (-1 if since is None else since))
+        rows = await self.index.rows(chosen, model)
+        terms = await self.index.terms(entity, [row.seq for row in rows])
+        versions = await self._versions(chosen & records.c.key.is_not(None)) if any(row.keyed for row in rows) else {}
+        versions |= await self._replacing(chosen)
+        return IndexChanges(state, rows, terms, await self.graph.links_where(chosen), list(versions.values()))
+
+    async def foremost(self, entity: str, most: int, *, deep: bool) -> tuple[list[Standing], int]:
+        """The pinned and keyed records, and the `most` others that were used last; and how many there are in all."""
+        alive = or_(records.c.expires.is_(None), records.c.expires > time.time())
+        shown = [
+            self._readable,
+            records.c.entity == entity,
+            alive,
+            records.c.kind.not_in(("handoff", *TRANSCRIPT_KINDS)),
+        ]
+        shown += [] if deep else [~records.c.cold]
+        query = select(*records.c[Standing._fields]).where(*shown)
+        latest = query.order_by(records.c.used.desc(), records.c.seq.desc()).limit(most)
+        found: set[Standing] = set()
+        for some in (query.where(PINNED), query.where(records.c.key.is_not(None)), latest):
+            rows = (await self._connection.execute(some)).all()
+            found.update(map(Standing._make, rows))
+        total = len(found) if len(rows) < most else await self._connection.scalar(select(func.count()).where(*shown))
+        return list(found), total or 0
 
     async def entities(self) -> dict[str, int]:
         """How many records each has, the last one written to first."""
@@ -147,12 +223,14 @@ class Records:
 
     async def known(self, entities: Collection[str]) -> list[str]:
         """Those of these names that have a record."""
-        query = select(records.c.entity).distinct().where(self._readable)
-        return [
-            entity
-            for some in batches(entities)
-            for entity in await self._connection.scalars(query.where(records.c.entity.in_(some)))
-        ]
+        # The least of those that remain, again and again: DISTINCT would read all the records of each.
+        found: list[str] = []
+        for left in batches(entities):
+            query = select(records.c.entity).where(self._readable).order_by(records.c.entity).limit(1)
+            while left and (name := await self._connection.scalar(query.where(records.c.entity.in_(left)))):
+                found.append(name)
+                left = [other for other in left if other > name]
+        return found
 
     async def entities_starting(self, prefix: str) -> list[str]:
         """It steps from name to name in the index, so the time does not grow with the number of records."""
@@ -176,7 +254,9 @@ class Records:
         return set(await self._connection.scalars(query))
 
     async def add(self, entries: Sequence[IndexedRecord]) -> None:
-        rows = [_row(entry, self.scope.workspace) for entry in entries]
+        workspace, entities = self.scope.workspace, sorted({entry.record.entity for entry in entries})
+        revisions = {entity: await next_revision(self._connection, workspace, entity) for entity in entities}
+        rows = [{**_row(entry, workspace), "revision": revisions[entry.record.entity]} for entry in entries]
         added = await self._connection.execute(insert(records).returning(records.c.id, records.c.seq), rows)
         seq_of: dict[str, int] = dict(added.all())
         dependents: defaultdict[Table, list[Json]] = defaultdict(list)
@@ -186,9 +266,10 @@ class Records:
             dependents[record_readers] += ({**own, "role": role} for role in set(record.visibility or ()))
             dependents[record_sources] += ({**own, "source": source} for source in set(record.sources))
             dependents[record_terms] += ({**place, "term": term, "times": n} for term, n in Counter(terms).items())
+            dependents[record_replacements] += ({**place, "replaced": id} for id in record.replaces)
             dependents[record_links] += ({**own, **asdict(link)} for link in set(links))
         if postings := dependents.pop(record_terms, None):
-            await add_postings(self._connection, postings)
+            await self._connection.execute(*posting_insert(self._connection.dialect.name, postings))
         for table, rows in dependents.items():
             if rows:
                 await self._connection.execute(insert(table), rows)
@@ -196,13 +277,43 @@ class Records:
     async def amend(self, ids: Collection[str], **values: bool | float | Json | None) -> None:
         """For what may change in place: `pinned`, `conceded`, `used`, `expires` and `details`."""
         for some in batches(ids):
-            await self._connection.execute(update(records).where(self._readable, records.c.id.in_(some)).values(values))
+            chosen = self._readable & records.c.id.in_(some)
+            await self._connection.execute(update(records).where(chosen).values(values))
+            if values.keys() & {"conceded", "expires"}:
+                await revise(self._connection, chosen)
+
+    async def set_replaced(self, record: Record) -> None:
+        """Stores the `replaces` that a record which is there already has been given."""
+        chosen = self._readable & (records.c.id == record.id)
+        seq = await self._connection.scalar(
+            update(records).where(chosen).values(details=record.details).returning(records.c.seq)
+        )
+        place = {"seq": seq, "shelf": partition(self.scope.workspace, record.entity)}
+        await self._connection.execute(delete(record_replacements).where(record_replacements.c.seq == seq))
+        await self._connection.execute(
+            insert(record_replacements), [{**place, "replaced": id} for id in record.replaces]
+        )
+        await revise(self._connection, records.c.seq == seq)
 
     async def move(self, moving: Collection[Record], *, cold: bool) -> None:
         """To or from the cold tier. A record that comes back gets its vector again in the background."""
         for record in moving:
             values = {**_stored_text(record.text, cold=cold), "cold": cold, "vector": None, "vector_model": None}
             await self._connection.execute(update(records).where(self._readable, records.c.id == record.id), values)
+        for some in batches([record.id for record in moving]):
+            await revise(self._connection, self._readable & records.c.id.in_(some))
+
+    async def _versions(self, chosen: ColumnElement[bool]) -> dict[str, KeyVersion]:
+        rows = await self._connection.execute(select(*records.c[KeyVersion._fields[:-1]]).where(self._readable, chosen))
+        return {row.id: KeyVersion(*row) for row in rows}
+
+    async def _replacing(self, chosen: ColumnElement[bool]) -> dict[str, KeyVersion]:
+        query = select(*records.c[KeyVersion._fields[:-1]], record_replacements.c.replaced).join(record_replacements)
+        found: dict[str, KeyVersion] = {}
+        for *fields, replaced in await self._connection.execute(query.where(self._readable, chosen)):
+            version = found.get(fields[0]) or KeyVersion(*fields)
+            found[version.id] = version._replace(replaces=(*version.replaces, replaced))
+        return found
 
     async def _where(self, *conditions: ColumnElement[bool]) -> list[Record]:
         query = _WHOLE_RECORD.where(self._readable, *conditions).order_by(records.c.written, records.c.seq)
@@ -222,6 +333,15 @@ class RecordStore(Store):
         """A write that names the entities whose records it changes can run beside those of other entities."""
         async with self._database.write(*(lane(scope.workspace, entity) for entity in entities)) as connection:
             yield Records(connection, scope)
+
+    async def read(self, scope: Scope, work: Callable[[Records], Coroutine[Any, Any, T]]) -> T:
+        """Like `reading`, in one trip. The work may await nothing but its `Records`, and may run in another thread."""
+        return await self._database.read_in_one_trip(lambda connection: work(Records(connection, scope)))
+
+    async def write(self, scope: Scope, work: Callable[[Records], Coroutine[Any, Any, T]], *entities: str) -> T:
+        """Like `writing`, for such work."""
+        lanes = (lane(scope.workspace, entity) for entity in entities)
+        return await self._database.write_in_one_trip(lambda connection: work(Records(connection, scope)), *lanes)
 
     async def as_stored(self, given: Scope, trimmed: Scope) -> Scope:
         """The trimmed scope, but with each given name kept if records are stored under exactly that."""

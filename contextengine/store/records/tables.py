@@ -1,5 +1,7 @@
 """The tables of memory's records. Deleting a record deletes its rows in the other tables."""
 
+from functools import lru_cache
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -14,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     exists,
+    true,
 )
 
 from contextengine.core.payloads import digest
@@ -52,13 +55,19 @@ records = Table(
     # Last, so that a scan need not read past a long text. A cold row has the second in place of the first.
     Column("text", Text),
     Column("compressed", LargeBinary),
+    # It rises within an entity whenever a record is added, or changes in a way that a search would notice.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
     Index("records_by_id", "workspace", "id", unique=True),
     Index("records_by_key", "workspace", "entity", "key"),
     Index("records_by_digest", "workspace", "entity", "digest"),
     Index("records_by_kind", "kind", "workspace", "entity"),
+    Index("records_by_revision", "workspace", "entity", "revision"),
+    Index("records_by_use", "workspace", "entity", "used"),
     Index("records_by_vector", "cold", "vector_model"),
     sqlite_autoincrement=True,  # or a vector computed for an erased row could land on its successor
 )
+PINNED = records.c.pinned == true()
+Index("records_pinned", records.c.workspace, records.c.entity, sqlite_where=PINNED, postgresql_where=PINNED)
 
 
 def _record() -> Column[int]:
@@ -73,6 +82,16 @@ record_sources = Table(
     _record(),
     Column("source", Text, primary_key=True),
     Index("record_sources_by_source", "source"),
+)
+
+# The notes that a record replaces. Its `details` say the same, for an export.
+record_replacements = Table(
+    "record_replacements",
+    metadata,
+    _record(),
+    Column("replaced", Text, primary_key=True),
+    Column("shelf", BigInteger, nullable=False),
+    Index("record_replacements_by_shelf", "shelf"),
 )
 
 # A plain table, not FTS5, whose BM25 counts every role's and entity's rows and which keeps deleted terms.
@@ -99,6 +118,7 @@ record_links = Table(
 )
 
 
+@lru_cache(1024)
 def readable(scope: Scope) -> ColumnElement[bool]:
     """The one test of who may read a record. Every query for a caller has it."""
     in_workspace = records.c.workspace == scope.workspace
@@ -108,6 +128,7 @@ def readable(scope: Scope) -> ColumnElement[bool]:
     return in_workspace & (~records.c.restricted | listed)
 
 
+@lru_cache(4096)
 def partition(workspace: str, entity: str) -> int:
     """The `shelf` column: it keeps an entity's terms together, so that other entities do not slow its search."""
     return int(digest([workspace, entity])[:12], 16)

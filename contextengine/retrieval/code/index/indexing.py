@@ -41,7 +41,7 @@ _MOST_WORKERS = 4
 _BATCH = 50
 
 _work: Callable[[Any], Any]
-_FORMAT = f"{VERSION}/2"
+_FORMAT = f"{VERSION}/3"
 _SECOND = 10**9
 # In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
 _TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')

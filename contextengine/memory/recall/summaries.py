@@ -2,19 +2,23 @@
 
 import asyncio
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from contextengine.core.blocks import Block, Form
 from contextengine.core.payloads import storable
-from contextengine.core.records import Record
+from contextengine.core.records import Record, shared_by
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.rendering import label
+from contextengine.memory.versions import Versions
 from contextengine.packing.forms import clip
 from contextengine.packing.packer import pack
 from contextengine.search.analyser import terms
+from contextengine.search.excerpts import sentences
+from contextengine.store.records.queries import Records
 
 _TASK = (
     "Rewrite the earlier summary so that it also covers the new records, in at most 300 words. Keep names, figures, "
@@ -23,13 +27,47 @@ _TASK = (
 _CHARACTERS = 2400
 _LINE_CHARACTERS = 240
 _MATERIAL_CHARACTERS = 120_000
+_MOST_OUTDATED = 500
+_DATED = re.compile(r"\d{4}-\d\d-\d\d ")
 
 
 async def summarise(model: MemoryModel, scope: Scope, previous: str, records: Sequence[Record]) -> str:
     def lines(size: int) -> list[str]:
-        return [f"{record.time:%Y-%m-%d} {label(record)}{clip(record.text, size)}" for record in records]
+        return [_line(record, size) for record in records]
 
     return await summarise_lines(model, scope, previous, lines)
+
+
+async def without_superseded(records: Records, summary: Record, versions: Versions, *, to_store: bool = False) -> str:
+    """The summary's text, less the lines and sentences that state what has since been superseded.
+
+    For a text `to_store`, only a record that all the summary's readers can read supersedes.
+    """
+    outdated = [id for some in versions.outdated() for id in some][-_MOST_OUTDATED:]
+    old = [record for record in await records.get(outdated) if record.entity == summary.entity]
+    old = [record for record in old if record.kind != "summary" and record.written <= summary.written]
+    latest = await records.get([versions.latest(record.id) for record in old])
+    known = {
+        r.id for r in latest if not to_store or shared_by([summary.visibility, r.visibility]) == summary.visibility
+    }
+    old = [record for record in old if versions.latest(record.id) in known]
+    lines, current = {_line(record, _LINE_CHARACTERS) for record in old}, {record.text for record in latest}
+    # A model's summary has its own words, so there the value itself is looked for.
+    values = [
+        re.escape(record.text.rstrip(".")) for record in old if len(record.text) > 2 and record.text not in current
+    ]
+    stated = re.compile(rf"(?<!\w)(?:{'|'.join(values) or '(?!)'})(?!\w)", re.IGNORECASE)
+
+    def kept(line: str) -> str:
+        if _DATED.match(line):
+            return "" if line in lines else line
+        return " ".join(sentence for sentence in sentences(line) if not stated.search(sentence))
+
+    return "\n".join(filter(None, map(kept, summary.text.splitlines()))) if old else summary.text
+
+
+def _line(record: Record, size: int) -> str:
+    return f"{record.time:%Y-%m-%d} {label(record)}{clip(record.text, size)}"
 
 
 async def summarise_lines(model: MemoryModel, scope: Scope, previous: str, lines: Callable[[int], list[str]]) -> str:
