@@ -1,9 +1,10 @@
 """Two replicas on PostgreSQL behind nginx, beside one on SQLite, and then through a kill and a database crash.
 
-    python -m benchmarks.cluster [--clients 200] [--seconds 60] [--postgres DIR]
+    python -m benchmarks.cluster [--clients 200] [--seconds 60] [--postgres DIR] [--released COMMIT] [--sqlite-only]
 
-Each client sends its next call as soon as it has an answer. Half are stateless and half shake hands; none is routed
-stickily. Settings are the defaults, with `stable` exposure and a token. Exits 1 if an acknowledged write is lost, if a
+Each client sends its next call as soon as it has an answer, and then at random times that make half of that load.
+Half are stateless and half shake hands; none is routed stickily.
+Settings are the defaults, with `stable` exposure and a token. Exits 1 if an acknowledged write is lost, if a
 relayed call fails for want of the database, or if the cluster does not recover. PostgreSQL and pgvector are looked for
 where `scripts/with-postgres true` installs them.
 """
@@ -13,6 +14,7 @@ import asyncio
 import json
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -29,7 +31,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from benchmarks.cluster_parts import Http, Listener, Postgres, cpu_seconds, nginx, replica
 from benchmarks.peers import TOOLS
-from tests.support.home import Home, tool
+from tests.support.home import ROOT, Home, tool
 from tests.support.raw import text
 from tests.support.waiting import eventually
 
@@ -100,10 +102,15 @@ class Load:
     calls: list[Call] = field(default_factory=list)
     acknowledged: dict[str, str] = field(default_factory=dict)
     over: bool = False
+    interval: float = 0
+    """The mean seconds from a client's answer to its next call."""
 
     async def drive(self, client: Client) -> None:
         chance, entity = random.Random(client.number), f"customer-{client.number}"
         while not self.over:
+            due = time.monotonic() + (chance.expovariate(1 / self.interval) if self.interval else 0)
+            while self.interval and not self.over and (left := due - time.monotonic()) > 0:
+                await asyncio.sleep(min(left, 1))
             [kind], began, failure = chance.choices(list(MIX), list(MIX.values())), time.monotonic(), None
             try:
                 await self._one(client, kind, entity, chance)
@@ -137,6 +144,7 @@ class Cluster:
     postgres: Postgres | None
     load: Load
     token: str
+    rate: float = 0
 
     async def steady(self, seconds: float) -> list[str]:
         """Prints the figures, and returns what went wrong."""
@@ -145,7 +153,8 @@ class Cluster:
         await asyncio.sleep(seconds)
         after, end = self._cpu(), time.monotonic()
         calls = self.load.between(start, end)
-        print(f"  {sum(not call.failure for call in calls) / (end - start):,.0f} calls a second")
+        self.rate = sum(not call.failure for call in calls) / (end - start)
+        print(f"  {self.rate:,.0f} calls a second")
         for kind in ("all", *MIX):
             if times := [1000 * (call.ended - call.began) for call in calls if kind in ("all", call.kind)]:
                 print("  {:<9} p50 {:>7,.0f} ms   p99 {:>7,.0f} ms".format(kind, *np.percentile(times, [50, 99])))
@@ -156,6 +165,18 @@ class Cluster:
         memory = max(psutil.Process(each.process.pid).memory_info().rss for each in self.replicas)
         print(f"  memory of a replica: {memory / 1e6:.0f} MB")
         return [f"{count} calls failed with no fault: {cause}" for cause, count in failures(calls).items()]
+
+    async def at_half_load(self, seconds: float, clients: int) -> None:
+        self.load.interval, slowed = clients / (self.rate / 2), time.monotonic()
+        # Each client has one call under way, and these have to end first.
+        await eventually(lambda: sum(c.began < slowed < c.ended for c in self.load.calls) >= clients, PATIENCE_SECONDS)
+        await asyncio.sleep(seconds / 6)
+        start = time.monotonic()
+        await asyncio.sleep(seconds)
+        times = [1000 * (call.ended - call.began) for call in self.load.between(start, start + seconds)]
+        p50, p99 = np.percentile(times, [50, 99])
+        print(f"  at half load, {len(times) / seconds:,.0f} calls a second: p50 {p50:,.0f} ms, p99 {p99:,.0f} ms")
+        self.load.interval = 0
 
     async def through_faults(self, seconds: float) -> list[str]:
         start, victim = time.monotonic(), self.replicas[0]
@@ -204,9 +225,16 @@ def failures(calls: list[Call]) -> Counter[str]:
     return Counter(call.failure for call in calls if call.failure)
 
 
-async def run(folder: Path, options: argparse.Namespace, count: int, on_postgres: bool) -> list[str]:
-    print(f"{count} replica(s) on {'PostgreSQL' if on_postgres else 'SQLite'}, {options.clients} clients", flush=True)
+async def run(
+    folder: Path, options: argparse.Namespace, count: int, on_postgres: bool, commit: str | None
+) -> list[str]:
+    store = "PostgreSQL" if on_postgres else "SQLite"
+    print(f"{count} replica(s){f' of {commit}' if commit else ''} on {store}, {options.clients} clients", flush=True)
     home, load = Home(folder), Load()
+    if commit:
+        archive = subprocess.check_output(["git", "archive", commit, "contextengine"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        home.environment |= {"PYTHONPATH": str(folder), "PYTHONSAFEPATH": "1"}
     home.scripted("desk", [tool(f"{v}_{t}", f"{v.title()} a {t}.", id="integer") for v in VERBS for t in THINGS])
     with ExitStack() as parts:
         postgres = parts.enter_context(Postgres(options.postgres, folder).running() if on_postgres else nullcontext())
@@ -223,6 +251,7 @@ async def run(folder: Path, options: argparse.Namespace, count: int, on_postgres
             for client in clients:
                 driving.create_task(load.drive(client))
             problems = await cluster.steady(options.seconds)
+            await cluster.at_half_load(options.seconds, options.clients)
             problems += await cluster.through_faults(options.seconds) if count > 1 else []
             load.over = True
         kept = {record["id"]: record["text"] for record in home.json("memory", "export")["records"]}
@@ -238,15 +267,19 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=200)
     parser.add_argument("--seconds", type=float, default=60, help="of each steady measurement")
     parser.add_argument("--postgres", type=Path, default=TOOLS / "postgres/bin", help="the folder of pg_ctl")
+    parser.add_argument("--released", metavar="COMMIT", help="first measure this commit on SQLite")
+    parser.add_argument("--sqlite-only", action="store_true")
     options, problems = parser.parse_args(), []
     options.postgres = options.postgres.resolve()
-    if not (options.postgres / "pg_ctl").exists():
+    if not options.sqlite_only and not (options.postgres / "pg_ctl").exists():
         parser.error(f"there is no pg_ctl in {options.postgres}; run `scripts/with-postgres true`, or give --postgres")
     print(f"{os.cpu_count()} cores, shared by every process, the clients too. Calls, in percent: {MIX}")
-    for count, on_postgres in ((1, False), (1, True), (2, True)):
+    setups = [(1, False, options.released)] if options.released else []
+    setups += [(1, False, None), *([] if options.sqlite_only else [(1, True, None), (2, True, None)])]
+    for count, on_postgres, commit in setups:
         with tempfile.TemporaryDirectory(prefix="contextengine-cluster-") as folder:
             Path(folder).chmod(0o711)  # PostgreSQL may run as another user
-            problems += asyncio.run(run(Path(folder), options, count, on_postgres))
+            problems += asyncio.run(run(Path(folder), options, count, on_postgres, commit))
     sys.exit("\n".join(f"FAILED: {problem}" for problem in problems) or None)
 
 

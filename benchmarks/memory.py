@@ -1,19 +1,23 @@
-"""Recall@10 through `ce_remember` and `ce_recall`, beside plain FTS5; and how recall's time grows with the store.
+"""Recall through `ce_remember` and `ce_recall`, beside plain FTS5; and how its time grows with an entity.
 
 python benchmarks/memory.py DATA      # a folder with items.jsonl and queries.jsonl, or a folder of such folders
-python benchmarks/memory.py DATA --scale
+python benchmarks/memory.py DATA --corrections      # benchmarks/corrections.txt, among routine notes from DATA
+python benchmarks/memory.py DATA --scale [--database URL]
 """
 
 import argparse
 import asyncio
 import json
+import random
 import re
 import sqlite3
 import statistics
 import tempfile
 import time
-from collections import defaultdict
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+import uuid
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager, closing
+from datetime import date, timedelta
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -23,8 +27,8 @@ from contextengine.config.settings import Settings
 from contextengine.core.tools import result_text
 
 LIMIT = 10
-SIZES = (10_000, 100_000)
-ENTITY_SIZE = 500
+SIZES = (1000, 50_000)
+ROUTINE_NOTES = 200
 
 
 def lines(file):
@@ -92,42 +96,102 @@ async def quality(folder):
     report("default", queries, await through_the_tools(items, queries))
 
 
-async def scale(folder):
-    """Both stores are asked in turn, so that the machine's load falls on them alike. Vectors are left out."""
+def changing_notes(routine):
+    """Items and queries as in a data set. The earlier notes come first, then the later, each among routine ones."""
+    pairs, group = [], None
+    for line in Path(__file__).with_name("corrections.txt").read_text(encoding="utf-8").splitlines():
+        if line.startswith("["):
+            group = line.strip("[]")
+        elif not line.startswith("#"):
+            pairs.append((group, *line.split(" | ")))
+    draw = random.Random(0)
+    routine = draw.sample(sorted({item["text"] for item in routine}), ROUTINE_NOTES)
+    halves = [[*routine[side::2], *filter(None, (pair[1 + side].strip("-") for pair in pairs))] for side in (0, 1)]
+    texts = [text for half in halves for text in draw.sample(half, len(half))]
+    items = [
+        {"id": text, "entity": "me", "text": text, "speaker": None, "time": f"{date(2025, 1, 1) + timedelta(days=day)}"}
+        for day, text in enumerate(texts)
+    ]
+    return items, [
+        {"entity": "me", "query": ask, "category": kind, "old": old, "new": new} for kind, old, new, ask in pairs
+    ]
+
+
+def currency(queries, answers):
+    """How often a correction leads, and what that costs the notes that still hold. Pushed out is not among the ten."""
+    shares = defaultdict(list)
+    for query, found in zip(queries, answers, strict=True):
+        old, new = (found.index(text) if text in found else LIMIT for text in (query["old"], query["new"]))
+        if query["category"] == "corrections":
+            shares["correction first"].append(new == 0)
+            shares["before the old note"].append(new < old)
+        elif query["category"] == "unchanged":
+            shares["unchanged note not first"].append(old > 0)
+        else:
+            shares["valid note behind its look-alike"].append(new < old)
+            shares["valid note pushed out"].append(old == LIMIT)
+    return {name: 100 * statistics.mean(values) for name, values in shares.items()}
+
+
+async def corrections(folder):
+    items, queries = changing_notes(lines(folder / "items.jsonl"))
+    kinds = Counter(query["category"] for query in queries)
+    print(", ".join(f"{number} {kind}" for kind, number in kinds.items()), f"among {len(items)} notes")
+    for name, answers in (
+        ("plain FTS5", plain_fts5(items, queries)),
+        ("no embedding model", await through_the_tools(items, queries, embedding_model=None)),
+        ("default", await through_the_tools(items, queries)),
+    ):
+        print(
+            f"  {name:<20}", *(f"{what} {share:.0f}%" for what, share in currency(queries, answers).items()), sep="   "
+        )
+
+
+async def scale(folder, database, **settings):
+    """Both entities are asked in turn, so that the machine's load falls on them alike. Each query is new."""
     items, queries = lines(folder / "items.jsonl"), lines(folder / "queries.jsonl")
-    async with AsyncExitStack() as engines:
-        seconds = {}
-        for size in SIZES:
-            engine = await engines.enter_async_context(fresh_engine(embedding_model=None))
-            seconds[engine] = []
-            # Every entity has the same texts, and their rows lie interleaved: the worst case for a shared index.
-            records = [
-                {"entity": f"entity_{number}", **{name: item.get(name) for name in ("text", "time", "speaker")}}
-                for item in islice(cycle(items), ENTITY_SIZE)
-                for number in range(size // ENTITY_SIZE)
-            ]
-            await engine.memory.import_({"records": records})
-        for query in queries[:100]:
-            for engine, taken in seconds.items():
+    notes = [f"{item['text']} ({number})" for number, item in enumerate(islice(cycle(items), max(SIZES)))]
+    names = {size: f"{size}-{uuid.uuid4().hex}" for size in SIZES}
+    async with fresh_engine(database=database, **settings) as engine:
+        for size, entity in names.items():
+            await engine.memory.import_({"records": [{"entity": entity, "text": text} for text in notes[:size]]})
+        await engine.memory.settle()
+        seconds = defaultdict(list)
+        for number, query in enumerate(queries[:60]):
+            for size, entity in names.items():
+                if number % 2:
+                    await record_ids(engine, "ce_remember", text=f"Note {number}", entity=entity)
+                    await engine.memory.settle()
                 began = time.perf_counter()
-                await record_ids(engine, "ce_recall", query=query["query"], entity="entity_0")
-                taken.append(time.perf_counter() - began)
-                await engine.memory.settle()
-    small, large = map(statistics.median, seconds.values())
-    print(f"Median recall in an entity of {ENTITY_SIZE}: {small * 1000:.1f} ms among {SIZES[0]:,} records, ", end="")
-    print(f"{large * 1000:.1f} ms among {SIZES[1]:,}: {large / small:.2f} times as long")
+                await record_ids(engine, "ce_recall", query=query["query"], entity=entity)
+                seconds[size].append(time.perf_counter() - began)
+    small, large = (statistics.median(seconds[size]) for size in SIZES)
+    print(f"  {'with' if engine.runtime.embedder.name else 'without'} vectors: {small * 1000:.1f} ms and ", end="")
+    print(
+        f"{large * 1000:.1f} ms, {large / small:.1f} times as long; the first {seconds[max(SIZES)][0]:.1f} s",
+        flush=True,
+    )
 
 
 async def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--scale", action="store_true", help="time recall among 10,000 and 100,000 records")
+    parser.add_argument("--corrections", action="store_true", help="measure how often a correction comes first")
+    parser.add_argument("--scale", action="store_true", help="time recall among 1,000 and 50,000 notes")
+    parser.add_argument("--database", help="for --scale: an empty PostgreSQL database, in place of SQLite")
     given = parser.parse_args()
     folders = sorted(file.parent for file in given.data.rglob("items.jsonl"))
     if not folders:
         parser.error(f"there is no items.jsonl in {given.data}")
-    for folder in folders[:1] if given.scale else folders:
-        await (scale if given.scale else quality)(folder)
+    if given.scale:
+        print(f"Median recall among {SIZES[0]:,} and {SIZES[1]:,} notes, every other one just after a write")
+        await scale(folders[-1], given.database, embedding_model=None)
+        await scale(folders[-1], given.database)
+    elif given.corrections:
+        await corrections(folders[-1])
+    else:
+        for folder in folders:
+            await quality(folder)
 
 
 if __name__ == "__main__":
