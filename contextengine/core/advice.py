@@ -5,11 +5,11 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 from contextengine.core.errors import ConfigError
-
-NOT_RUNNING = "The engine is not running. Use `async with engine:`, or `await engine.start()` first."
 
 
 def pasteable(words: Sequence[str]) -> str:
@@ -21,3 +21,10 @@ def missing_extra(feature: str, extra: str) -> ConfigError:
     install = ["pip", "install", f"contextengine[{extra}]"]
     words = [sys.executable, "-m", *install] if find_spec("pip") else ["uv", *install, "--python", sys.executable]
     return ConfigError(f"{feature} needs the `{extra}` extra. Run: {pasteable(words)}")
+
+
+def from_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise missing_extra(module, extra) from None

@@ -7,7 +7,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -49,6 +49,27 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("Background work failed", exc_info=error)
+
+
+class OnDemand:
+    """Background work that is done once, from when it is first wanted."""
+
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+        self._work = work
+        self._background = Background()
+        self._task: asyncio.Task[object] | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self._task is not None
+
+    def begin(self) -> None:
+        self._task = self._task or self._background.spawn(self._work())
+
+    async def close(self) -> None:
+        """Work that it cuts short is begun again when it is next wanted."""
+        await self._background.close()
+        self._task = None if self._task and self._task.cancelled() else self._task
 
 
 async def repeat(work: Callable[[], Awaitable[object]], pause: float | Callable[[], float], first: float = 0) -> None:
@@ -120,3 +141,11 @@ def release_freed_memory() -> None:
     """glibc keeps what threads have freed, tens of megabytes after indexing, until it is asked for it."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def yielding_gil(items: Iterable[T]) -> Iterator[T]:
+    """Iterates, and yields the GIL every few items, so that a long loop in a thread does not delay calls."""
+    for number, item in enumerate(items):
+        if number % 4 == 0:
+            time.sleep(0)
+        yield item

@@ -45,6 +45,8 @@ class Block:
     """How many of its forms, from the fullest on, were ruled out before packing. With all of them it is dropped."""
     why: str = ""
     """What ruled them out."""
+    place: int | None = None
+    """In a conversation: the exchange that it is, or that it is attached to."""
 
     @classmethod
     def of(

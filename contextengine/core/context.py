@@ -6,7 +6,8 @@ from typing import Protocol
 
 from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json
-from contextengine.core.protocol import LOG_LEVELS, METHOD_NOT_FOUND, QUESTIONS
+from contextengine.core.protocol import HANDSHAKE_VERSIONS, LOG_LEVELS, METHOD_NOT_FOUND, QUESTIONS
+from contextengine.core.revisions import question_for
 from contextengine.core.scope import Scope
 
 _MOST_MADE = 100
@@ -51,6 +52,8 @@ class Connection:
     anonymous: bool = False
     """A stateless client over HTTP, which cannot be told from another of the same name."""
     closed: bool = False
+    version: str = HANDSHAKE_VERSIONS[-1]
+    """The revision of the protocol that it speaks."""
 
     def note_made(self, id: str, subject: str = "") -> None:
         self.made[id] = subject
@@ -95,7 +98,7 @@ class CallContext:
         """Puts a server's elicitation, sampling or roots request to the client."""
         if self.channel is None or QUESTIONS.get(method) not in self.capabilities:
             raise RpcError(METHOD_NOT_FOUND, f"The client does not support {method}.")
-        return await self.channel.request(method, params)
+        return await self.channel.request(method, question_for(self.connection.version, method, params))
 
 
 def outside_requests(connection: Connection) -> CallContext:

@@ -44,7 +44,7 @@ class StoreError(ContextEngineError):
 
 
 class StoreUnreachable(StoreError):
-    """The database's server is away. The same work may succeed later."""
+    """The database's server is away, or its file cannot be used. The same work may succeed later."""
 
 
 class ModelError(ContextEngineError):

@@ -18,6 +18,7 @@ from contextengine.core.redaction import redact
 log = logging.getLogger(__name__)
 
 RequestId = int | str
+Send = Callable[[Json], object]
 RequestHandler = Callable[[RequestId, str, Json], Awaitable[Json]]
 NotificationHandler = Callable[[str, Json], None]
 
@@ -28,9 +29,15 @@ class Peer:
     """One end of a JSON-RPC connection. It matches answers to requests, whatever the transport."""
 
     def __init__(
-        self, send: Callable[[Json], object], on_request: RequestHandler, on_notification: NotificationHandler
+        self,
+        send: Send,
+        on_request: RequestHandler,
+        on_notification: NotificationHandler,
+        send_batch: Callable[[list[Json]], object] | None = None,
     ) -> None:
+        """Without `send_batch`, the requests of a batch are answered one by one."""
         self._send = send
+        self._send_batch = send_batch
         self._on_request = on_request
         self._on_notification = on_notification
         self._ids = itertools.count(1)
@@ -59,10 +66,9 @@ class Peer:
         if not self._closed:
             self._send({"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})})
 
-    def receive(self, message: Any) -> None:
+    def receive(self, message: Any, reply: Send | None = None) -> None:
         if isinstance(message, list):  # 2025-03-26 allowed batches
-            for item in message:
-                self.receive(as_object(item))
+            self._receive_batch(message)
             return
         message = as_object(message)
         method, request_id, params = message.get("method"), message.get("id"), message.get("params") or {}
@@ -73,16 +79,16 @@ class Peer:
             self._answered(request_id, message)
         elif not isinstance(method, str):
             if "jsonrpc" in message:  # otherwise it is a server's log line with an `id`
-                self.refuse(request_id, RpcError(INVALID_REQUEST, "A request needs a method."))
+                self.refuse(request_id, RpcError(INVALID_REQUEST, "A request needs a method."), reply)
         elif not isinstance(params, dict):
-            self.refuse(request_id, RpcError(INVALID_PARAMS, "`params` must be an object."))
+            self.refuse(request_id, RpcError(INVALID_PARAMS, "`params` must be an object."), reply)
         elif not self._closed:
-            self._handling[request_id] = asyncio.create_task(self._handle(request_id, method, params))
+            self._handling[request_id] = asyncio.create_task(self._handle(request_id, method, params, reply))
 
-    def refuse(self, request_id: RequestId | None, error: RpcError) -> None:
+    def refuse(self, request_id: RequestId | None, error: RpcError, reply: Send | None = None) -> None:
         """Answers the other end's request with an error."""
         body = {"code": error.code, "message": error.message, **({} if error.data is None else {"data": error.data})}
-        self._send({"jsonrpc": "2.0", "id": request_id, "error": body})
+        (reply or self._send)({"jsonrpc": "2.0", "id": request_id, "error": body})
 
     def fail(self, request_id: RequestId | None, error: Exception) -> None:
         """Ends our own request with an error; every one of them, if it is not known which was meant."""
@@ -105,6 +111,18 @@ class Peer:
         for task in self._handling.values():
             task.cancel()
 
+    def _receive_batch(self, batch: list[Any]) -> None:
+        answers: list[Json] = []
+        earlier = set(self._handling.values())
+        for message in batch:
+            self.receive(as_object(message), answers.append if self._send_batch else None)
+
+        def send_answers(_: object) -> None:
+            if answers and self._send_batch:
+                self._send_batch(answers)
+
+        asyncio.gather(*set(self._handling.values()) - earlier, return_exceptions=True).add_done_callback(send_answers)
+
     def _answered(self, request_id: RequestId, message: Json) -> None:
         answer = self._waiting.get(our_id(request_id))
         if answer is None or answer.done():
@@ -124,12 +142,12 @@ class Peer:
         else:
             self._on_notification(method, params)
 
-    async def _handle(self, request_id: RequestId, method: str, params: Json) -> None:
+    async def _handle(self, request_id: RequestId, method: str, params: Json, reply: Send | None) -> None:
         try:
             result = await self._on_request(request_id, method, params)
-            self._send({"jsonrpc": "2.0", "id": request_id, "result": result})
+            (reply or self._send)({"jsonrpc": "2.0", "id": request_id, "result": result})
         except Exception as error:  # noqa: BLE001 - every request gets an answer
-            self.refuse(request_id, as_rpc_error(error))
+            self.refuse(request_id, as_rpc_error(error), reply)
         finally:
             self._handling.pop(request_id, None)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import unicodedata
 from typing import Any
 
@@ -10,19 +11,32 @@ Json = dict[str, Any]
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 MAX_NESTING = 128
 
-_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
-_escaped = json.JSONEncoder(separators=(",", ":"))
+_readable = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+_escaped = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _canonical = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 def compact(value: Any) -> str:
     """JSON as a model should see it: no padding and no escaped letters."""
-    return _readable.encode(value)
+    return _strictly(_readable, value)
 
 
 def encode(value: Any) -> bytes:
     """JSON for a wire or a file. Escaping keeps even the half emoji that JavaScript servers send."""
-    return _escaped.encode(value).encode("ascii")
+    return _strictly(_escaped, value).encode("ascii")
+
+
+def indented(value: Any, **options: Any) -> str:
+    """JSON for a person to read. The options are those of `json.dumps`."""
+    return _strictly(json.JSONEncoder(indent=2, allow_nan=False, **options), value)
+
+
+def _strictly(encoder: json.JSONEncoder, value: Any) -> str:
+    """JSON has no NaN or Infinity, though Python reads and writes them. They become null, as in JavaScript."""
+    try:
+        return encoder.encode(value)
+    except ValueError:
+        return encoder.encode(json.loads(json.dumps(value, default=encoder.default), parse_constant=lambda _: None))
 
 
 def digest(value: Any) -> str:
@@ -51,6 +65,19 @@ def well_formed_json(value: Any) -> Any:
     if isinstance(value, list):
         return [well_formed_json(part) for part in value]
     return well_formed(value) if isinstance(value, str) else value
+
+
+def without_non_finite(value: Any) -> Any:
+    """The value less each NaN and Infinity. For a schema, which null in their place would make invalid."""
+
+    def kept(part: Any) -> bool:
+        return not isinstance(part, float) or math.isfinite(part)
+
+    if isinstance(value, dict):
+        return {key: without_non_finite(part) for key, part in value.items() if kept(part)}
+    if isinstance(value, list):
+        return [without_non_finite(part) for part in value if kept(part)]
+    return value
 
 
 def as_object(value: Any) -> Json:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from contextengine.core.payloads import Json, digest
+from contextengine.core.redaction import MASK
 
 USER = "user"
 """The entity that is meant where there is neither a name nor a project."""
@@ -72,6 +73,11 @@ class Record:
         return digest(" ".join(self.text.split()))
 
     @property
+    def masked(self) -> bool:
+        """Whether it holds `[redacted]`, which is stored in place of a secret."""
+        return MASK in str([self.text, self.key, self.speaker, self.details])
+
+    @property
     def expired(self) -> bool:
         return self.expires is not None and self.expires <= now()
 
@@ -92,3 +98,8 @@ def shared_by(visibilities: Iterable[Visibility]) -> Visibility:
     """The roles that are in every one."""
     limits = [set(roles) for roles in visibilities if roles is not None]
     return tuple(sorted(set.intersection(*limits))) if limits else None
+
+
+def includes(wider: Visibility, narrower: Visibility) -> bool:
+    """Whether every reader of the second is a reader of the first."""
+    return wider is None or (narrower is not None and set(narrower) <= set(wider))

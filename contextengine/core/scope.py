@@ -1,10 +1,10 @@
 """On whose behalf something runs, and the one way that a caller's arguments become that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from uuid import UUID
 
-from contextengine.core.errors import InvalidName
+from contextengine.core.errors import CallRefused, InvalidName
 from contextengine.core.payloads import one_line
 
 LONGEST_NAME = 500
@@ -19,6 +19,14 @@ class Scope:
 
     workspace: str = "default"
     role: str | None = None
+    entities: tuple[str, ...] | None = field(default=None, compare=False, repr=False, kw_only=True)
+    """The only entities that a turn may reach, its own first. It is the same caller, so comparisons ignore this."""
+
+    def check_reaches(self, entity: str) -> None:
+        if self.entities is not None and entity not in self.entities:
+            raise CallRefused(
+                f"This turn is about {self.entities[0]}, and cannot reach another entity. Leave `entity` out."
+            )
 
 
 class ResolvedScope(Scope):
@@ -31,8 +39,9 @@ def resolve_scope(default: Scope, role: object = None, workspace: object = None,
         if not isinstance(scope, Scope) or role is not None or workspace is not None:
             raise InvalidName("Give either `scope=Scope(workspace, role)`, or `role` and `workspace`.")
         if isinstance(scope, ResolvedScope):
-            return Scope(scope.workspace, scope.role)
-        return resolve_scope(Scope(checked_name(scope.workspace, "workspace")), scope.role)
+            return Scope(scope.workspace, scope.role, entities=scope.entities)
+        checked = resolve_scope(Scope(checked_name(scope.workspace, "workspace")), scope.role)
+        return replace(checked, entities=scope.entities)
     return Scope(
         default.workspace if workspace is None else checked_name(workspace, "workspace"),
         default.role if role is None else checked_name(role, "role"),

@@ -57,13 +57,27 @@ class Tool:
         return as_object(self.definition.get("inputSchema"))
 
     @property
+    def required(self) -> list[str]:
+        """The names of the arguments that a call must give."""
+        names = self.schema.get("required")
+        return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+    @property
     def listed(self) -> Json:
         definition = {**self.definition, "name": self.name}
         return marked(definition, REQUIRES_USER) if self.ask else definition
 
 
-def matches(tool: Tool, globs: Iterable[str]) -> bool:
-    return any(glob == tool.original or fnmatchcase(tool.original, glob) for glob in globs)
+def matches(tool: Tool, globs: Iterable[str], *, any_case: bool = False) -> bool:
+    return name_matches(tool.original, globs, any_case=any_case)
+
+
+def name_matches(name: str, globs: Iterable[str], *, any_case: bool = False) -> bool:
+    """`any_case` is for a rule that restricts, which a slip in capitals must not turn off."""
+    return any(
+        glob == name or fnmatchcase(name, glob) or (any_case and name_matches(name.lower(), [glob.lower()]))
+        for glob in globs
+    )
 
 
 def rule_for(tool: Tool, rules: Mapping[str, T]) -> T | None:

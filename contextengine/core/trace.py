@@ -7,7 +7,7 @@ from asyncio import CancelledError
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from weakref import WeakSet
 
 from contextengine.core.blocks import Decision, Pack
@@ -27,6 +27,10 @@ _MAX_STATE = 512
 TOOL_ERROR = "the tool reported an error"
 RPC_ERROR = "JSON-RPC error "
 CANCELLED = "cancelled"
+STDERR_INTRO = " Its stderr ends: "
+_ERROR_START, _ERROR_END = 200, 300  # characters
+
+TraceKind = Literal["route", "call", "list", "server", "turn", "hook", "stderr"]
 
 _ids = random.Random()  # apart from the host program's generator, which it may seed
 
@@ -59,13 +63,25 @@ def continued(meta: Json, caller: TraceContext | None, own_trace_id: str, span_i
     return {**unrelated, "traceparent": f"00-{own_trace_id}-{span_id}-01"}
 
 
+def short_error(redacted: str) -> str:
+    """The start and the end of a long error, since a traceback or a server's stderr gives the cause last."""
+    if len(redacted) <= _ERROR_START + _ERROR_END:
+        return redacted
+    return f"{redacted[:_ERROR_START]} … {redacted[-_ERROR_END:]}"
+
+
+def without_quotes(error: str) -> str:
+    """A span's error without what a tool or its server said, which may repeat a call's arguments."""
+    return error.partition(": " if error.startswith((TOOL_ERROR, RPC_ERROR)) else STDERR_INTRO)[0]
+
+
 def _new_id(size: int = 8) -> str:
     return _ids.randbytes(size).hex()
 
 
 @dataclass(slots=True)
 class Span:
-    """One step. Attributes hold names, sizes and hashes, never a call's arguments or result."""
+    """One step. Attributes hold names, sizes and hashes, never a call's arguments or result. Its error is redacted."""
 
     name: str
     attributes: Json
@@ -94,7 +110,7 @@ class Trace(Event):
     route: str | None = None
     """For a call, the id of the route that offered its tool."""
     definitions: dict[str, int] | None = None
-    """What tool definitions cost the model's requests around this trace, with the proxy and without."""
+    """What the model's requests around this trace took, with the proxy and without."""
 
     @property
     def root(self) -> Span:
@@ -157,12 +173,12 @@ class _Step:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._span.seconds += time.perf_counter() - self._began
         _current.reset(self._token)
-        if isinstance(error, RpcError):
-            self._span.error = f"{RPC_ERROR}{error.code}"  # its message may quote the arguments
+        if isinstance(error, RpcError):  # its message is left to a caller that knows the server's secrets
+            self._span.error = self._span.error or f"{RPC_ERROR}{error.code}"
         elif isinstance(error, CancelledError):
             self._span.error = CANCELLED
         elif error is not None:
-            self._span.error = redact(str(error))[:500] or type(error).__name__
+            self._span.error = short_error(redact(str(error))) or type(error).__name__
         if self._events:
             self._events.publish(self._owner)
 

@@ -1,4 +1,4 @@
-"""Follows edits of the config file while the proxy runs."""
+"""Follows edits of the config file while the proxy or the dashboard runs."""
 
 import asyncio
 import logging
@@ -28,6 +28,7 @@ FIXED_SETTINGS = (
     "memory",
     "allowed_hosts",
     "allowed_origins",
+    "session_timeout",
     "public_url",
     "token_file",
 )
@@ -55,6 +56,26 @@ async def follow_config(config: Config, apply: Callable[[Config], Awaitable[None
                 log.info("The edited config is in effect")
 
     await repeat(look, _POLL_SECONDS, first=_POLL_SECONDS)
+
+
+class CurrentServers:
+    """A config whose servers are read again whenever its file has changed. Its settings stay as they were."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._seen: object = None
+
+    def config(self) -> Config:
+        last = self._config
+        if last.file and (stamp := _stamp(last.file)) != self._seen:
+            self._seen = stamp
+            overrides = {**last.overrides, "workspace": last.settings.workspace}
+            try:
+                edited = load_config(last.file, data_dir=last.data_dir, project=last.project, overrides=overrides)
+                self._config = replace(edited, settings=last.settings)
+            except ConfigError as error:
+                self._config = replace(last, unapplied=f"The servers are those of the last good config. {error}")
+        return self._config
 
 
 def _written(config: Config) -> set[str]:

@@ -13,10 +13,10 @@ from contextengine.catalog.dispatcher import Catalog
 from contextengine.catalog.stack import CallStack
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
-from contextengine.core.background import Background
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import ContextEngineError, RpcError
 from contextengine.core.events import Events, SettingsChanged
+from contextengine.core.lifetime import Lifetime
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.tools import error_result
@@ -31,6 +31,7 @@ from contextengine.memory.model import MemoryModel
 from contextengine.memory.tools import memory_tools
 from contextengine.memory.write.writer import Writer
 from contextengine.models.embedder import Embedder
+from contextengine.models.known_counts import KnownCounts
 from contextengine.models.llm import LanguageModels, LLMClient
 from contextengine.models.tokens import Tokenizers
 from contextengine.planning.planner import Planner
@@ -66,7 +67,7 @@ class Runtime:
     ) -> None:
         self.config = config
         self.settings = settings = config.settings
-        self.running = False
+        self.lifetime = Lifetime()
         self.connection = Connection()
         """For calls that come from this process and not from an MCP client."""
         self.redact: Redactor = (lambda text: redact(redactor(text))) if redactor else redact
@@ -74,6 +75,7 @@ class Runtime:
         self.database = database = Database(config.data_dir, settings.database)
         self.recorder = Recorder(config, database, events, tuple(sinks))
         self.tokenizers = tokenizers = tokenizers or Tokenizers(downloads=settings.downloads)
+        self.counts = KnownCounts(tokenizers, config.data_dir, lambda: database.job("token counts"))
         self.embedder = embedder = Embedder(settings.embedding_model, downloads=settings.downloads)
         self.models = models = LanguageModels(
             settings, events, llm_client, anthropic=anthropic_client, openai=openai_client
@@ -84,14 +86,16 @@ class Runtime:
         self.fleet = fleet = Fleet(ListingCache(database), events)
         self.prompts = Prompts(fleet, settings.separator)
         self.resources = Resources(fleet)
-        self.stack = stack = CallStack(settings, events, database, tokenizers)
+        self.stack = stack = CallStack(
+            settings, events, database, tokenizers, lambda scope: self.config.lineup(scope.workspace).secrets
+        )
         projects = ProjectFinder(config.project)
         self.memory = Memory(config, projects, database, events, tokenizers, embedder, models, redactor)
         self.catalog = catalog = Catalog(
             fleet, lambda server: stack.around_server(server, server.entry, self.memory.around), events
         )
         stack.set_dispatcher(catalog.call)
-        self.router = Router(settings, catalog, fleet, database, events, tokenizers, embedder, models)
+        self.router = Router(settings, catalog, fleet, database, events, tokenizers, self.counts, embedder, models)
         self.library = Library(config, database, events, tokenizers, embedder, catalog.call)
         self.planner = Planner(
             config, database, events, stack.results, catalog, self.router, self.memory, models, self.quotas
@@ -101,7 +105,7 @@ class Runtime:
             return [
                 *stack.tools(),
                 *(memory_tools(self.memory) if settings.memory else ()),
-                status_tool(fleet, catalog, stack.registry),
+                status_tool(fleet, catalog, stack.registry, self.library),
                 *self.library.tools(),
                 *code_tools(config, projects, tokenizers),
                 *self.planner.tools(),
@@ -112,26 +116,30 @@ class Runtime:
 
         records, turns = RecordStore(database), TurnStore(database)
         writer = Writer(settings, records, on_write=lambda: None)  # memory's upkeep finds new records by itself
-        self.recaps = Recaps(settings, turns, MemoryModel(settings, models), events, self.redact)
+        self.recaps = Recaps(turns, MemoryModel(settings, models), events, self.redact)
         self.conversations = Conversations(ConversationStore(database), writer, events, self.redact)
         self.evidence = EvidenceStore(records, writer, events, self.redact)
         self._changing_servers = asyncio.Lock()
         self._lifetimes = AsyncExitStack()
 
     async def start(self) -> None:
+        self.lifetime.check_loop()
         async with self._changing_servers:
-            if not self.running:
+            if not self.lifetime.running:
                 await self.start_for(self.connection)
 
-    async def start_for(self, sole_client: Connection | None) -> None:
-        """Starts on behalf of one MCP client, or of many. It waits for no server, model or download."""
+    async def start_for(self, sole_client: Connection | None, *, is_window: bool = False) -> None:
+        """Starts on behalf of one MCP client, or of many. It waits for no server, model or download.
+
+        A client's window is one of many on a machine, so it loads only what it uses. It relays even with no store.
+        """
         async with AsyncExitStack() as lifetimes:
             lifetimes.push_async_callback(self.database.close)
-            await self.database.open()
-            loading = Background()
+            await self.database.open(may_fail=is_window)
+            loaders = (self.tokenizers.loading, self.embedder.loading)
             lifetimes.callback(self.embedder.close)
             for part in (
-                loading,
+                *loaders,
                 self.recorder,
                 self.quotas,
                 self.models,
@@ -145,28 +153,28 @@ class Runtime:
                 lifetimes.push_async_callback(part.close)
             await self.stack.start()
             await self.fleet.start(self.config, sole_client)
-            loading.spawn(self.tokenizers.load())
-            loading.spawn(self.embedder.load())
+            for loader in () if is_window else loaders:
+                loader.begin()
             for worker in (self.models, self.recorder, self.router, self.memory, self.library, self.planner):
                 worker.start()
             self._lifetimes = lifetimes.pop_all()
-        self.running = True
+        self.lifetime.begin()
 
     @asynccontextmanager
     async def memory_only(self, *, embeds: bool) -> AsyncIterator[Self]:
-        """Opens just enough to read memory and write traces, for a hook that found no proxy. No server is started."""
+        """Opens just memory and traces, for the dashboard or a hook that found no proxy. No server is started."""
         async with AsyncExitStack() as lifetimes:
-            loading = Background()
-            loading.spawn(self.tokenizers.load())
+            self.tokenizers.loading.begin()
             if embeds:
-                loading.spawn(self.embedder.load())
+                self.embedder.loading.begin()
             await lifetimes.enter_async_context(self.database)
-            for part in (loading, self.memory, self.recorder):
+            for part in (self.tokenizers.loading, self.embedder.loading, self.memory, self.recorder):
                 lifetimes.push_async_callback(part.close)
+            self.memory.start(upkeep=False)
             yield self
 
     async def close(self) -> None:
-        self.running = False
+        self.lifetime.end()
         await self._lifetimes.aclose()
 
     async def __aenter__(self) -> Self:
@@ -187,9 +195,10 @@ class Runtime:
         await self.fleet.configure(self.config)
 
     async def change_servers(self, change: Callable[[Config], Config]) -> None:
+        self.lifetime.check_loop()
         async with self._changing_servers:
             self.config = change(self.config)
-            if self.running:
+            if self.lifetime.running:
                 await self.fleet.configure(self.config)
 
     def context(self) -> CallContext:

@@ -9,6 +9,7 @@ from pydantic import Field
 from contextengine.calls.approvals.registry import Registry
 from contextengine.calls.builtin import Arguments, Builtin
 from contextengine.calls.roles import may_use, tool_named
+from contextengine.calls.wrappers.policy import unmatched_rules
 from contextengine.catalog.dispatcher import Catalog
 from contextengine.config.teams import ToolRules
 from contextengine.core.context import CallContext
@@ -19,6 +20,7 @@ from contextengine.core.tools import text_result
 from contextengine.downstream.fleet import Fleet
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.packing.forms import clip
+from contextengine.retrieval.documents.library import Library
 
 _MAX_INSTRUCTIONS = 20_000
 _ERROR_CHARACTERS_IN_ALL = 12_000
@@ -28,13 +30,21 @@ class StatusArguments(Arguments):
     server: str = Field("", description="Only this server, with its instructions")
 
 
-def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
+def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry, library: Library) -> Builtin:
     async def run(given: StatusArguments, context: CallContext) -> Json:
         view = catalog.of(context.scope)
         roster, permitted = view.servers, Counter(tool.server for tool in view.inventory.tools)
+        settings = fleet.config.settings
+        role = settings.rules_of(context.scope.role)
+        # A misspelt rule gives away the tool that it was meant for, which a role may not be allowed to know of.
+        unmatched = {} if role and role.tools else {server.name: unmatched_rules(server) for server in roster}
         everyone = roster.statuses(context.connection)
         statuses = [
-            replace(status, tools=status.tools and permitted[status.name])
+            replace(
+                status,
+                tools=status.tools and permitted[status.name],
+                problems=(*status.problems, *unmatched.get(status.name, ())),
+            )
             for status in everyone
             if given.server in ("", status.name)
         ]
@@ -44,14 +54,15 @@ def status_tool(fleet: Fleet, catalog: Catalog, registry: Registry) -> Builtin:
         lines = [_line(status, _ERROR_CHARACTERS_IN_ALL // max(troubled, 1)) for status in statuses]
         if given.server and (server := roster.get(given.server)) and server.listing.instructions:
             lines.append(f"Instructions:\n{server.listing.instructions[:_MAX_INSTRUCTIONS]}")
-        settings = fleet.config.settings
-        role = settings.rules_of(context.scope.role)
         shown = [server for server in roster if given.server in ("", server.name)]
         lines += filter(None, [await _changed_tools(registry, shown, role.tools if role else None)])
-        if fleet.config.unapplied and context.scope == settings.scope:  # it may name anyone's servers
+        is_owner = context.scope == settings.scope  # what is said of the file may name anyone's servers
+        if fleet.config.unapplied and is_owner:
             lines.append(fleet.config.unapplied)
-        lines = lines or ["No servers are configured."]
+        lines = lines or ["No servers are configured.", *(fleet.config.why_no_servers() if is_owner else ())]
         if not given.server:
+            if view.inventory.find("ce_search"):
+                lines += await library.status(context.scope)
             lines += await asyncio.to_thread(what_is_off, embeds=bool(settings.embedding_model))
         servers = [{"name": s.name, "status": s.state, "tools": s.tools, "error": s.error} for s in statuses]
         return text_result("\n".join(lines), servers=servers)

@@ -62,7 +62,7 @@ class PlanStore(Store):
         if not rows:
             raise CallRefused(f"There is no plan {id}. ce_plan with no arguments lists yours.")
         parts = await asyncio.to_thread(lambda: {row.part: json.loads(row.body) for row in rows})
-        return StoredPlan(id, Scope(scope.workspace, rows[0].role), rows[0].entity, parts)
+        return StoredPlan(id, replace(scope, role=rows[0].role), rows[0].entity, parts)
 
     async def heads(self, scope: Scope, limit: int) -> dict[str, Json]:
         """By id, the last one changed first."""
@@ -119,7 +119,7 @@ class Claim:
             await connection.execute(delete(plans).where(self._row))
             held = select(plans.c.role).where(plans.c.id == self.plan.id, plans.c.part == HEAD, in_scope(plans, scope))
             if head := (await connection.execute(held)).first():
-                holder = replace(self.plan, scope=Scope(scope.workspace, head.role))
+                holder = replace(self.plan, scope=replace(scope, role=head.role))
                 await connection.execute(insert(plans), _rows(holder, {_CLAIM: self._token}))
 
     async def send_heartbeats(self) -> None:

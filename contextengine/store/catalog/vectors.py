@@ -1,6 +1,7 @@
 """Embeddings of tool descriptions, by the hash of the model and the text."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from sqlalchemy import Column, LargeBinary, Table, Text, delete, insert, select
 
@@ -15,6 +16,10 @@ vectors = Table(
 
 
 class VectorCache(Store):
+    def job(self) -> AbstractAsyncContextManager[None]:
+        """Held while vectors are made, so that another process finds them here and does not make them too."""
+        return self._database.job("tool vectors")
+
     async def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         queries = (select(vectors).where(vectors.c.key.in_(some)) for some in batches(keys))
         return {key: vector for query in queries for key, vector in await self._database.rows(query)}

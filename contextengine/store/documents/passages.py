@@ -46,6 +46,7 @@ sources = Table(
     Column("stamp", Text),
     Column("checked", Double, nullable=False),
     Column("problem", Text),
+    Column("omitted", Text),
 )
 
 passages = Table(
@@ -61,6 +62,7 @@ passages = Table(
     Column("vector", LargeBinary),
     Column("terms", Text, nullable=False),
     Column("text", Text, nullable=False),
+    Column("page", Integer),
     Index("passages_by_source", "corpus", "source"),
     Index("passages_by_vector", "corpus", "vector_model"),
     sqlite_autoincrement=True,
@@ -74,13 +76,17 @@ class Passage(NamedTuple):
     text: str
     first_line: int | None = None
     last_line: int | None = None
+    page: int | None = None
 
 
 class SourceState(NamedTuple):
     stamp: str | None
-    """Differs when the content does. None after a failure, so that it is read again."""
+    """Differs when the content does. None after a failure that may pass, so that it is read again."""
     checked: float
     problem: str | None = None
+    """Why it could not be read. Any passages are from an earlier version."""
+    omitted: str | None = None
+    """Why it was skipped, or which part of it was."""
 
     def is_older(self, seconds: float) -> bool:
         return time.time() - self.checked >= seconds
@@ -111,9 +117,12 @@ class PassageWriter:
         query = select(*sources.c["source", *SourceState._fields]).where(sources.c.corpus == self._corpus)
         return {source: SourceState(*state) for source, *state in await all_rows(self._database, query)}
 
-    async def failures(self) -> dict[str, str]:
-        failed = select(*sources.c["source", "problem"]).where(sources.c.problem.is_not(None))
-        return dict(await all_rows(self._database, failed.where(sources.c.corpus == self._corpus).order_by("source")))
+    async def unread(self) -> tuple[dict[str, str], dict[str, str]]:
+        """The sources that failed and those that were skipped, each with the reason."""
+        named = sources.c.problem.is_not(None) | sources.c.omitted.is_not(None)
+        query = select(*sources.c["source", "problem", "omitted"]).where(sources.c.corpus == self._corpus, named)
+        rows = await all_rows(self._database, query.order_by("source"))
+        return {r.source: r.problem for r in rows if r.problem}, {r.source: r.omitted for r in rows if r.omitted}
 
     async def put(self, readings: Sequence[SourceContent]) -> None:
         """A passage that a changed source still holds keeps its vector."""

@@ -1,36 +1,33 @@
-"""Finds what was erased in the tables that are not memory's own: traces, stored results, plans and learned queries."""
+"""Finds what is erased in the texts of other rows: traces, stored results, plans, learned queries and turns."""
 
 import asyncio
 import json
 import re
 import time
-import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Table, delete, or_, select, update
+from sqlalchemy import ColumnElement, Table, Text, cast, delete, or_, select, true, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from contextengine.core.payloads import Json
-from contextengine.core.records import ID_PATTERN
+from contextengine.core.records import EVIDENCE
 from contextengine.core.scope import Scope
 from contextengine.store.catalog.usage import tool_uses
 from contextengine.store.database import batches, in_scope
 from contextengine.store.documents.uses import passage_uses
+from contextengine.store.erasure.sought import Citations, HashedName, Quotes, Sought
 from contextengine.store.plans import plans
+from contextengine.store.records.tables import records
 from contextengine.store.results import results
-from contextengine.store.tombstones import Tombstone, since, tombstones, work_began
-from contextengine.store.traces.queries import trace_mentions, traces
+from contextengine.store.tombstones import since, tombstones, work_began
+from contextengine.store.traces.queries import traces
+from contextengine.store.turns.tables import conversations, turn_texts, turns
 
-# Anywhere but inside a word of a script that spaces its words: `customer_42` is not in `customer_421`.
-_LETTER = "[0-9a-z_\u00c0-\u052f]"
-_EDGE = re.compile(f"(?!(?<={_LETTER}){_LETTER})")
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _JSON_WITHIN_JSON = 4
-_ASCII_WORD = re.compile("[0-9a-z_]+")
-_ROUTE_TO_CALL_SECONDS = 3600
+ROUTE_TO_CALL_SECONDS = 3600
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -42,9 +39,15 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _trace_text(body: str) -> str:
-    """A trace's attributes and errors. Its own keys are left out, or erasing `name` would delete every trace."""
+    """A trace's attributes and errors. Its own keys are left out, or erasing `spans` would delete every trace."""
     trace = json.loads(body)
     return "\n".join(_strings([[step["attributes"], step["error"]] for step in trace["spans"]]))
+
+
+def _tool_result_text(details: str) -> str:
+    """Nothing for a document, which an erasure leaves."""
+    held = json.loads(details)
+    return "\n".join([held["content"], *held.get("entities", ())]) if held.get("kind") == "tool_result" else ""
 
 
 def _unescaped(text: str) -> str:
@@ -55,141 +58,121 @@ def _unescaped(text: str) -> str:
     return "\n".join(readings)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TextTable:
-    """A table with `id`, `workspace` and `role`, and a text column that may mention what is erased."""
+    """A table with `id` and `workspace`, and a text column that may mention what is erased."""
 
     table: Table
-    column: str
-    text_of: Callable[[str], str]
-    began: Callable[[Json], float]
-    """When the work that is inserting this row may have begun."""
-    rows_at_once: int
+    column: ColumnElement[str]
+    version: tuple[str, ...] = ()
+    """The columns that change whenever a row's text does."""
+    text_of: Callable[[str], str] = str
+    rows_at_once: int = 50
+    only: ColumnElement[bool] = true()  # noqa: RUF009 - a constant
 
 
+TRACES = TextTable(traces, traces.c.body, text_of=_trace_text, rows_at_once=500)
+RESULTS = TextTable(results, results.c.text, ("created",), rows_at_once=1)
+TOOL_USES = TextTable(tool_uses, tool_uses.c.query, ("query",), rows_at_once=500)
+PASSAGE_USES = TextTable(passage_uses, passage_uses.c.query, ("query",), rows_at_once=500)
 # A plan's parts share an id, so all of them are deleted together.
-PLANS = TextTable(plans, "body", _unescaped, lambda _: work_began(), 1)
-_RESULTS = TextTable(results, "text", _unescaped, lambda _: work_began(), 1)
-TEXT_TABLES = (
-    TextTable(traces, "body", _trace_text, lambda row: row["started"], 500),
-    _RESULTS,
-    TextTable(tool_uses, "query", str, lambda _: time.time() - _ROUTE_TO_CALL_SECONDS, 500),
-    TextTable(passage_uses, "query", str, lambda row: row["used"], 500),
-    PLANS,
+PLANS = TextTable(plans, plans.c.body, ("part", "written"), rows_at_once=1)
+TURNS = TextTable(turns, turns.c.names)
+TURN_TEXTS = TextTable(turn_texts, turn_texts.c.body, ("used",))
+TASK_STATES = TextTable(conversations, conversations.c.task_state, ("task_state",))
+TOOL_RESULTS = TextTable(
+    records, cast(records.c.details, Text), text_of=_tool_result_text, only=records.c.kind == EVIDENCE
 )
 
+WORK_BEGAN: dict[TextTable, Callable[[Json], float]] = {
+    TRACES: lambda row: row["started"],
+    RESULTS: lambda _: work_began(),
+    TOOL_USES: lambda _: time.time() - ROUTE_TO_CALL_SECONDS,
+    PASSAGE_USES: lambda row: row["used"],
+    PLANS: lambda _: work_began(),
+}
+"""The tables whose rows may come late, and when the work that is inserting a row may have begun."""
 
-async def delete_mentions(
-    connection: AsyncConnection, reach: Scope, ids: Collection[str], phrases: Sequence[str]
-) -> None:
-    """Deletes anyone's rows that cite one of these records, and the rows within `reach` that hold a phrase.
 
-    Plans that only hold a phrase stay: they are somebody's work, so the caller says which may go.
+class Search:
+    """A search of one workspace, in one transaction.
+
+    Given an `earlier` one, it reads only the rows written since. So the long search needs no lock, and the one that
+    holds the lock is short.
     """
-    for some in batches(ids):
-        cited = (trace_mentions.c.kind == "record") & trace_mentions.c.value.in_(some)
-        await connection.execute(delete(traces).where(traces.c.id.in_(select(trace_mentions.c.trace_id).where(cited))))
-    if ids:
-        for source in (_RESULTS, PLANS):
-            await _delete_matching(
-                connection, source, partial(_cites, ids), source.table.c.workspace == reach.workspace
-            )
-    for source in TEXT_TABLES:
-        if source is not PLANS:
-            await delete_holding(connection, source, phrases, in_scope(source.table, reach))
+
+    def __init__(self, connection: AsyncConnection, workspace: str, earlier: "Search | None" = None) -> None:
+        self.connection = connection
+        self._workspace = workspace
+        self._earlier = earlier
+        self._versions: dict[TextTable, set[tuple[Any, ...]]] = {}
+        self._found: dict[tuple[TextTable, type], set[str]] = {}
+
+    async def ids(self, source: TextTable, sought: Sought | None, *among: ColumnElement[bool]) -> set[str]:
+        """Of the rows that hold what is sought; with None, of all. Ask once for each table and kind of `sought`."""
+        if sought is not None and not sought:
+            return set()
+        table, question = source.table, (source, type(sought))
+        rows = (table.c.workspace == self._workspace, source.only)
+        if source not in self._versions:
+            listed = await self.connection.execute(select(table.c.id, *table.c[source.version]).where(*rows))
+            self._versions[source] = set(map(tuple, listed))
+        if self._earlier is None or question not in self._earlier._found:
+            found = await _matching(self.connection, source, sought, *rows, *among)
+        else:
+            written = {row[0] for row in self._versions[source] - self._earlier._versions[source]}
+            found = self._earlier._found[question] - written
+            for some in batches(written):
+                found |= await _matching(self.connection, source, sought, table.c.id.in_(some), *rows, *among)
+        self._found[question] = found
+        return found
 
 
-async def delete_holding(
-    connection: AsyncConnection, source: TextTable, phrases: Sequence[str], *among: ColumnElement[bool]
+async def delete_late_rows(
+    source: TextTable, quotes: Mapping[str, Quotes], connection: AsyncConnection, inserted: Sequence[Json]
 ) -> None:
-    if lowered := _lowered(phrases):
-        narrowed = _prefilter(source.table.c[source.column], lowered)
-        await _delete_matching(connection, source, partial(_holds, lowered), *among, *narrowed)
+    """Deletes, before their commit, the new rows that an erasure would have deleted had they been there.
 
-
-async def delete_late_rows(source: TextTable, connection: AsyncConnection, inserted: Sequence[Json]) -> None:
-    """Deletes, before their commit, the new rows that an erasure would have deleted had they been there."""
-    began = {row["id"]: source.began(row) for row in inserted}
+    `quotes` are those of this process's erasures, by tombstone.
+    """
+    began = {row["id"]: WORK_BEGAN[source](row) for row in inserted}
     for tombstone in await since(connection, min(began.values())):
         late = [id for id, moment in began.items() if moment <= tombstone.erased]
         reach = in_scope(source.table, Scope(tombstone.workspace, tombstone.role))
+        found: set[str] = set()
         for some in batches(late):
             among = source.table.c.id.in_(some)
-            deleted = await _delete_matching(connection, source, partial(_cites, set(tombstone.record_ids)), among)
-            deleted += await _delete_matching(connection, source, partial(_names, tombstone), among, reach)
-            if deleted:  # a large row reaches the log before its transaction ends
-                await connection.execute(update(tombstones).where(tombstones.c.id == tombstone.id).values(pending=True))
+            if cited := Citations(tombstone.record_ids):
+                found |= await _matching(connection, source, cited, among)
+            if name := HashedName(tombstone):
+                found |= await _matching(connection, source, name, among, reach)
+            if source is not PLANS and (quoted := quotes.get(tombstone.id)):  # a plan may be another entity's work
+                found |= await _matching(connection, source, quoted, among, reach)
+        if found:  # a large row reaches the log before its transaction ends
+            await delete_ids(connection, source.table, found)
+            await connection.execute(update(tombstones).where(tombstones.c.id == tombstone.id).values(pending=True))
 
 
-async def _delete_matching(
-    connection: AsyncConnection, source: TextTable, matches: Callable[[str], bool], *conditions: ColumnElement[bool]
-) -> int:
-    table = source.table
-    query = select(*table.c["id", source.column]).where(*conditions)
-    ids = await _matching_ids(connection, query, source.text_of, matches, source.rows_at_once)
+async def delete_ids(connection: AsyncConnection, table: Table, ids: Collection[str]) -> None:
     for some in batches(ids):
         await connection.execute(delete(table).where(table.c.id.in_(some)))
-    return len(ids)
 
 
-async def ids_holding(
-    connection: AsyncConnection, query: Select[Any, Any], phrases: Sequence[str], part: Callable[[str], str] = str
-) -> list[str]:
-    """The ids of the rows that hold a phrase. `query` selects an id and a text, of which only `part` is searched."""
-    if not phrases:
-        return []
-    lowered = _lowered(phrases)
-    narrowed = query.where(*_prefilter(query.selected_columns[1], lowered))
-    return await _matching_ids(connection, narrowed, lambda text: _unescaped(part(text)), partial(_holds, lowered))
+async def _matching(
+    connection: AsyncConnection, source: TextTable, sought: Sought | None, *among: ColumnElement[bool]
+) -> set[str]:
+    query = select(source.table.c.id).where(*among)
+    if sought is None:
+        return set(await connection.scalars(query))
+    if hints := sought.hints():  # lets the database pass over most rows
+        query = query.where(or_(*(source.column.icontains(hint, autoescape=True) for hint in hints)))
 
+    def holding(rows: Sequence[Any]) -> list[str]:
+        texts = ((id, source.text_of(text)) for id, text in rows)
+        return [id for id, text in texts if sought.is_in(text if isinstance(sought, Citations) else _unescaped(text))]
 
-async def ids_citing(connection: AsyncConnection, query: Select[Any, Any], ids: Collection[str]) -> list[str]:
-    return await _matching_ids(connection, query, str, partial(_cites, ids))
-
-
-async def _matching_ids(
-    connection: AsyncConnection,
-    query: Select[Any, Any],
-    text_of: Callable[[str], str],
-    matches: Callable[[str], bool],
-    rows_at_once: int = 50,
-) -> list[str]:
-    def matching(rows: Sequence[Any]) -> list[str]:
-        return [id for id, text in rows if matches(unicodedata.normalize("NFC", text_of(text)))]
-
-    ids: list[str] = []
-    async with connection.stream(query) as rows:
-        async for part in rows.partitions(rows_at_once):
-            ids += await asyncio.to_thread(matching, part)
+    ids: set[str] = set()
+    async with connection.stream(query.add_columns(source.column)) as rows:
+        async for part in rows.partitions(source.rows_at_once):
+            ids.update(await asyncio.to_thread(holding, part))
     return ids
-
-
-def _lowered(phrases: Sequence[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", phrase).lower() for phrase in phrases]
-
-
-def _prefilter(column: ColumnElement[str], phrases: Sequence[str]) -> list[ColumnElement[bool]]:
-    """Lets the database pass over most rows, by a part of each phrase that no escaping changes."""
-    parts = [max(_ASCII_WORD.findall(phrase), key=len, default="")[:100] for phrase in phrases]
-    return [or_(*(column.icontains(part, autoescape=True) for part in parts))] if all(parts) else []
-
-
-def _cites(ids: Collection[str], text: str) -> bool:
-    return any(match[0] in ids for match in ID_PATTERN.finditer(text))
-
-
-def _holds(phrases: Sequence[str], text: str) -> bool:
-    text = text.lower()
-    return any(
-        _EDGE.match(text, found.start()) and _EDGE.match(text, found.end())
-        for phrase in phrases
-        for found in re.finditer(re.escape(phrase), text)
-    )
-
-
-def _names(tombstone: Tombstone, text: str) -> bool:
-    if (length := tombstone.name_length) is None:
-        return False
-    text = text.lower()
-    starts = (edge.start() for edge in _EDGE.finditer(text))
-    return any(_EDGE.match(text, at + length) and tombstone.is_name(text[at : at + length]) for at in starts)

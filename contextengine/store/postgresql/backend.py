@@ -76,6 +76,12 @@ class Postgresql:
         """The server's files, its log and its backups are beyond a client's reach."""
         return True
 
+    def state(self) -> object:
+        return True  # its connections come back by themselves
+
+    def files(self) -> object:
+        return True
+
     def job(self, name: str) -> AbstractAsyncContextManager[None]:
         return self._server.job(name)
 

@@ -153,6 +153,8 @@ class PostgresServer:
 
     async def _lock_query(self, query: str, key: int) -> bool:
         self.require_up()
+        if self._monitor is None:
+            raise self.unreachable("it has not answered yet")
         async with self._monitor_lock:
             try:
                 if self._monitor.is_closed():

@@ -129,6 +129,10 @@ class Unembedded(NamedTuple):
 class RecordVectors(Store):
     """The queue of warm records that have no vector, across all scopes."""
 
+    async def has_other_models(self, model: str) -> bool:
+        query = select(records.c.seq).where(~records.c.cold, records.c.vector_model != model)
+        return bool(await self._database.rows(query.limit(1)))
+
     async def drop_other_models(self, model: str) -> None:
         outdated = update(records).where(~records.c.cold, records.c.vector_model != model)
         await self._database.execute(outdated.values(vector=None, vector_model=None))

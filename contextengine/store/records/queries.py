@@ -215,6 +215,12 @@ class Records:
         total = len(found) if len(rows) < most else await self._connection.scalar(select(func.count()).where(*shown))
         return list(found), total or 0
 
+    async def listed(self, entities: Collection[str]) -> list[tuple[str, bool]]:
+        """Every record's id and whether it is pinned: the pinned first, and then the newest."""
+        query = select(records.c.id, records.c.pinned).where(self._readable, records.c.entity.in_(entities))
+        order = (records.c.pinned.desc(), records.c.time.desc(), records.c.seq.desc())
+        return [(id, pinned) for id, pinned in (await self._connection.execute(query.order_by(*order))).all()]
+
     async def entities(self) -> dict[str, int]:
         """How many records each has, the last one written to first."""
         query = select(records.c.entity, func.count()).where(self._readable).group_by(records.c.entity)

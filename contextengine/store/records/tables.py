@@ -21,7 +21,7 @@ from sqlalchemy import (
 
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
-from contextengine.store.database import metadata
+from contextengine.store.database import metadata, of_its_entities
 from contextengine.store.halfvec import HalfVector
 
 records = Table(
@@ -118,9 +118,13 @@ record_links = Table(
 )
 
 
-@lru_cache(1024)
 def readable(scope: Scope) -> ColumnElement[bool]:
     """The one test of who may read a record. Every query for a caller has it."""
+    return of_its_entities(records, scope, _readable_by_role(scope))
+
+
+@lru_cache(1024)
+def _readable_by_role(scope: Scope) -> ColumnElement[bool]:
     in_workspace = records.c.workspace == scope.workspace
     if scope.role is None:
         return in_workspace

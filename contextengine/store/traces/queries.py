@@ -1,6 +1,7 @@
 """Stores, finds, sums and prunes traces. Each is stored whole, beside the columns that filters and reports read."""
 
 import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -35,6 +36,9 @@ from contextengine.store.database import Database, Store, in_scope, metadata, sc
 TOKEN_KINDS = ("tools", "memory", "history", "results")
 DEFINITION_COUNTS = ("direct", "direct_fresh", "proxied", "proxied_fresh", "answers")
 COUNTS = (*TOKEN_KINDS, "other", "trimmed", *DEFINITION_COUNTS, "list_changes")
+SAVING_PARTS = ("results", "rereads", "scripts", "additions")
+"""What is left of a saving is that on definitions."""
+_SAVING_COUNTS = tuple(f"{part}_saved{suffix}" for part in SAVING_PARTS for suffix in ("", "_fresh"))
 
 traces = Table(
     "traces",
@@ -49,9 +53,11 @@ traces = Table(
     Column("followed", Boolean, nullable=False),  # a route, one of whose tools was then called
     Column("bytes", BigInteger, nullable=False),
     *(Column(name, BigInteger, nullable=False) for name in COUNTS),
+    *(Column(name, BigInteger, nullable=False, server_default="0") for name in _SAVING_COUNTS),
     Column("query", Text),
     Column("body", Text, nullable=False),
     # Covering indexes, so that a report never reads a body.
+    Index("traces_by_saving", "workspace", "started", "role", *_SAVING_COUNTS),
     Index("traces_by_time", "workspace", "started", "role", "bytes", *COUNTS),
     Index(
         "traces_by_name", "workspace", "kind", "server", "name", "started", "role", "microseconds", "failed", "followed"
@@ -71,10 +77,11 @@ trace_mentions = Table(
 _ROWS_AT_ONCE = 100  # between two such slices, the event loop serves calls
 _PRUNED_AT_ONCE = 1000
 _ROW_OVERHEAD = 350  # bytes of plain columns and index entries
-_NO_COUNTS = dict.fromkeys(COUNTS, 0)
+_NO_COUNTS = dict.fromkeys((*COUNTS, *_SAVING_COUNTS), 0)
 # An attribute that JSON cannot hold is stored as its text, so that it does not fail the whole batch.
 serialize = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False, skipkeys=True).encode
 _column = traces.c
+_ID_START = re.compile(r"[0-9a-fA-F]{6,32}")  # shorter ones are often words, such as "add"
 
 
 @dataclass(frozen=True)
@@ -88,32 +95,54 @@ class TraceFilter:
     kind: str | None = None
     server: str | None = None
     text: str | None = None
-    """Part of the name or of the query, in any case."""
+    """Part of the name or of the query, in any case, or the start of the id."""
     failed: bool = False
     unfollowed: bool = False
     slower_than: float | None = None
+    until: float | None = None
+    """Those that started before this."""
+    name: str | None = None
+    client: str | None = None
+    tokens: str | None = None
+    """Those that put this kind of tokens in the context."""
+    purpose: str | None = None
+    """Those in which the engine called a model for this."""
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
         column = traces.c
         yield in_scope(traces, self.scope)
         if self.since is not None:
             yield column.started >= self.since
+        if self.until is not None:
+            yield column.started < self.until
         if self.id is not None:
-            start = well_formed(self.id).strip().lower()
-            yield column.id.between(start, f"{start}g")  # "g" sorts after every hex digit
-        if self.kind is not None:
-            yield column.kind == well_formed(self.kind)
-        if self.server is not None:
-            yield column.server == well_formed(self.server)
+            yield _id_starts(self.id)
+        for field, value in ((column.kind, self.kind), (column.server, self.server), (column.name, self.name)):
+            if value is not None:
+                yield field == well_formed(value)
         if self.text is not None:
             part = well_formed(self.text)
-            yield or_(column.name.icontains(part, autoescape=True), column.query.icontains(part, autoescape=True))
+            places = [field.icontains(part, autoescape=True) for field in (column.name, column.query)]
+            places.append((column.failed | (column.kind == "stderr")) & column.body.icontains(part, autoescape=True))
+            yield or_(*places, _id_starts(part)) if _ID_START.fullmatch(part) else or_(*places)
         if self.failed:
             yield column.failed
         if self.unfollowed:
             yield (column.kind == "route") & ~column.followed
         if self.slower_than is not None:
-            yield column.microseconds >= self.slower_than * 1e6
+            yield column.microseconds >= round(self.slower_than * 1e6, 3)  # 0.000123 * 1e6 is not 123
+        if self.tokens is not None:
+            yield column[self.tokens] > 0
+        # These have no column. Quotes within a body's strings are escaped, so no text can pose as a field.
+        if self.client is not None:
+            yield column.body.contains(f'}},"client":{serialize(self.client)},"connection":', autoescape=True)
+        if self.purpose is not None:
+            yield column.body.contains(f'"purpose":{serialize(self.purpose)}', autoescape=True)
+
+
+def _id_starts(text: str) -> ColumnElement[bool]:
+    start = well_formed(text).strip().lower()
+    return _column.id.between(start, f"{start}g")  # "g" sorts after every hex digit
 
 
 class TraceStore(Store):
@@ -133,11 +162,16 @@ class TraceStore(Store):
     async def latest(self, scope: Scope, limit: int) -> list[Json]:
         return await self.find(TraceFilter(scope), limit)
 
-    async def find(self, selection: TraceFilter, limit: int) -> list[Json]:
+    async def find(self, selection: TraceFilter, limit: int, skip: int = 0) -> list[Json]:
         """Newest first."""
-        ids = select(traces.c.id).where(*selection.conditions()).order_by(traces.c.started.desc()).limit(limit)
-        query = select(traces.c.body).where(traces.c.id.in_(ids)).order_by(traces.c.started.desc())
+        order = (_column.started.desc(), _column.id)  # the id, so that pages agree on traces of the same instant
+        ids = select(_column.id).where(*selection.conditions()).order_by(*order).limit(limit).offset(skip)
+        query = select(_column.body).where(_column.id.in_(ids)).order_by(*order)
         return [json.loads(body) for body in await self._database.scalars(query)]
+
+    async def count(self, selection: TraceFilter) -> int:
+        [found] = await self._database.scalars(select(func.count()).select_from(traces).where(*selection.conditions()))
+        return int(found)
 
     async def prune(self, workspace: str, before: float, max_bytes: float) -> None:
         """Deletes the oldest traces until none is too old and the rest fit, a few at a time, as others also write."""
@@ -181,7 +215,7 @@ def _row(trace: Trace) -> Json:
     for kind, tokens in trace.tokens.items():
         row[kind if kind in TOKEN_KINDS else "other"] += tokens
     if trace.definitions:
-        for name in DEFINITION_COUNTS:
+        for name in (*DEFINITION_COUNTS, *_SAVING_COUNTS):
             row[name] = trace.definitions.get(name, 0)
     for step in trace.spans:
         whole, shown = step.attributes.get("original_tokens"), step.attributes.get("result_tokens")
@@ -247,6 +281,11 @@ class TraceTotals:
         rows = await self._database.rows(union_all(*stretches))
         found = {start: [int(total or 0) for total in totals] for *totals, start in rows}
         return [{"start": start, **dict(zip(COUNTS, found[start], strict=True))} for start in starts]
+
+    async def saving_parts(self) -> dict[str, int]:
+        sums = select(*(func.sum(_column[name]) for name in _SAVING_COUNTS))
+        [totals] = await self._database.rows(sums.where(*self._where))
+        return {name: int(total or 0) for name, total in zip(_SAVING_COUNTS, totals, strict=True)}
 
     async def groups(self) -> list[TraceGroup]:
         keys = (_column.kind, _column.server, _column.name)

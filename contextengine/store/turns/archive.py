@@ -13,10 +13,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from contextengine.core.payloads import Json, compact
 from contextengine.core.records import EVIDENCE
 from contextengine.core.scope import Scope
-from contextengine.store.database import Store, batches, in_scope
+from contextengine.store.database import Store, batches, in_scope, upsert
 from contextengine.store.records.tables import record_sources, records
 from contextengine.store.tombstones import any_erased_since
-from contextengine.store.turns.tables import BLOCK, SUMMARY, SUMMARY_BLOCK, turn_texts, turns
+from contextengine.store.turns.tables import BLOCK, SENT, SENT_IN_A_SESSION, SUMMARY, SUMMARY_BLOCK, turn_texts, turns
 
 Texts = Mapping[str, tuple[str, Callable[[], Any]]]
 """By id, each one's kind and what makes it. It is made only if it is not stored yet."""
@@ -51,13 +51,25 @@ class TurnStore(Store):
                 await _store_texts(connection, origin, {id: (SUMMARY, lambda: text)})
             return str((await _read_texts(connection, origin.scope, [id])).get(id, text))
 
+    async def keep_sent(self, origin: Origin, id: str, kind: str, outline: Json, notes: Texts) -> None:
+        """The outline holds no text, and belongs to no entity."""
+        scope = origin.scope
+        row = {"id": id, "workspace": scope.workspace, "role": scope.role, "entity": "", "kind": kind}
+        async with self._database.write(_lane(scope)) as connection:
+            await connection.execute(
+                upsert(connection, turn_texts), {**row, "used": time.time(), "body": compact(outline)}
+            )
+            if not await any_erased_since(connection, scope.workspace, origin.began):
+                await _store_texts(connection, origin, notes)
+
     async def turn(self, scope: Scope, id: str) -> Json | None:
         bodies = await self._database.scalars(select(turns.c.body).where(turns.c.id == id, in_scope(turns, scope)))
         return json.loads(bodies[0]) if bodies else None
 
     async def texts(self, scope: Scope, ids: Collection[str]) -> dict[str, Any]:
-        async with self._database.read() as connection:
-            return await _read_texts(connection, scope, ids)
+        if not ids:
+            return {}
+        return await self._database.read_in_one_trip(lambda connection: _read_texts(connection, scope, ids))
 
     async def prune(self, workspace: str, turns_before: float, summaries_before: float) -> None:
         """Also takes expired evidence, unless something that is stored refers to it."""
@@ -65,8 +77,11 @@ class TurnStore(Store):
         expired = (records.c.kind == EVIDENCE, records.c.expires < time.time(), ~cited)
         async with self._database.write() as connection:
             await connection.execute(delete(turns).where(turns.c.workspace == workspace, turns.c.time < turns_before))
-            for kind, before in ((BLOCK, turns_before), (SUMMARY_BLOCK, turns_before), (SUMMARY, summaries_before)):
-                old = (turn_texts.c.kind == kind, turn_texts.c.used < before)
+            for kinds, before in (
+                ((BLOCK, SUMMARY_BLOCK, SENT), turns_before),
+                ((SUMMARY, SENT_IN_A_SESSION), summaries_before),
+            ):
+                old = (turn_texts.c.kind.in_(kinds), turn_texts.c.used < before)
                 await connection.execute(delete(turn_texts).where(turn_texts.c.workspace == workspace, *old))
             await connection.execute(delete(records).where(records.c.workspace == workspace, *expired))
 

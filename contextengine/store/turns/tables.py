@@ -6,6 +6,7 @@ from contextengine.store.database import metadata, scoped_columns
 from contextengine.store.records.tables import records
 
 BLOCK, SUMMARY, SUMMARY_BLOCK = "block", "summary", "summary-block"
+SENT, SENT_IN_A_SESSION = "sent", "sent-in-a-session"
 
 
 conversations = Table(
@@ -57,7 +58,7 @@ turns = Table(
     Index("turns_by_time", "workspace", "time"),
 )
 
-# By hash, and so once however many turns repeat it: the text of a block, or a rolling summary.
+# By hash, and so once however many turns repeat it: the text of a block, a rolling summary, or what a request held.
 turn_texts = Table(
     "turn_texts",
     metadata,
