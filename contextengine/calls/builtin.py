@@ -60,12 +60,18 @@ class Builtins:
 
     async def call(self, tool: Tool, arguments: Json, context: CallContext) -> Json:
         builtin = self._builtins[tool.original]
-        given = {name: value for name, value in arguments.items() if value is not None}
         try:
-            parsed = builtin.arguments.model_validate(given)
+            parsed = _parsed(builtin, arguments)
         except ValidationError as error:
             return error_result(f"Invalid arguments for {tool.name}: {describe(error, builtin.arguments)}")
         return await builtin.run(parsed, context)
+
+    def accepts(self, tool: Tool, arguments: Json) -> bool:
+        try:
+            _parsed(self._builtins[tool.original], arguments)
+        except ValidationError:
+            return False
+        return True
 
     def _tool(self, builtin: Builtin) -> Tool:
         spelt = _dotted if self._separator == "." else str
@@ -87,6 +93,10 @@ class Builtins:
             pinned=builtin.listed,
             ask=builtin.ask,
         )
+
+
+def _parsed(builtin: Builtin, arguments: Json) -> Arguments:
+    return builtin.arguments.model_validate({name: value for name, value in arguments.items() if value is not None})
 
 
 def _dotted(text: str) -> str:

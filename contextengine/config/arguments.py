@@ -60,7 +60,8 @@ def with_arguments(
     if not overrides:
         return config
     try:
-        merged = Settings.model_validate({**dict(config.settings), **overrides})
+        written = {name: value for name, value in config.settings if config.settings.was_written(name)}
+        merged = Settings.model_validate({**written, **overrides})
     except ValidationError as error:
         raise ConfigError(f"ContextEngine: {describe(error, Settings)}") from None
     lineup = config.lineup(merged.workspace)

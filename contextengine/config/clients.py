@@ -67,6 +67,8 @@ class Profile:
     """The longest tool name that it takes, if above the default. An uncut name helps its tool search."""
     instruction_bytes: int = 2000
     """How much of the line that names the servers it shows."""
+    definition_tokens: int = 10
+    """What it adds to a tool's name, description and schema."""
 
     gets_whole_results: bool = False
     """Results go to a program, and the client cuts what that prints."""
@@ -74,6 +76,8 @@ class Profile:
     """What its model gets of a result that has both."""
     inline_characters: float = math.inf
     """It puts a longer result in a file, and shows a short note."""
+    kept_characters: float = math.inf
+    """It cuts a longer result to this length."""
     times_calls: bool = True
     """It ends a call that takes too long, so the proxy has no need to."""
     call_seconds: float | None = None
@@ -127,9 +131,16 @@ PROFILES = {
             starts_in_project=True,
             hides_variable=_all_but_the_basic,
         ),
-        # It follows a changing list, but each change empties its prompt cache.
+        # It follows a changing list, but each change empties its prompt cache. It adds a parameter to every tool.
         Profile(
-            "gemini", "gemini-cli", most_bytes=_SMALL_CATALOG, shows="text", call_seconds=600, starts_in_project=True
+            "gemini",
+            "gemini-cli",
+            most_bytes=_SMALL_CATALOG,
+            definition_tokens=60,
+            shows="text",
+            kept_characters=40_000,
+            call_seconds=600,
+            starts_in_project=True,
         ),
     )
 }

@@ -13,13 +13,13 @@ Place = tuple[str, ...]
 """The keys that lead from the top of a document to a value."""
 
 SETTINGS_KEY = "contextengine"
-SERVER_KEYS = ("mcpServers", "servers", "mcp_servers")
+SERVER_KEYS = ("mcpServers", "servers", "mcp_servers", "context_servers")
 ELSEWHERE = {
     **dict.fromkeys(("allow", "deny", "pin", "ask", "read_only"), "in the entry of the server that it is for"),
     **dict.fromkeys(SERVER_KEYS, "at the top of the file"),
 }
 _CLIENTS_OWN_KEYS = {"model"}  # Codex and Gemini CLI have it at the top of their files
-_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex")
+_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode", ".devin")
 
 
 def value_at(document: Any, place: Place) -> Any:
@@ -43,11 +43,23 @@ def server_entries(document: Json, path: Path, project: Path | None) -> dict[str
     for place in [*((key,) for key in SERVER_KEYS), ("mcp", "servers")]:
         for name, raw in section(document, place, path).items():
             entries[name] = (place, REPEATED if name in entries and entries[name][1] != raw else raw)
+    for name, raw in _opencode_entries(document).items():
+        entries[name] = (("mcp",), REPEATED if name in entries and entries[name][1] != raw else raw)
     for folder in as_object(document.get("projects")):  # Claude Code's, which win over the user's
         if is_within(project, folder):
             place = ("projects", folder, "mcpServers")
             entries.update((name, (place, raw)) for name, raw in section(document, place, path).items())
     return entries
+
+
+def _opencode_entries(document: Json) -> Json:
+    """Its first version has them directly under `mcp`, where other clients keep lists and options."""
+    members = as_object(document.get("mcp")).items()
+    return {
+        name: raw
+        for name, raw in members
+        if name != "servers" and (raw is REPEATED or as_object(raw).keys() & {"type", "command", "url", "enabled"})
+    }
 
 
 def switched_off(document: Json, name: str, project: Path | None = None) -> bool:
@@ -76,9 +88,11 @@ def check_layout(document: Json, path: Path) -> list[str]:
     ours = (*SERVER_KEYS, SETTINGS_KEY)
     others = [key for key in document if key not in (*ours, "inputs") and not key.startswith(("_", "$", "//"))]
     homes = {**ELSEWHERE, **dict.fromkeys(Settings.model_fields.keys() - _CLIENTS_OWN_KEYS, f'under "{SETTINGS_KEY}"')}
-    has_servers = any(key in document for key in SERVER_KEYS)
+    has_servers = any(key in document for key in SERVER_KEYS) or bool(server_entries(document, path, None))
+    if document.get("mcp") is REPEATED:
+        section(document, ("mcp",), path)
     for key in others:
-        close = intended_key(key, ours) if isinstance(document[key], dict) else None
+        close = intended_key(key, ours) if isinstance(document[key], dict) and key != "agent_servers" else None  # Zed's
         if close and (close == SETTINGS_KEY or not has_servers or _holds_servers(document[key])):
             raise ConfigError(f'{path}: "{key}" is not known; did you mean "{close}"?')
         if not has_servers and _holds_servers({key: document[key]}) and key not in ("statusLine", "telemetry"):

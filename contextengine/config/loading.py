@@ -11,7 +11,7 @@ from contextengine.config.clients import CLIENT_NAMES, CLIENT_VARIABLE, FORWARDE
 from contextengine.config.environment import environment_settings, misspelt_variables, variable_of
 from contextengine.config.files.parsing import parse, read_text, refuse_repeats
 from contextengine.config.files.problems import describe
-from contextengine.config.files.variables import Variables, environment_names, expand_home
+from contextengine.config.files.variables import Variables, environment_names, expand_home, from_opencode, map_text
 from contextengine.config.model import Config, Lineup
 from contextengine.config.paths import config_file, data_folder, project_folder
 from contextengine.config.servers.entry import ServerEntry
@@ -52,6 +52,7 @@ def load_config(
         data_dir=data_folder(data_dir),
         project=project,
         file=path,
+        file_keys=tuple(document),
         overrides=overrides,
         lineups={workspace: found for workspace, (found, _) in read.items()} if len(read) > 1 else {},
     )
@@ -86,7 +87,7 @@ class _Entries:
                 if version is not None:
                     where += f".workspaces.{workspace}"
                     raw = overlaid(raw, versions[version])
-                entry = self._resolved(name, raw)
+                entry = self._resolved(name, raw, place)
             except ConfigError as error:
                 skipped[name] = f"{where}: {error}"
                 continue
@@ -101,11 +102,15 @@ class _Entries:
             inactive.pop(extra.name, None)
         return Lineup(tuple(servers.values()), skipped), inactive
 
-    def _resolved(self, name: str, raw: Json) -> ServerEntry | str:
+    def _resolved(self, name: str, raw: Json, place: layouts.Place) -> ServerEntry | str:
         """The entry, or why it is inactive."""
         path, project = self._path, self._project
         if is_disabled(raw) or layouts.switched_off(self._document, name, project):
             return "disabled"
+        if place == ("context_servers",) and isinstance(raw, dict) and _is_extension(raw):
+            return "an extension that only Zed can start"
+        if place[0] == "mcp":
+            raw = map_text(raw, lambda text: from_opencode(text, path.parent))
         entry = respell(raw, bare_variables=path.parent.name == ".gemini")
         folder = layouts.project_of(path) or path.parent
         if reason := _other_scope(entry, project):
@@ -144,6 +149,10 @@ def _forwarded_for_some(document: Json) -> frozenset[str]:
         return frozenset()
     asked_for = {*environment_names(document), *os.environ.get(FORWARDED_VARIABLE, "").split(",")}
     return frozenset(name for name in asked_for if name in os.environ and hides(name, os.environ[name]))
+
+
+def _is_extension(raw: Json) -> bool:
+    return not (raw.get("command") or raw.get("url")) and ("settings" in raw or raw.get("source") == "extension")
 
 
 def _other_scope(entry: Json, project: Path | None) -> str | None:

@@ -39,7 +39,7 @@ class Settings(Section):
     database: Location | None = Field(None, repr=False, description="A SQLite file, `postgresql://` URL or `:memory:`.")
     downloads: bool = Field(True, description="Allows the one-time downloads of the embedding model and vocabulary.")
     allowed_hosts: tuple[str, ...] = Field((), description="Further `Host` names to accept over HTTP; `*` is any.")
-    allowed_origins: tuple[str, ...] = Field((), description="Further `Origin` values to accept over HTTP.")
+    allowed_origins: tuple[str, ...] = Field((), description="Origins whose web pages may call over HTTP.")
 
     # Routing
     route_budget: int = Field(
@@ -113,7 +113,11 @@ class Settings(Section):
     budget: int | None = Field(None, gt=0, description="Tokens for the prompt and the answer together.")
     reserved_output: int = Field(4096, ge=0, description="The answer's part of `budget`.")
     tool_budget: int | None = Field(None, ge=0, description="Tokens for a turn's tools, besides required ones.")
-    compaction_threshold: int = Field(40, ge=1, description="Past this many messages, older ones are summarised.")
+    compaction_threshold: int = Field(
+        40,
+        ge=1,
+        description="Past this many messages, older ones are summarised: always if this is set, or else once it pays.",
+    )
     compaction_keep_recent: int = Field(10, ge=0, description="How many recent messages stay out of the summary.")
     turn_days: float = Field(7, ge=0, le=36_500, description="Days to keep turns and their tool results.")
 
@@ -124,6 +128,11 @@ class Settings(Section):
     token_file: str | None = Field(None, min_length=1, description="A file that holds the first token.")
     public_url: str | None = Field(None, pattern=WEB_ADDRESS, description="The address that clients use.")
     drain_timeout: float = Field(25, ge=0, description="Seconds for the requests in flight after SIGTERM.")
+    max_sessions: int = Field(1000, ge=1, description="HTTP sessions open at once. Past it, an idle one is ended.")
+    session_timeout: float = Field(
+        1800, gt=0, allow_inf_nan=False, description="Seconds after which an idle HTTP session is ended."
+    )
+    request_timeout: float = Field(30, gt=0, description="Seconds for an HTTP request's headers and body to arrive.")
 
     @field_validator("router_model", "memory_model", "model_base_url")
     @classmethod

@@ -1,12 +1,11 @@
 """Settings for serving a team: who is let in, what each role may use, and what each workspace may spend."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from pydantic import Field
 
 from contextengine.config.section import Section
+from contextengine.core.tools import name_matches
 
 EVERY_OTHER = "*"
 """The key for the roles or workspaces that have no entry of their own."""
@@ -19,10 +18,11 @@ class ToolRules(Section):
     deny: tuple[str, ...] = Field((), description="What matches these globs is refused, even if allowed.")
 
     def permits(self, *spellings: str) -> bool:
-        return (self.allow is None or _matches(spellings, self.allow)) and not self.denies(*spellings)
+        allowed = self.allow is None or any(name_matches(name, self.allow) for name in spellings)
+        return allowed and not self.denies(*spellings)
 
     def denies(self, *spellings: str) -> bool:
-        return _matches(spellings, self.deny)
+        return any(name_matches(name, self.deny, any_case=True) for name in spellings)
 
 
 class RoleRules(Section):
@@ -53,7 +53,3 @@ class JwtSettings(Section):
     jwks_url: str | None = Field(None, pattern=WEB_ADDRESS, description="The address of the issuer's public keys.")
     workspace_claim: str | None = Field("workspace", min_length=1, description="The claim with the workspace.")
     role_claim: str = Field("role", min_length=1, description="The claim with the role.")
-
-
-def _matches(spellings: Iterable[str], globs: tuple[str, ...]) -> bool:
-    return any(glob == name or fnmatchcase(name, glob) for name in spellings for glob in globs)

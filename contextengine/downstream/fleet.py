@@ -30,6 +30,7 @@ COLD_WAIT = 4.0
 _STARTS_AT_ONCE = 16  # more would only push each other past `start_timeout`
 _REFRESHES_AT_ONCE = 2
 _SLOT_SECONDS = 10.0
+_RENEWAL_WAIT = 1.0
 _STALENESS_CHECK_SECONDS = 600.0
 
 
@@ -81,6 +82,8 @@ class Fleet:
         self._finishing = Background()
         self._unsaved: dict[str, Listing] = {}
         self._discoveries: dict[asyncio.Task[None], tuple[Downstream, float]] = {}
+        self._next_start: dict[str, float] = {}
+        """When each stopped server may next be started only because a list has expired."""
         self._start_slots = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._refresh_slots = asyncio.Semaphore(_REFRESHES_AT_ONCE)
 
@@ -135,8 +138,12 @@ class Fleet:
         await asyncio.shield(asyncio.gather(*(self._finishing.spawn(server.close()) for server in gone)))
 
     async def wait_until_known(self, servers: Iterable[Downstream] | None = None, seconds: float = COLD_WAIT) -> None:
-        """Waits for servers with no cached listing, up to `seconds` from each one's start and not from this call."""
-        wanted = set(self if servers is None else servers) if self._discoveries else ()
+        """Waits for servers with no cached listing, up to `seconds` from each one's start and not from this call.
+
+        Lists that have outlived their `ttlMs` are read again.
+        """
+        wanted = set(self if servers is None else servers)
+        await self._renew_expired(wanted)
         for task, (server, since) in list(self._discoveries.items()):
             if server in wanted and (left := since + seconds - time.monotonic()) > 0:
                 await asyncio.wait([task], timeout=left)
@@ -209,7 +216,7 @@ class Fleet:
         """Gives each server its cached listing, or starts it to read one."""
         for server in new:
             if cached := self._cached.pop(server.entry.key, None):
-                server.adopt(Listing(**cached[0]), cached[1])
+                server.adopt(Listing.from_cache(cached[0]), cached[1])
             else:
                 discovery = self._background.spawn(self._discover(server, self._start_slots))
                 self._discoveries[discovery] = server, time.monotonic()
@@ -231,6 +238,22 @@ class Fleet:
         await connecting
         if server.entry.isolation == "connection" and not self._sole_client:
             server.supervisor().stop()
+
+    async def _renew_expired(self, servers: Iterable[Downstream]) -> None:
+        awaited = []
+        for server in servers:
+            if not (expired := server.expired()):
+                continue
+            reading = server.renew(expired)
+            if not any(expired.values()):  # 0 is what most servers say by default, so it is worth no wait and no start
+                continue
+            if reading:
+                awaited.append(reading)
+            elif time.monotonic() >= self._next_start.get(server.id, 0):
+                self._next_start[server.id] = time.monotonic() + _STALENESS_CHECK_SECONDS
+                self._background.spawn(self._refresh(server))
+        if awaited:
+            await asyncio.wait(awaited, timeout=_RENEWAL_WAIT)
 
     async def _refresh_stale(self) -> None:
         ttl = self.config.settings.catalog_ttl

@@ -2,11 +2,12 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer, RequestId
-from contextengine.core.payloads import MAX_MESSAGE_BYTES, MAX_NESTING, as_object, too_deep
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, MAX_NESTING, Json, as_object, too_deep
 from contextengine.core.protocol import INVALID_REQUEST, PARSE_ERROR
 from contextengine.downstream.wire import WireError
 
@@ -21,6 +22,9 @@ _SCALAR_FIELD = rb'"\w+"\s*:\s*"[^"]*"'
 _LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _SCALAR_FIELD + rb"\s*,\s*)*" + _ID)
 _TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _SCALAR_FIELD + rb")*\s*\}\s*$")
 ANSWER = re.compile(rb"\s*\{\s*(?:(?:" + _SCALAR_FIELD + b"|" + _ID + rb')\s*,\s*)*"(?:result|error)"')
+_VERSION_FIELD = b'"jsonrpc"'
+_MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|id|result|error)"')
+_CLIENT_RESULT_FIELDS = {"action", "roots", "role"}
 
 
 class Unreadable(Exception):
@@ -48,6 +52,22 @@ def request_id_in(text: bytes | bytearray) -> RequestId | None:
     return found[1][1:-1].decode() if found[1].startswith(b'"') else int(found[1])
 
 
+def answers_within(line: bytes | bytearray) -> list[Json]:
+    """The answers on a line that also holds other text, as when a server prints "working... " with no line break.
+
+    Servers also log the messages that they get, so a request, or a result that only a client gives, is not taken.
+    """
+    text, position = line.decode("utf-8", "replace"), 0
+    answers = []
+    with suppress(ValueError, RecursionError):  # what lies within a broken message is only its data
+        while start := _MESSAGE_START.search(text, position):
+            message, position = json.JSONDecoder().raw_decode(text, start.start())
+            is_answer = "jsonrpc" in message and message.keys() & {"result", "error"}
+            if is_answer and not _CLIENT_RESULT_FIELDS & as_object(message.get("result")).keys():
+                answers.append(message)
+    return [answer for answer in answers if not too_deep(answer)]
+
+
 class LineReader:
     """Splits bytes into messages for a Peer.
 
@@ -59,14 +79,26 @@ class LineReader:
         self._answers_junk = answers_junk
         self._line = bytearray()
         self._overflowed = False
+        self._skipped_a_message = False
+
+    @property
+    def hint(self) -> str:
+        """What in the output so far may explain a timeout, as a sentence to append."""
+        if self._line:
+            return ". Its stdout ends with no line break, and a message needs one"
+        return (
+            ". It mixes other text with its messages on stdout; logs belong on stderr"
+            if self._skipped_a_message
+            else ""
+        )
 
     def feed(self, data: bytes) -> int:
         """Returns how many of the bytes were junk."""
         *ends, rest = data.split(b"\n")
         junk = 0
         for end in ends:
-            if not (self._line or self._answers_junk or _OPENING.match(end)):  # no message, and cheap to tell
-                junk += len(end) + 1
+            if not (self._line or self._answers_junk or _OPENING.match(end) or _VERSION_FIELD in end):
+                junk += len(end) + 1  # no message, and cheap to tell
                 continue
             self._append(end)
             line, overflowed = self._line, self._overflowed
@@ -76,8 +108,9 @@ class LineReader:
                     raise Unreadable(INVALID_REQUEST, TOO_LARGE)
                 message = parse(line)
             except Unreadable as problem:
-                junk += len(end) + 1
-                self._reject(line, problem)
+                if not self._salvage(line, problem):
+                    junk += len(end) + 1
+                    self._reject(line, problem)
             else:
                 if not isinstance(message, list) and "jsonrpc" not in as_object(message):
                     junk += len(end) + 1
@@ -91,7 +124,17 @@ class LineReader:
             self._overflowed = True
             del self._line[_EDGE:-_EDGE]
 
+    def _salvage(self, line: bytearray, problem: Unreadable) -> bool:
+        if self._answers_junk or _VERSION_FIELD not in line:
+            return False
+        answers = answers_within(line) if problem.code == PARSE_ERROR else []
+        self._skipped_a_message |= not answers
+        self._peer.receive(answers)
+        return bool(answers)
+
     def _reject(self, line: bytearray, problem: Unreadable) -> None:
+        if not (self._answers_junk or _OPENING.match(line)):
+            return
         head, request_id = bytes(line[:_EDGE]), request_id_in(line)
         # With no id, only a message past a limit is taken for an answer: a log line may look like one too.
         if ANSWER.match(head) and (request_id is not None or problem.code != PARSE_ERROR):

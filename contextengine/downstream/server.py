@@ -5,7 +5,7 @@ import contextvars
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from contextengine.config.model import Config
@@ -18,17 +18,18 @@ from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.protocol import LIST_CHANGES
 from contextengine.core.scope import Scope
 from contextengine.core.tools import Tool
-from contextengine.core.trace import span, trace
+from contextengine.core.trace import STDERR_INTRO, span, trace
 from contextengine.downstream.session.listing import LISTS, Kind, Listing, read_list
 from contextengine.downstream.session.session import Host, ServerSession
-from contextengine.downstream.session.uris import Claims, public_uri, relinked
-from contextengine.downstream.supervisor import STDERR_INTRO, State, Supervisor, Timeouts
+from contextengine.downstream.session.uris import Claims, own_uri, public_uri, relinked
+from contextengine.downstream.supervisor import State, Supervisor, Timeouts
 from contextengine.downstream.wire import WireError
 
 log = logging.getLogger(__name__)
 
 _OTHER_LISTS_WAIT = 1.0  # a slow resource list goes on in the background rather than hold up calls
 _REFRESH_PAUSE = 0.05
+_SHORTEST_TTL = 1.0
 MAX_ANONYMOUS_CLIENTS = 8
 """How many stateless HTTP clients keep an idle process of an isolated server."""
 
@@ -74,8 +75,16 @@ class Downstream:
         self._peers = peers
         self._events = events
         self._save = save
-        self._host = Host(entry, config.data_dir, config.file, self._tool_definition, self._notified, self._trace_state)
-        self._scope = Scope(entry.workspace or config.settings.workspace, config.settings.role)
+        self._host = Host(
+            entry,
+            config.data_dir,
+            config.file,
+            self._tool_definition,
+            self._notified,
+            self._trace_state,
+            self._trace_stderr,
+            Scope(entry.workspace or config.settings.workspace, config.settings.role),
+        )
         self._timeouts = Timeouts(entry, config.settings)
         self._sole_client = sole_client
         self._supervisors: dict[str | None, Supervisor] = {}
@@ -83,6 +92,7 @@ class Downstream:
         self._background = Background()
         self._closing = Background()
         self._outdated: set[Kind] = set()
+        self._asked_at: dict[Kind, float] = {}
         self._refreshing: asyncio.Task[None] | None = None
 
     @property
@@ -107,8 +117,8 @@ class Downstream:
         live = self._tools.get(tool.original)
         if live is None or live.revision != tool.revision:
             raise DefinitionChanged(f"Server `{self.name}` has just changed `{tool.original}`. Call it again.")
-        alias = self.claims.alias  # the model passes back a link that it was given
-        arguments = {key: v.removeprefix(alias) if isinstance(v, str) else v for key, v in arguments.items()}
+        peers = self._peers(context.scope)
+        arguments = {key: own_uri(peers, self, v) if isinstance(v, str) else v for key, v in arguments.items()}
         return await self.request("tools/call", {"name": tool.original, "arguments": arguments}, context)
 
     async def request(self, method: str, params: Json, context: CallContext) -> Json:
@@ -120,13 +130,8 @@ class Downstream:
         """The supervisor that serves this client. With no client, the shared one."""
         isolated = connection if self.entry.isolation == "connection" and not self._sole_client else None
         key = isolated.id if isolated else None
-        protocol = self.entry.protocol
         supervisor = self._supervisors.pop(key, None) or Supervisor(
-            self._host,
-            isolated or self._sole_client,
-            self._timeouts,
-            self._opened,
-            stateless_first=protocol == "stateless" or (protocol == "auto" and self.listing.stateless),
+            self._host, isolated or self._sole_client, self._timeouts, self._opened
         )
         if isolated and isolated.closed:  # a call that outlived its connection must leave no process behind
             self._closing.spawn(supervisor.close())
@@ -161,7 +166,7 @@ class Downstream:
         previous, self.listing, self.fetched = self.listing, listing, fetched
         if listing.items.get("tools") != previous.items.get("tools"):
             self._tools = {tool["name"]: self._tool(tool) for tool in listing.items["tools"]}
-        if listing != previous:
+        if replace(listing, ttls=previous.ttls) != previous:
             self.claims = Claims(self.name, listing)
             self._events.publish(ListingChanged(self.id))
 
@@ -173,8 +178,22 @@ class Downstream:
 
     async def reread(self) -> None:
         """Reads a running server's lists again."""
-        if session := self.supervisor().running:
-            await asyncio.wait([self._refresh(session, set(LISTS))])
+        if reading := self.renew(LISTS):
+            await asyncio.wait([reading])
+
+    def expired(self) -> dict[Kind, float]:
+        """The lists that have outlived their `ttlMs`, each with that time in seconds."""
+        now = time.time()
+        return {
+            kind: ttl
+            for kind, ttl in self.listing.ttls.items()
+            if ttl is not None and now - self._asked_at.get(kind, self.fetched) > max(ttl, _SHORTEST_TTL)
+        }
+
+    def renew(self, kinds: Iterable[Kind]) -> asyncio.Task[None] | None:
+        """Begins to read these lists again. Returns None if the server is not running."""
+        session = self.supervisor().running
+        return self._refresh(session, set(kinds)) if session else None
 
     async def release(self, connection: Connection) -> None:
         if shared := self._supervisors.get(None):
@@ -206,11 +225,14 @@ class Downstream:
         await asyncio.wait([self._refresh(session, LISTS.keys() - {"tools"})], timeout=_OTHER_LISTS_WAIT)
 
     async def _read(self, session: ServerSession, kind: Kind) -> None:
-        items, problems = await read_list(session, kind)
-        if problems != self.listing.problems.get(kind):
-            for problem in problems:
+        try:
+            listed = await read_list(session, kind)
+        finally:
+            self._asked_at[kind] = time.time()
+        if listed.problems != self.listing.problems.get(kind):
+            for problem in listed.problems:
                 log.warning("Server %s: %s", self.name, problem)
-        self.adopt(self.listing.updated(session, kind, items, problems), time.time())
+        self.adopt(self.listing.updated(session, kind, listed), time.time())
         self._save(self.entry.key, self.listing)
 
     def _refresh(self, session: ServerSession, kinds: set[Kind]) -> asyncio.Task[None]:
@@ -235,10 +257,16 @@ class Downstream:
             log.warning("Server %s: its list of %s could not be read (%s)", self.name, kind, type(error).__name__)
 
     def _trace_state(self, state: str, start_seconds: float | None, error: str | None) -> None:
+        about = {"state": state, "start_seconds": start_seconds, "entry": self.entry.short_key}
+        self._trace("server", self._host.scope, about, error)
+
+    def _trace_stderr(self, scope: Scope, text: str) -> None:
+        self._trace("stderr", scope, {"server": self.name, "stderr": text})
+
+    def _trace(self, kind: str, scope: Scope, about: Json, error: str | None = None) -> None:
         def record() -> None:
-            about = {"state": state, "start_seconds": start_seconds}
-            with trace(self._events, "server", self.name, CallContext(self._scope), **about) as step:
-                step.error = error and error.partition(STDERR_INTRO)[0]  # stderr may quote a call's arguments
+            with trace(self._events, kind, self.name, CallContext(scope), **about) as step:
+                step.error = error
 
         contextvars.Context().run(record)  # a trace of its own, even when a call is what noticed
 

@@ -20,17 +20,16 @@ from contextengine.core.errors import LoginRequired, RpcError, ServerUnavailable
 from contextengine.core.payloads import Json
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
-from contextengine.core.trace import span
+from contextengine.core.trace import STDERR_INTRO, span, without_quotes
 from contextengine.downstream.session.session import Host, ServerSession
 from contextengine.downstream.session.tasks import Tasks
-from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, WireError
+from contextengine.downstream.wire import Declined, LoginNeeded, NotDelivered, SessionRefused, WireError
 
 log = logging.getLogger(__name__)
 
 State = Literal["stopped", "starting", "ready", "failed", "needs login"]
 
-STDERR_INTRO = " Its stderr ends: "
-
+_TRACED_LAST_WORDS = 200  # characters
 _FREE_RESTARTS = 2
 _LONGEST_BACKOFF = 60.0
 _STABLE_SECONDS = 60.0
@@ -72,10 +71,7 @@ class Supervisor:
         owner: Connection | None,
         timeouts: Timeouts,
         on_open: Callable[[ServerSession], Awaitable[None]],
-        *,
-        stateless_first: bool,
     ) -> None:
-        """`stateless_first` tries the stateless protocol before the `initialize` handshake."""
         self.owner = owner
         self.state: State = "stopped"
         self.last_error: str | None = None
@@ -86,7 +82,6 @@ class Supervisor:
         self._host = host
         self._timeouts = timeouts
         self._on_open = on_open
-        self._stateless_first = stateless_first
         self._background = Background()
         self._opening: asyncio.Future[ServerSession | None] | None = None
         self._session: ServerSession | None = None
@@ -129,6 +124,7 @@ class Supervisor:
     async def request(self, method: str, params: Json, context: CallContext, *, resend: bool = True) -> Json:
         self.used = True
         session = await self.session()
+        session.serves(context.scope)
         if self._shares_with_others(context.scope):
             self._private_session = session
         try:
@@ -136,11 +132,13 @@ class Supervisor:
             seconds = None if method == "tasks/result" else self._timeouts.call_by(context.connection)
             result = await session.request(method, params, context, seconds)
         except TimeoutError:
-            self._set_last_error(session, f"did not answer within {self._timeouts.call:g} s (`call_timeout`)")
+            cause = f"did not answer within {self._timeouts.call:g} s (`call_timeout`)"
+            self._set_last_error(session, cause + session.lines.hint)
             raise self._unavailable("The call was cancelled, but may have had an effect.") from None
-        except NotDelivered as error:
-            self._drop_session(session, error)
-            if resend and not isinstance(error, LoginNeeded):
+        except NotDelivered as refusal:
+            undelivered = refusal.on_new_session() if isinstance(refusal, SessionRefused) and not resend else refusal
+            self._drop_session(session, undelivered)
+            if resend and not isinstance(undelivered, LoginNeeded):
                 return await self.request(method, params, context, resend=False)
             raise self._unavailable("Nothing ran.") from None
         except Declined as error:
@@ -194,7 +192,8 @@ class Supervisor:
                 session = ServerSession(self._host, self.owner, self.tasks)
                 try:
                     await self._run(session, transport, deadline, opening)
-                except (WireError, RpcError, TimeoutError) as error:
+                except Exception as raised:  # noqa: BLE001 - or the caller would be told only that it was stopped
+                    error = _start_failure(raised)
                     failures.append((session, error))
                     if opening.done() or isinstance(error, (LoginNeeded, TimeoutError)):
                         failures = failures[-1:]
@@ -217,7 +216,7 @@ class Supervisor:
             clock.reschedule(None)
             try:
                 async with asyncio.timeout_at(deadline):
-                    await session.greet(stateless_first=self._stateless_first)
+                    await session.greet()
                     await self._on_open(session)
                     for uri in list(self._subscriptions):
                         with suppress(RpcError):
@@ -227,7 +226,6 @@ class Supervisor:
                 opening.set_result(None)
                 return
             self._session, self.state, self.start_seconds = session, "ready", time.monotonic() - began
-            self._stateless_first = session.stateless
             if self._login_watch:  # or its status would go on asking for a login
                 self._login_watch.cancel()
                 self._login_watch = self.last_error = None
@@ -268,12 +266,14 @@ class Supervisor:
             self._retry_at = time.monotonic() + min(2.0 ** min(self._failures - _FREE_RESTARTS, 10), _LONGEST_BACKOFF)
         cause = str(error)
         if isinstance(error, TimeoutError):
-            cause = f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`)"
+            cause = f"did not finish starting within {self._timeouts.start:g} s (`start_timeout`){session.lines.hint}"
         elif isinstance(error, RpcError):
             cause = f"refused to connect or to list its tools: {error}"
         self._set_last_error(session, cause)
         log.warning("%s%s", self.last_error, _stderr_suffix(session) if session is self._private_session else "")
-        self._host.state_changed(self.state, None, self.last_error)
+        session.stderr.flush()
+        last_words = _stderr_suffix(session, _TRACED_LAST_WORDS) if session.stderr_scope == self._host.scope else ""
+        self._host.state_changed(self.state, None, without_quotes(self.last_error or "") + last_words)
 
     async def _start_after_login(self, refusal: LoginNeeded) -> None:
         await refusal.wait_for_login()
@@ -296,6 +296,15 @@ class Supervisor:
         return kind(f"{cause}\n{consequence}")
 
 
+def _start_failure(error: Exception) -> Exception:
+    if isinstance(error, SessionRefused):
+        return error.on_new_session()
+    if isinstance(error, (WireError, RpcError, TimeoutError)):
+        return error
+    log.error("Connecting to a server failed unexpectedly", exc_info=error)
+    return WireError(f"was not reached, because contextengine failed ({type(error).__name__}); its log has more")
+
+
 def _transports(entry: ServerEntry) -> tuple[str, ...]:
     """The transports to try, in order. A bare URL may be either kind."""
     if entry.url is None:
@@ -305,6 +314,8 @@ def _transports(entry: ServerEntry) -> tuple[str, ...]:
     return ("sse", "http") if urlsplit(entry.url).path.rstrip("/").endswith("/sse") else ("http", "sse")
 
 
-def _stderr_suffix(session: ServerSession) -> str:
+def _stderr_suffix(session: ServerSession, characters: int | None = None) -> str:
     tail = str(session.stderr)
+    if characters and len(tail) > characters:
+        tail = f"…{tail[-characters:]}"
     return STDERR_INTRO + tail if tail else ""

@@ -38,6 +38,15 @@ class LoginNeeded(NotDelivered):
             await asyncio.sleep(_WATCH_SECONDS)
 
 
+class SessionRefused(NotDelivered):
+    """A 401 within a session. The server may want a login, or may only have restarted: a new session tells which."""
+
+    def __init__(self, on_new_session: Callable[[], LoginNeeded]) -> None:
+        super().__init__("no longer accepts the connection (HTTP 401)")
+        self.on_new_session = on_new_session
+        """Gives the error to report if the session was new."""
+
+
 class Endpoint(Protocol):
     """The session, as its transport sees it."""
 
@@ -46,6 +55,9 @@ class Endpoint(Protocol):
     config_file: Path | None
     peer: Peer
     version: str | None
+
+    def feed(self, output: bytes) -> int:
+        """Takes the server's output as lines of JSON, and returns how many of the bytes were junk."""
 
     def tool_schema(self, name: str) -> Json: ...
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from contextengine.config.clients import UNKNOWN, Profile, profile_of
 from contextengine.config.model import Config
-from contextengine.core import protocol
+from contextengine.core import protocol, revisions
 from contextengine.core.context import Connection
-from contextengine.core.errors import ContextEngineError
+from contextengine.core.errors import ContextEngineError, RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.server.instructions import own_instructions
 from contextengine.server.request import Request
@@ -25,7 +25,6 @@ _CAPABILITIES = {
     "tools": {"listChanged": True},
     "prompts": {"listChanged": True},
     "resources": {"subscribe": True, "listChanged": True},
-    "completions": {},
     "logging": {},
 }
 _HANDSHAKE_TASKS: Json = {"tasks": {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}}
@@ -69,8 +68,10 @@ class Front:
         connection.stateless = method != "initialize" and protocol.VERSION_KEY in meta
         if connection.stateless:
             client, capabilities = meta.get(protocol.CLIENT_KEY), meta.get(protocol.CAPABILITIES_KEY)
+            connection.version = protocol.STATELESS_VERSION
         else:
             client, capabilities = params.get("clientInfo"), params.get("capabilities")
+            connection.version = revisions.negotiated(params.get("protocolVersion"))
         connection.client = str(as_object(client).get("name", ""))[:100]
         connection.capabilities = as_object(capabilities)
 
@@ -91,6 +92,8 @@ class Front:
             self.answering += counted
             try:
                 result = await methods.answer(request)
+            except RpcError as error:
+                raise (revisions.stateless_error(error) if stateless else error) from None
             finally:
                 self.answering -= counted
         return request.enveloped(result)
@@ -123,16 +126,14 @@ class Front:
         return own_instructions(names, profile, lists_all=settings.exposure == "all")
 
     async def _greeting(self, request: Request) -> Json:
-        tasks = _STATELESS_TASKS if request.connection.stateless else _HANDSHAKE_TASKS
-        greeting = {"capabilities": {**_CAPABILITIES, **tasks}, "instructions": await self._instructions(request)}
+        version = request.connection.version
+        greeting = {"capabilities": _capabilities(version), "instructions": await self._instructions(request)}
         if request.connection.stateless:
             return {**greeting, "supportedVersions": [protocol.STATELESS_VERSION]}
         if self.methods:
             self.methods.connect(request.connection, request.scope)
         else:
             self._early[request.connection] = None
-        asked = request.params.get("protocolVersion")
-        version = asked if asked in protocol.HANDSHAKE_VERSIONS else protocol.HANDSHAKE_VERSIONS[-1]
         return {**greeting, "protocolVersion": version, "serverInfo": protocol.IDENTITY}
 
     async def _load(self, sole_client: Connection | None) -> "Methods":
@@ -147,3 +148,12 @@ class Front:
         for connection, tools in self._early.items():
             methods.connect(connection, self.config.settings.scope, tools)
         return methods
+
+
+def _capabilities(version: str) -> Json:
+    capabilities: Json = dict(_CAPABILITIES)
+    if version >= revisions.COMPLETIONS:
+        capabilities["completions"] = {}
+    if version >= revisions.TASKS:
+        capabilities |= _STATELESS_TASKS if version == protocol.STATELESS_VERSION else _HANDSHAKE_TASKS
+    return capabilities

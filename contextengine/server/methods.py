@@ -69,7 +69,7 @@ class Methods:
         }
 
     async def start(self, sole_client: Connection | None) -> None:
-        await self.runtime.start_for(sole_client)
+        await self.runtime.start_for(sole_client, is_window=sole_client is not None)
         self._background.spawn(self._notifier.run(sole_client))
         self._background.spawn(follow_config(self.runtime.config, self._reconfigure))
 

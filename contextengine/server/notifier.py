@@ -55,15 +55,17 @@ class Notifier:
         self._runtime = runtime
         self._exposure = exposure
         self._listeners: set[Listener] = set()
+        self._due: set[Listener] = set()
+        """Those whose lists may have changed. A new client does not cost a comparison for every other."""
         self._changed = asyncio.Event()
         for change in (CatalogChanged, SettingsChanged):
-            runtime.events.subscribe(change, lambda _: self._changed.set())
+            runtime.events.subscribe(change, lambda _: self._make_due(self._listeners))
         runtime.events.subscribe(ServerNotified, self._pass_on)
         runtime.events.subscribe(SubsetChanged, self._subset_changed)
 
     def add(self, listener: Listener) -> None:
         self._listeners.add(listener)
-        self._changed.set()
+        self._make_due([listener])
 
     def remove(self, listener: Listener) -> None:
         self._listeners.discard(listener)
@@ -94,7 +96,12 @@ class Notifier:
         async def notify_then_wait() -> None:
             nonlocal saved
             self._changed.clear()
-            await self.compare(self._listeners)
+            due, self._due = self._due & self._listeners, set()
+            try:
+                await self.compare(due)
+            except Exception:
+                self._due |= due
+                raise
             if (inventory := self._runtime.catalog.inventory) is not saved:
                 saved = inventory
                 await self._exposure.save_snapshot(sole_client)
@@ -120,6 +127,10 @@ class Notifier:
             for method in listener.wanted:
                 if method in changed or (method == RESOURCES and "templates" in changed):
                     listener.notify(method, {})
+
+    def _make_due(self, listeners: Iterable[Listener]) -> None:
+        self._due.update(listeners)
+        self._changed.set()
 
     def _subset_changed(self, event: SubsetChanged) -> None:
         for listener in self._listeners:

@@ -7,6 +7,7 @@ from contextengine.core.context import CallContext, Channel, Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, as_object
+from contextengine.core.revisions import result_for
 from contextengine.core.scope import Scope
 
 _ENVELOPE = (protocol.VERSION_KEY, protocol.CLIENT_KEY, protocol.CAPABILITIES_KEY, protocol.LOG_LEVEL_KEY)
@@ -63,6 +64,4 @@ class Request:
             hints = _CACHE_HINTS if cacheable and not protocol.needs_input(result) else {}
             meta = {**as_object(result.get("_meta")), protocol.SERVER_KEY: protocol.IDENTITY}
             return {**hints, "resultType": "complete", **result, "_meta": meta}
-        if not isinstance(result.get("structuredContent") or {}, dict):  # only the stateless era allows any value
-            return {**result, "structuredContent": {"result": result["structuredContent"]}}
-        return result
+        return result_for(self.connection.version, self.method, result)

@@ -148,7 +148,10 @@ async def serve_stdio(config: Config) -> None:
         peer.close(ContextEngineError("The proxy is stopping."))
         ended.set()
 
-    peer = Peer(lambda message: write(encode(message) + b"\n"), answer, lambda m, _: front.notified(connection, m))
+    def send(message: Json | list[Json]) -> None:
+        write(encode(message) + b"\n")
+
+    peer = Peer(send, answer, lambda method, _: front.notified(connection, method), send_batch=send)
     if sys.platform != "win32":
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, stop)

@@ -15,6 +15,7 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import RpcError
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.protocol import INTERNAL_ERROR, INVALID_PARAMS
+from contextengine.core.revisions import urls_to_visit
 from contextengine.server.request import Request
 
 _PREFIX = "contextengine:"
@@ -33,7 +34,7 @@ class _Suspendable:
         self.questions: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
         self.changed = asyncio.Event()
         self._numbers = itertools.count(1)
-        self.task = asyncio.create_task(work(replace(request.context(), channel=self)))
+        self.task = asyncio.create_task(_with_visits(work, replace(request.context(), channel=self)))
         self.task.add_done_callback(self._ended)
 
     def notify(self, method: str, params: Json) -> None:
@@ -114,6 +115,20 @@ class SuspendedCalls:
         call, expiry = self._suspended.pop(state)
         expiry.cancel()
         call.task.cancel()
+
+
+async def _with_visits(work: Work, context: CallContext) -> Json:
+    """Does the work. If a server refuses until the user has been to a URL, that becomes a question too."""
+    while True:
+        try:
+            return await work(context)
+        except RpcError as error:
+            visits = urls_to_visit(error)
+            if not visits or "url" not in as_object(context.capabilities.get("elicitation")):
+                raise
+            for visit in visits:
+                if (await context.ask("elicitation/create", visit)).get("action") != "accept":
+                    raise
 
 
 def _subject(request: Request) -> object:

@@ -170,3 +170,31 @@ def test_a_server_keeps_to_its_clients_and_projects(load, monkeypatch, tmp_path)
 def test_a_server_from_a_flag_is_split_like_a_command_line():
     read = entry_from_flag("git=uvx mcp-server-git --repository '~/my work'")
     assert (read.command, read.args) == ("uvx", ("mcp-server-git", "--repository", f"{os.environ['HOME']}/my work"))
+
+
+OPENCODE_GIT = {"type": "local", "command": ["uvx", "mcp-server-git"], "environment": {"PORT": "80"}}
+ZED = {"theme": "One Dark", "agent_servers": {"mine": {"command": "agent"}}, "lsp": {}}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"mcpServers": {"git": {**GIT, "transportType": "stdio"}}},
+        {**ZED, "context_servers": {"git": {**GIT, "source": "custom"}, "ext": {"settings": {}}}},
+        {"context_servers": {"git": {"command": {"path": "uvx", "args": GIT["args"], "env": GIT["env"]}}}},
+        {"server": {"port": 4096}, "model": "a/b", "mcp": {"git": OPENCODE_GIT, "off": {"enabled": False}}},
+        {"mcp": {"timeout": {"startup": 5000}, "servers": {"git": OPENCODE_GIT}}},
+    ],
+)
+def test_the_layouts_of_cline_zed_and_opencode_give_the_same_server(load, document):
+    config = load(document)
+    assert (config.servers, config.skipped, config.remarks) == (load(CLEAN).servers, {}, ())
+
+
+def test_opencodes_references_and_timeouts_are_read(load, tmp_path):
+    (tmp_path / "key.txt").write_text("k2\n")
+    headers = {"A": "Bearer {env:KEY}", "B": "{file:key.txt}", "C": "{file:~/key.txt}", "D": "${env:KEY}"}
+    remote = {"type": "remote", "url": URL, "headers": headers, "timeout": {"startup": 45000, "execution": 9000}}
+    (server,) = load({"mcp": {"servers": {"s": remote}}}).servers
+    assert server.headers == {"A": "Bearer k1", "B": "k2", "C": "k2", "D": "k1"}
+    assert (server.start_timeout, server.call_timeout) == (45, 9)

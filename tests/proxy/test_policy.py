@@ -68,3 +68,37 @@ async def test_ce_read_goes_by_the_live_definition_not_the_cached_one(home, engi
     async with engine_of() as engine:
         assert "not marked read-only" in text(await engine.call("ce_read", {"name": "db__look"}))
         assert await calls_so_far(engine) == 0
+
+
+async def test_a_rule_that_restricts_applies_in_any_case_and_one_that_permits_does_not(home, engine_of):
+    lists = {"deny": ["GO", "drop_*"], "ask": ["Commit"], "read_only": ["WRITE"]}
+    home.scripted("db", list(map(tool, ["go", "Drop_table", "commit", "write", "wipe"])), entry=lists)
+    home.settings |= {"role": "intern", "roles": {"intern": {"tools": {"deny": ["DB__WIPE"]}}}}
+    async with engine_of() as engine:
+        for name in ("db__go", "db__Drop_table", "db__wipe"):
+            assert "There is no tool" in text(await engine.call(name))
+        assert "its own name" in text(await engine.call("ce_call", {"name": "db__commit"}))
+        assert "not marked read-only" in text(await engine.call("ce_read", {"name": "db__write"}))
+        assert "WRITE" not in text(await engine.call("ce_status"))  # a role with rules is not told of the config
+
+
+async def test_a_rule_that_names_no_tool_is_reported_by_catalog_status_and_the_log(home):
+    home.scripted("db", [tool("go"), tool("look")], entry={"deny": ["GO", "db__drop_*"], "cache": {"lok": 5}})
+    reports = [
+        '"deny" names "db__drop_*", which is none of its tools.',
+        '"cache" names "lok", which is none of its tools.',
+    ]
+    assert home.json("catalog")["servers"][0]["problems"] == reports
+    async with home.raw() as client:
+        await client.call("db__look")
+        assert " ".join(reports) in text(await client.call("ce_status"))
+    assert home.log.read_text().count("which is none of its tools") == len(reports)
+
+
+async def test_a_file_with_no_servers_has_its_keys_named(home):
+    home.config.write_text(json.dumps({"theme": "dark", "tool_hosts": {}, "contextengine": home.settings}))
+    keys = 'the keys "theme", "tool_hosts", "contextengine"'
+    for command in ("catalog", "doctor"):
+        assert keys in " ".join(home.run(command, save=False).stdout.split())
+    async with home.raw(save=False) as client:
+        assert keys in text(await client.call("ce_status"))

@@ -28,9 +28,9 @@ def add(home, name, *, entry=None, tools=(), **spec):
 
 
 @contextmanager
-def remote(home, name, kind):
+def remote(home, name, kind, **spec):
     """The same server on a loopback port."""
-    add(home, name, http=kind)
+    add(home, name, http=kind, **spec)
     entry = home.servers[name]
     with subprocess.Popen([entry["command"], *entry["args"]], stdout=subprocess.PIPE) as server:
         try:
@@ -103,8 +103,10 @@ class HttpClient(RawClient):
 
     @classmethod
     @asynccontextmanager
-    async def connect(cls, url, *, sse=False, era="handshake", name="tests", capabilities=EVERYTHING):
-        client = cls(None, era, name, capabilities, answers(name))
+    async def connect(
+        cls, url, *, sse=False, era="handshake", name="tests", capabilities=EVERYTHING, version="2025-11-25"
+    ):
+        client = cls(None, era, name, capabilities, answers(name), version)
         client._posts, client._headers = {}, {"accept": "application/json, text/event-stream"}
         client._url, client._listening = f"{url}/mcp", asyncio.Event()
         async with httpx2.AsyncClient(timeout=60, trust_env=False) as client.http:
@@ -136,6 +138,9 @@ class HttpClient(RawClient):
         body = json.dumps({"jsonrpc": "2.0", **message})
         key = message["id"] if "method" in message and "id" in message else object()
         self._start(key, "POST", self._url, content=body, headers=headers)
+
+    def post(self, batch):
+        self._start(object(), "POST", self._url, json=batch, headers=self._headers)
 
     async def _listen(self, url):
         self._start("stream", "GET", url, headers=self._headers)

@@ -43,6 +43,57 @@ async def test_a_forgotten_connection_is_recognised_in_a_400(remote, connect, wo
     assert remote.ran == ["once"]
 
 
+@pytest.mark.parametrize("kind", ["handshake", "sse"])
+@pytest.mark.parametrize("headers", [{}, {"Authorization": "Token opensesame"}])
+async def test_a_401_for_an_old_session_gets_a_new_handshake(remote, connect, headers):
+    crm = await connect(remote.url, headers=headers)
+    for text in ("first", "second"):
+        remote.faults = [Response(status_code=401)]
+        assert await crm.ok(text=text) == text
+    assert remote.ran == ["first", "second"]
+
+
+@handshake_only
+@pytest.mark.parametrize("refused", ["initialize", "tools/list", "tools/call"])
+async def test_a_401_for_the_new_session_too_needs_a_login(remote, connect, refused):
+    crm = await connect(remote.url)
+    remote.front = lambda seen: (
+        Response(status_code=401) if seen.message.get("method") in (refused, "tools/call") else None
+    )
+    assert "needs a login" in await crm.error()
+    assert crm.status.state == "needs login"
+
+
+@pytest.mark.parametrize("kind", ["stateless"])
+async def test_an_older_server_can_take_a_stateless_ones_place(remote, connect):
+    crm = await connect(remote.url)
+    remote.kind = "handshake"
+    remote.faults = [rpc_error(400, -32600, "Bad Request: Missing session ID")]
+    assert await crm.ok(text="once") == "once"
+    assert "mcp-session-id" in remote.calls[-1].headers
+
+
+@handshake_only
+@pytest.mark.parametrize("form", [b"\xef\xbb\xbf%s", b"\xef\xbb\xbfdata: %s\n\n", b"data: \xef\xbb\xbf%s\n\n"])
+async def test_an_answer_survives_a_byte_order_mark_and_a_bad_byte(remote, connect, form):
+    def answer(seen):
+        result = b'{"content":[{"type":"text","text":"caf\xe9 \xef\xbb\xbf\xc3\xa9"}]}'
+        body = b'{"jsonrpc":"2.0","id":%d,"result":%s}' % (seen.message["id"], result)
+        return Response(form % body, media_type="text/event-stream" if b"data" in form else "application/json")
+
+    crm = await connect(remote.url)
+    remote.front = lambda seen: seen.tool and answer(seen)
+    assert await crm.ok() == "caf\ufffd \ufeff\xe9"
+
+
+@handshake_only
+@pytest.mark.parametrize(("body", "what"), [('{"jsonrpc": "2.0", ', "JSON"), ('{"jsonrpc": "2.0"}', "JSON-RPC")])
+async def test_an_unreadable_answer_is_described_in_a_sentence(remote, connect, body, what):
+    crm = await connect(remote.url)
+    remote.faults = [Response(body, media_type="application/json")]
+    assert f"Server `crm` answered with a message that is not valid {what}.\n" in await crm.error()
+
+
 @handshake_only
 async def test_a_tools_own_error_about_a_session_is_relayed_and_not_resent(remote, connect):
     crm = await connect(remote.url)

@@ -92,6 +92,26 @@ async def test_a_headless_login_takes_the_pasted_redirect_and_survives_a_wrong_p
     await (await connect(protected.url)).ok()
 
 
+@pytest.mark.parametrize("supported", [True, False])
+async def test_a_metadata_document_is_the_client_where_it_is_supported(protected, authority, home, connect, supported):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    document = "https://app.example/client.json"
+    authority.reads_documents = supported
+    authority.clients[document] = (None, [f"http://localhost:{port}/callback"])
+    home.servers["crm"]["oauth"] = oauth = {"client_metadata_url": document, "callback_port": port}
+    await login(home)
+    authority.access.clear()
+    assert await (await connect(protected.url, oauth=oauth)).ok(text="refreshed") == "refreshed"
+    assert ("/register" in authority.requests) is not supported
+
+
+@pytest.mark.parametrize("address", ["http://a.example/c", "https://a.example/", "https://me@a.example/c"])
+def test_an_address_that_cannot_be_a_client_id_is_refused(home, address):
+    home.servers["crm"] = {"url": "https://crm.example/mcp", "oauth": {"client_metadata_url": address}}
+    assert "an https:// address with a path" in loaded(home).lineup(None).skipped["crm"]
+
+
 async def test_two_processes_share_rotating_refresh_tokens(protected, authority, home):
     await login(home)
     authority.refresh_seconds = 0.3  # so that the second process arrives during the first one's refresh

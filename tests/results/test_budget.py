@@ -1,5 +1,7 @@
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -245,6 +247,19 @@ async def test_a_result_that_cannot_be_stored_says_so_and_evicts_nothing(home, p
     assert NEEDLE in text(result)
     assert "id" not in result["_meta"]["contextengine/result"]
     assert stored_ids(home) == [earlier]
+
+
+async def test_a_result_does_not_wait_for_a_locked_database_and_is_not_stored_later(home, proxy):
+    async with proxy() as p:
+        earlier = await p.store(log(300))
+        with closing(sqlite3.connect(p.engine.runtime.database.path, isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            shown = await asyncio.gather(*(p.relay(log(300)) for _ in range(3)))
+        for result in shown:
+            assert all(words in text(result) for words in ("not stored", "busy", NEEDLE))
+        await p.engine.runtime.recorder.flush()
+        later = await asyncio.gather(*(p.store(log(300)) for _ in range(8)))
+    assert sorted(stored_ids(home)) == sorted([earlier, *later])
 
 
 def test_a_budget_too_small_for_an_id_is_refused(home):

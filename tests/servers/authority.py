@@ -18,6 +18,8 @@ class Authority(Site):
         """By id: the secret, if any, and the redirect URIs."""
         self.registers = True
         self.consents = True
+        self.reads_documents = False
+        """Whether a client id may be a metadata document's address. `clients` stands in for fetching it."""
         self.down = False
         self.scope_of_tool = {}
         self.refresh_seconds = 0
@@ -56,6 +58,8 @@ class Authority(Site):
                 offered = {"authorization": "authorize", "token": "token", "revocation": "revoke"}
                 offered |= {"registration": "register"} if self.registers else {}
                 endpoints = {f"{name}_endpoint": f"{self.origin}/{path}" for name, path in offered.items()}
+                if self.reads_documents:
+                    endpoints["client_id_metadata_document_supported"] = True
                 return JSONResponse({"issuer": self.origin, "code_challenge_methods_supported": ["S256"], **endpoints})
             case "/register":
                 asked, client_id = await request.json(), secrets.token_hex(8)

@@ -1,7 +1,7 @@
 """A server that uses the whole protocol, in either era, and misbehaves on request. It uses no package.
 
 Its JSON file may hold `era`, `label`, `instructions`, `tools` (more definitions), `fault` (see `start`), `http`
-(`json`, `stream` or `sse`: serve on a loopback port, and print it) and `starts`.
+(`json`, `stream` or `sse`: serve on a loopback port, and print it), `ttl` (its lists' `ttlMs`) and `starts`.
 
 The tool `act` does what its arguments say (see `act`), and reports on the process as JSON text.
 """
@@ -136,16 +136,21 @@ def act(request, send):
     for kind, item in todo.get("add", {}).items():
         LISTS[kind].append(item)
         announce(f"notifications/{kind}/list_changed", {}, f"{kind}ListChanged", send)
+    LISTS["tools"] += todo.get("add_quietly", [])
     if "spawn" in todo:
         found["spawned"] = [spawn(kind) for kind in todo["spawn"]]
     if "junk" in todo:
         write(b'Listening...\n\xff\xfe\x00"\n{"broken": \n42\n[1]\n{"error": "a log line", \n{"id": 1, "a": "log"}\n')
+    if "print" in todo:
+        write(todo["print"].replace("<id>", str(request["id"])).encode())
+    if "hang" in todo:
+        threading.Event().wait()
     if "flood" in todo:
         threading.Thread(target=flood, args=(todo["flood"],), daemon=True).start()
     if "exit" in todo:
         print(todo.get("say", ""), os.environ.get("SERVICE_TOKEN", ""), file=sys.stderr, flush=True)
         os._exit(todo["exit"])
-    if "error" in todo:
+    if "error" in todo and not GATES[todo.get("until")].is_set():
         raise Refusal(todo["error"])
     if "size" in todo:
         return {"content": [{"type": "text", "text": "x" * todo["size"]}]}
@@ -193,12 +198,14 @@ def result_of(request, send):
             return {**greeting, "protocolVersion": "2025-11-25", "serverInfo": {"name": LABEL, "version": "1"}}
         case ["server", "discover"] if STATELESS:
             return {**greeting, "supportedVersions": ["2026-07-28"]}
+        case ["server", "discover"] if FAULT == "ignores discovery":
+            threading.Event().wait()
         case ["tools", "list"] if FAULT == "endless cursor":
             return {"tools": LISTS["tools"], "nextCursor": str(next(NUMBERS))}
         case ["tasks", "list"]:
             return {"tasks": [status for status, _ in TASKS.values()]}
         case [kind, "list"]:
-            return {kind: LISTS[kind]}
+            return {kind: LISTS[kind], **({"ttlMs": SPEC["ttl"]} if "ttl" in SPEC else {})}
         case ["resources", "templates", "list"]:
             return {"resourceTemplates": LISTS["resourceTemplates"]}
         case ["tools", "call"]:

@@ -5,7 +5,7 @@ The file's keys, all optional: `tools` (definitions), `instructions`, `era` (`ha
 
 Every tool answers with its name, arguments, process id and call count as JSON text. These arguments change that:
 `sleep` (seconds first), `wait_for` (a file, until it exists), `result` (answer exactly this), `error` (answer this
-JSON-RPC error), `exit` (die with it).
+JSON-RPC error), `exit` (die with it), `stderr` (write this there first).
 """
 
 import itertools
@@ -44,6 +44,8 @@ def call(params):
     time.sleep(arguments.get("sleep", 0))
     while not Path(arguments.get("wait_for", "/")).exists():
         time.sleep(0.02)
+    if "stderr" in arguments:
+        print(arguments["stderr"], end="", file=sys.stderr, flush=True)
     if "exit" in arguments:
         os._exit(arguments["exit"])
     if "error" in arguments:

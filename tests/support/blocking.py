@@ -24,6 +24,7 @@ ALLOWED = {
     "projects.project_at",  # a `stat` for each folder above a project: at the start, and once for its entity
     "tools._roots",  # resolves the folders that ce_pack_repo may read
     "scripts.Script._evaluate",  # the sandbox's package looks for its program
+    "sqlite._identity",  # two `stat`s around each transaction, to notice a file that is gone
     "snapshot.read_snapshot",  # one small file, before there is anything else to do
     # When a server or a database connection starts or ends, which a request may wait for.
     "process._ReaperProcess.__init__",  # `Popen` waits for the child's `exec`

@@ -1,4 +1,5 @@
-"""A model provider on loopback, for the real `anthropic` and `openai` packages. It does not stream.
+"""A model provider on loopback, for the real `anthropic` and `openai` packages. It does not stream, and it refuses what
+they refuse.
 
 with Provider() as provider:
     provider.script("Hello", {"some": "JSON"}, Reply(status=429))  # the next three answers
@@ -9,9 +10,12 @@ with Provider() as provider:
 import itertools
 import json
 import threading
+import traceback
 from collections import deque
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.provider_rules import CHECKS, signature
 
 KEY = "loopback-key-0123456789"
 _APIS = {
@@ -28,6 +32,8 @@ class Reply:
     """With an error status, the error's message."""
     calls: tuple = ()
     """Tool calls, as (name, arguments) pairs."""
+    thinks: bool = False
+    """Whether Anthropic's answer starts with a signed thinking block."""
     stop: str = "end"
     """`end`, `length` or `refusal`."""
     status: int = 200
@@ -115,6 +121,10 @@ class Provider:
             return 200, {"input_tokens": self.count_tokens(request)}
         if request.body.get("stream"):
             return 400, _error(request, Reply("This provider does not stream.", status=400))
+        try:
+            CHECKS[request.api](request.body)
+        except Exception:  # noqa: BLE001 - whichever check it was
+            return 400, _error(request, Reply(traceback.format_exc(), status=400))
         reply = self._script.popleft() if self._script else self.default
         reply = reply(request) if callable(reply) else reply
         if not isinstance(reply, Reply):
@@ -129,7 +139,10 @@ class Provider:
         number = next(self._ids)
         calls = [(f"call_{number}_{place}", *call) for place, call in enumerate(reply.calls)]
         shape = {"messages": _message, "chat": _completion, "responses": _response}[request.api]
-        return 200, {"id": f"answer_{number}", "model": request.body["model"], **shape(reply, calls)}
+        body = {"id": f"answer_{number}", "model": request.body["model"], **shape(reply, calls)}
+        if reply.thinks and request.api == "messages":
+            body["content"].insert(0, {"type": "thinking", "thinking": "Hm.", "signature": signature(request.body)})
+        return 200, body
 
 
 class _Server(ThreadingHTTPServer):

@@ -27,9 +27,10 @@ def routed(result):
 
 
 class RawClient:
-    def __init__(self, process, era, name, capabilities, answers):
+    def __init__(self, process, era, name, capabilities, answers, version):
         self.process = process
         self.era = era
+        self.version = version
         self.notifications = []
         self.strays = []
         """Answers to no request of ours."""
@@ -51,9 +52,11 @@ class RawClient:
 
     @classmethod
     @asynccontextmanager
-    async def attach(cls, process, *, era="handshake", name="tests", capabilities=None, answers=None):
+    async def attach(
+        cls, process, *, era="handshake", name="tests", capabilities=None, answers=None, version="2025-11-25"
+    ):
         """`answers` maps a method that the server may ask to a function from its params to the result."""
-        client = cls(process, era, name, capabilities, answers)
+        client = cls(process, era, name, capabilities, answers, version)
         reading = asyncio.create_task(client._read())
         try:
             client.greeting = await client._greet()
@@ -107,7 +110,7 @@ class RawClient:
     async def _greet(self):
         if self.era == "stateless":
             return await self.request("server/discover")
-        offer = {"protocolVersion": "2025-11-25", "clientInfo": self._info, "capabilities": self._capabilities}
+        offer = {"protocolVersion": self.version, "clientInfo": self._info, "capabilities": self._capabilities}
         greeting = await self.request("initialize", offer)
         self.send({"method": "notifications/initialized"})
         return greeting
@@ -121,7 +124,9 @@ class RawClient:
                 waiting.cancel()
 
     def _receive(self, message):
-        if "method" not in message:
+        if isinstance(message, list):
+            self.strays.append(message)
+        elif "method" not in message:
             waiting = self._waiting.pop(message["id"], None)
             if waiting is None or waiting.done():
                 self.strays.append(message)

@@ -116,3 +116,12 @@ def test_the_typescript_example_runs_a_turn_and_is_remembered(team):
     assert "crm__whoami" in json.dumps(first.messages)  # in `stable` exposure, as a card
     assert "whoami ran as shared" in json.dumps(second.messages[-1])
     assert "shared account" in team.client("globex").says("ce_recall", query="logged in", entity="customer_42")
+
+
+def test_a_call_with_an_entity_reaches_no_other_unless_the_body_names_it(post):
+    recalling = {"type": "tool_use", "id": "a", "name": "ce_recall", "input": {"entity": "customer_2"}}
+    for body in ({"call": recalling}, recalling):
+        assert "cannot reach" in post("execute", {**body, "entity_id": "customer_1"}).json()["text"]
+        assert not post("execute", {**body, "entity_id": "customer_1", "other_entities": ["customer_2"]}).json()[
+            "is_error"
+        ]

@@ -173,10 +173,38 @@ def report(path):
     return probe
 
 
-def dashboard_login(client, _, team):
-    cookie = HTTP.post(f"{team.dashboard}/", data={"token": client.token}).headers["set-cookie"].partition(";")[0]
-    HTTP.cookies.clear()
-    return HTTP.get(f"{team.dashboard}/summary", headers={"Cookie": cookie}).raise_for_status().text
+def found_traces(client, acme, team):
+    def read(token, **query):
+        return HTTP.get(f"{team.dashboard}/traces", headers=bearer(token), params=query).text
+
+    acme.client.call("ce_route", query=f"the {SECRET} merger")
+    until(lambda: f"the {SECRET} merger" in read(acme.client.token))
+    trace = re.search(r'id="found-(\w+)"', read(acme.client.token, q=SECRET))[1]
+    asked = [{}, {"q": "merger"}, {"q": trace}, {"trace": trace}, {"trace": trace, "why": "whoami"}]
+    return [read(client.token, workspace="acme", **query) for query in asked]
+
+
+def dashboard_login(path):
+    def probe(client, _, team):
+        cookie = HTTP.post(team.dashboard + path, data={"token": client.token}).headers["set-cookie"].partition(";")[0]
+        HTTP.cookies.clear()
+        return HTTP.get(f"{team.dashboard}/summary", headers={"Cookie": cookie}).raise_for_status().text
+
+    return probe
+
+
+def memory_pages(client, acme, team):
+    queries = ({}, {"entity": "deal"}, {"entity": "deal", "q": "merger"}, {"id": acme.fact, "workspace": "acme"})
+    return [HTTP.get(f"{team.dashboard}/memory", headers=bearer(client.token), params=query).text for query in queries]
+
+
+def memory_edit(client, acme, team):
+    """Sends the form that acme was given."""
+    page = HTTP.get(f"{team.dashboard}/memory", params={"id": acme.fact}, headers=bearer(acme.client.token)).text
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', page.partition('id="correct"')[0]))
+    answer = HTTP.post(f"{team.dashboard}/memory-edit", data=form, headers=bearer(client.token), follow_redirects=True)
+    assert answer.status_code == (200 if client is acme.client else 403)
+    return answer.text
 
 
 def sdk(client, operation, **body):
@@ -209,7 +237,12 @@ ROUTES = {
     "/messages": legacy_session,
     "dashboard GET /": report("/"),
     "dashboard GET /summary": report("/summary"),
-    "dashboard POST /": dashboard_login,
+    "dashboard GET /traces": found_traces,
+    "dashboard POST /traces": dashboard_login("/traces"),
+    "dashboard POST /": dashboard_login("/"),
+    "dashboard GET /memory": memory_pages,
+    "dashboard POST /memory": dashboard_login("/memory"),
+    "dashboard POST /memory-edit": memory_edit,
 }
 PUBLIC = re.compile(r"(dashboard GET )?/health|/\.well-known/oauth-protected-resource(/mcp|/sse)?")
 

@@ -15,7 +15,7 @@ from contextengine.calls.wrappers.policy import Permitted
 from contextengine.config.settings import Settings
 from contextengine.core.background import Background
 from contextengine.core.context import CallContext
-from contextengine.core.errors import DefinitionChanged, StoreError
+from contextengine.core.errors import DefinitionChanged, StoreError, StoreUnreachable
 from contextengine.core.events import Events, ListingChanged
 from contextengine.core.payloads import Json
 from contextengine.core.tools import Tool, Toolset, Wrapper
@@ -88,12 +88,35 @@ class Registry:
         """By server, the hashes of the definitions that it lists now and that are not approved."""
         self._unsaved_first_lists: dict[str, Sequence[Tool]] = {}
         """Held until stored: if one were lost, the server's next list would be trusted as its first."""
+        self._knows_trust = True
         self._writes = Background()
         self._polls = Background()
         self._polling: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._approved = await self._store.approved()
+        try:
+            self._approved, self._knows_trust = await self._store.approved(), True
+        except StoreUnreachable:
+            self._knows_trust = False
+
+    def start_again(self) -> None:
+        """For a database that has come back. If it is a new one, it learns what was trusted here."""
+
+        async def read() -> None:
+            with suppress(StoreError):
+                stored = await self._store.approved()
+                for name, server in self._servers.items():
+                    if server.listed and name in self._approved and name not in stored and self._knows_trust:
+                        self._unsaved_first_lists[name] = [tool for tool in server.list() if self.trusts(server, tool)]
+                        self._writes.spawn(self._record(server, ()))
+                before, self._approved = self._approved, {**self._approved, **stored}
+                knew, self._knows_trust = self._knows_trust, True
+                for name in [
+                    name for name in self._servers if not knew or before.get(name) != self._approved.get(name)
+                ]:
+                    self._events.publish(ListingChanged(name))
+
+        self._polls.spawn(read())
 
     async def close(self) -> None:
         await self._polls.close()
@@ -103,7 +126,7 @@ class Registry:
         """Compares what the server lists now with what is trusted. The first list of a server is trusted."""
         name = server.id
         self._servers[name] = server
-        if not server.listed:
+        if not (server.listed and self._knows_trust):  # without the store, a server that blocks changes offers nothing
             return
         revisions = {tool.revision for tool in server.list()}
         if name not in self._approved:

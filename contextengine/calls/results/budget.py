@@ -87,13 +87,18 @@ class Results:
         """For the call that is running. 0 is none."""
         return 0 if _whole.get() else self.settings.result_budget
 
-    async def keep(self, document: Document, scope: Scope) -> str:
-        """Stores it for `ce_result`, and returns its id."""
+    async def keep(self, document: Document, scope: Scope, *, wait: bool = True) -> str:
+        """Stores it for `ce_result`, and returns its id. `wait` is for the database's lock."""
         id, settings = f"r{secrets.token_hex(5)}", self.settings
-        await self._store.put(
-            id, scope, document.text, document.structured, settings.result_ttl, settings.result_max_bytes
-        )
+        stored = {id: (document.text, document.structured)}
+        await self._store.put(stored, scope, settings.result_ttl, settings.result_max_bytes, wait=wait)
         return id
+
+    async def keep_as(self, texts: Mapping[str, Callable[[], str]], scope: Scope) -> None:
+        """Stores texts under ids of the caller's. One that is still stored is not made again."""
+        if missing := texts.keys() - set(await self.still_stored(list(texts), scope)):
+            made = await asyncio.to_thread(lambda: {id: (texts[id](), None) for id in missing})
+            await self._store.put(made, scope, self.settings.result_ttl, self.settings.result_max_bytes)
 
     async def find(self, id: str, scope: Scope) -> Document | None:
         stored = await self._store.get(id, scope, self.settings.result_ttl)
@@ -150,7 +155,7 @@ class Results:
         with span("budget", tokenizer=tokenizer.name) as step:
             tokens, characters = await self.work_on(0, measure)
             if tokens > budget:
-                step.attributes["original_tokens"] = tokens
+                step.attributes.update(original_tokens=tokens, original_characters=characters)
                 # Where the client would show only a short note, a long preview costs more than the reads that it saves.
                 is_filed = characters > readers.client.inline_characters
                 room = min(budget, _SMALL_PREVIEW if is_filed else max(_SMALL_PREVIEW, budget * 9 // 20))
@@ -171,7 +176,7 @@ class Results:
         document = await self.work_on(size, lambda: Document.of(result))
         about |= {"chars": len(document.text), "lines": document.lines}
         try:
-            about["id"] = await self.keep(document, scope)
+            about["id"] = await self.keep(document, scope, wait=False)
         except StoreError as error:
             log.warning("A large result could not be stored: %s", error)
             about["error"] = str(error)

@@ -19,6 +19,7 @@ PIECE = re.compile(
     rf"[^\n]{{1,{PASSAGE_CHARACTERS}}}+(?![^\n])"
     rf"|[^\n]{{500,{PASSAGE_CHARACTERS - 1}}}[ ,]|[^\n]{{{PASSAGE_CHARACTERS}}}"
 )
+COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(?[A-Z=>])")
 _SPACE = re.compile(r"\s*")
 _OPENS_DATA = re.compile(r"[\[{]")
 _TINY_ITEMS_TOGETHER = 40
@@ -221,7 +222,7 @@ def only_repeats(structured: Any, result: Json) -> bool:
     inner = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
     if inner in (text, parts_of(result), [text_of(part) for part in parts_of(result)]):
         return True
-    found = find_data(text)
+    found = None if _is_dense(text) else find_data(text)
     return found is not None and (found.value in (structured, inner) or [found.value] == inner)
 
 

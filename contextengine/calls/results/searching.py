@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contextengine.calls.results.document import Document, ResultPassage
+from contextengine.calls.results.document import COLOUR_CODE, Document, ResultPassage
 from contextengine.core.background import checkpoint
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25, idf
@@ -18,7 +18,6 @@ _SHORTEST_FRAGMENT = 4
 _MOST_WORDS_KEPT = 100_000
 _RARE_PASSAGES = 5
 _RARE_SHARE = 0.002
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 
 
 class Matches(NamedTuple):
@@ -44,9 +43,7 @@ class _WantedTerms(dict[str, tuple[str, ...]]):
         if len(self) > _MOST_WORDS_KEPT:
             self.clear()
         possible = not word.isascii() or self.beginnings.search(word.lower())
-        found = self[word] = (
-            tuple(t for t in terms(_COLOUR_CODE.sub("", word)) if t in self._wanted) if possible else ()
-        )
+        found = self[word] = tuple(t for t in terms(COLOUR_CODE.sub("", word)) if t in self._wanted) if possible else ()
         return found
 
     def of(self, passage: ResultPassage) -> tuple[str, ...]:

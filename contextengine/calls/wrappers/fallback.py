@@ -101,9 +101,9 @@ def stand_in(name: str, entry: ServerEntry) -> Tool | None:
     heads = [entry.tool_prefix + separator for separator in SEPARATORS] if entry.tool_prefix else [""]
     for original in (name.removeprefix(head) for head in heads if name.startswith(head)):
         tool = Tool(name, entry.name, original, {}, read_only=True)
-        permitted = (entry.allow is None or matches(tool, entry.allow)) and not matches(tool, entry.deny)
+        permitted = (entry.allow is None or matches(tool, entry.allow)) and not matches(tool, entry.deny, any_case=True)
         if permitted and matches(tool, entry.fallback):
-            return replace(tool, ask=matches(tool, entry.ask))
+            return replace(tool, ask=matches(tool, entry.ask, any_case=True))
     return None
 
 

@@ -9,6 +9,21 @@ from contextengine.core.context import CallContext
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json
 from contextengine.core.tools import ALWAYS_LOAD, BUILTIN_SERVER, REQUIRES_USER, Tool, Toolset, Wrapper, marked, matches
+from contextengine.downstream.server import Downstream
+
+_RULES = ("allow", "deny", "pin", "ask", "read_only", "cache", "retry", "fallback", "result_budget")
+
+
+def unmatched_rules(server: Downstream, *, globs: bool = True) -> list[str]:
+    """A sentence for each rule that names none of the server's tools, as a misspelt `deny` does."""
+    tools = server.list()
+    return [
+        f'"{key}" names "{name}", which is none of its tools.'
+        for key in (_RULES if server.listed else ())
+        for name in getattr(server.entry, key) or ()
+        if name != "*" and (globs or not set(name) & set("*?["))
+        if not any(matches(tool, [name], any_case=key in ("deny", "ask")) for tool in tools)
+    ]
 
 
 class Permitted(Wrapper):
@@ -21,11 +36,12 @@ class Permitted(Wrapper):
     def list(self) -> Sequence[Tool]:
         entry = self._entry
         permitted = (tool for tool in self.inner.list() if entry.allow is None or matches(tool, entry.allow))
-        return [self._ruled(tool) for tool in permitted if not matches(tool, entry.deny)]
+        return [self._ruled(tool) for tool in permitted if not matches(tool, entry.deny, any_case=True)]
 
     def _ruled(self, tool: Tool) -> Tool:
         entry = self._entry
-        pin, ask = matches(tool, entry.pin), matches(tool, entry.ask) or tool.meta.get(REQUIRES_USER) is True
+        pin = matches(tool, entry.pin)
+        ask = matches(tool, entry.ask, any_case=True) or tool.meta.get(REQUIRES_USER) is True
         return replace(
             tool,
             definition=marked(tool.definition, ALWAYS_LOAD) if pin else tool.definition,

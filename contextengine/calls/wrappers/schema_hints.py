@@ -32,8 +32,17 @@ class SchemaOnError(Wrapper):
         return result
 
 
+def without_schema(text: str, tool: Tool) -> str:
+    """An error result's text, less the hint."""
+    return text.partition(_intro(tool))[0]
+
+
+def _intro(tool: Tool) -> str:
+    return f"The arguments of {tool.name} must match this schema: "
+
+
 def _with_schema(result: Json, tool: Tool) -> Json:
-    hint = {"type": "text", "text": f"The arguments of {tool.name} must match this schema: {compact(tool.schema)}"}
+    hint = {"type": "text", "text": _intro(tool) + compact(tool.schema)}
     content = result.get("content")
     return {**result, "content": [*content, hint] if isinstance(content, list) else [hint]}
 

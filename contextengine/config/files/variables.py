@@ -46,6 +46,12 @@ def in_braces(text: str, *, bare_anywhere: bool = False) -> str:
     return _PERCENT.sub(if_set, text) if os.name == "nt" else text
 
 
+def from_opencode(text: str, folder: Path) -> str:
+    """The text with `{env:NAME}` and `{file:PATH}` in our spelling. A relative path starts at `folder`."""
+    text = re.sub(r"(?<!\$)\{env:(\w+)\}", r"${\1}", text)
+    return re.sub(r"(?<!\$)\{file:([^}]+)\}", lambda found: f"${{file:{folder / expand_home(found[1])}}}", text)
+
+
 def environment_names(value: Any) -> list[str]:
     """The environment variables that a value refers to."""
     names = {reference["name"] for reference in _REFERENCE.finditer(compact(value))}

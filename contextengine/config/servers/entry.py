@@ -1,8 +1,9 @@
 """One downstream server, as configured and with every variable resolved."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -26,6 +27,11 @@ class OAuthSettings(Section):
         validation_alias=AliasChoices("client_secret", "clientSecret"),
         repr=False,
         description="The client's secret, if it has one.",
+    )
+    client_metadata_url: str | None = Field(
+        None,
+        validation_alias=AliasChoices("client_metadata_url", "clientMetadataUrl"),
+        description="The address of your client ID metadata document.",
     )
     grant: Literal["authorization_code", "client_credentials"] = Field(
         "authorization_code",
@@ -66,6 +72,17 @@ class OAuthSettings(Section):
         local = address.scheme == "http" and address.hostname in ("localhost", "127.0.0.1", "::1")
         if given and not (local and address.port and "{" not in given):
             raise ValueError("give a loopback address with a port, such as http://localhost:8765/callback")
+        return given
+
+    @field_validator("client_metadata_url")
+    @classmethod
+    def _can_be_a_client_id(cls, given: str | None) -> str | None:
+        address = urlsplit(given or "")
+        path = unquote(address.path)
+        host_is_plain = address.hostname and re.fullmatch(r"[\w.:\[\]-]+", address.netloc, re.ASCII)
+        path_is_plain = path.strip("/") and "\\" not in path and not {".", ".."} & set(path.split("/"))
+        if given and not (re.fullmatch(r"https://[^\s#]+", given) and host_is_plain and path_is_plain):
+            raise ValueError("give an https:// address with a path, such as https://example.com/contextengine.json")
         return given
 
     @model_validator(mode="after")
@@ -192,7 +209,14 @@ class ServerEntry(Resilience):
     def key(self) -> str:
         """Covers all that decides which server answers, and as whom. It keys the cached listing."""
         where = {"command", "args", "env", "cwd", "url", "headers", "transport", "oauth", "protocol"}
-        return digest({"name": self.id, **self.model_dump(include=where)})
+        # Left out while unset, so that the listings which earlier versions cached are still found.
+        unset = {} if self.oauth and self.oauth.client_metadata_url else {"oauth": {"client_metadata_url"}}
+        return digest({"name": self.id, **self.model_dump(include=where, exclude=unset)})
+
+    @property
+    def short_key(self) -> str:
+        """Enough of `key` for a trace to tell an edited entry by, and too little to confirm a guessed secret."""
+        return self.key[:4]
 
     @cached_property
     def secrets(self) -> frozenset[str]:

@@ -15,7 +15,8 @@ OWN_KEYS = (
     *("envFile", "clients", "projects", "workspaces"),
 )
 _SYNONYMS = {
-    "type": "transport",
+    **dict.fromkeys(("type", "transportType", "transport_type"), "transport"),
+    "environment": "env",
     "httpUrl": "url",
     "serverUrl": "url",
     "env_file": "envFile",
@@ -33,6 +34,7 @@ _TRANSLATED = (
 _HARMLESS = (
     *("name", "id", "title", "version", "gallery", "icon", "tags", "comment", "note", "notes", "dev", "source"),
     *("trust", "autoApprove", "alwaysAllow", "alwaysLoad", "required", "supports_parallel_tool_calls"),
+    *("settings", "codemode"),
 )
 KNOWN_KEYS = (*OWN_KEYS, *_SYNONYMS, *_TRANSLATED, *_HARMLESS)
 _LISTS = ("args", "allow", "deny", "pin", "ask", "read_only", "clients", "projects")
@@ -108,10 +110,18 @@ def overlaid(raw: Json, changes: Json) -> Json:
     return entry
 
 
+def _flattened(raw: Json) -> Json:
+    """Zed's older entries have `"command": {"path", "args", "env"}`."""
+    command = as_object(raw.get("command"))
+    if "path" not in command:
+        return raw
+    return {**raw, "command": command["path"], **{key: command[key] for key in ("args", "env") if command.get(key)}}
+
+
 def _renamed(raw: Json) -> Json:
     entry: Json = {}
     given_as: dict[str, str] = {}
-    for written, value in raw.items():
+    for written, value in _flattened(raw).items():
         key = _SYNONYMS.get(written, written)
         if key not in OWN_KEYS or value is None or (value == "" and key in ("command", "url", "cwd", "envFile")):
             continue
@@ -120,7 +130,9 @@ def _renamed(raw: Json) -> Json:
         elif key in ("env", "headers"):
             value = _named_texts(written, value)
         elif key == "transport" and isinstance(value, str):
-            value = _TRANSPORTS.get(folded(value), folded(value))
+            value = _TRANSPORTS.get(folded(value), folded(value)) or None
+        elif key == "protocol" and value == "legacy":  # opencode's
+            value = "handshake"
         elif key in ("command", "url") and isinstance(value, str):
             value = value.strip()
         if key == "deny":
@@ -160,6 +172,8 @@ def _add_tool_rules(raw: Json, entry: Json) -> None:
 
 
 def _add_timeouts(raw: Json, entry: Json) -> None:
+    if isinstance(phases := raw.get("timeout"), dict):  # opencode's
+        raw = {"timeout": phases.get("execution", phases.get("request")), "startup_timeout_ms": phases.get("startup")}
     for written, key in (("timeout", "call_timeout"), ("startup_timeout_ms", "start_timeout")):
         if not (value := raw.get(written)):
             continue

@@ -32,7 +32,7 @@ async def list_tasks(fleet: Fleet, context: CallContext) -> list[Json]:
         if (owned := supervisor.tasks.owned_by(context.connection)) and (session := supervisor.running):
             with suppress(RpcError, WireError, TimeoutError):  # the others' tasks are still worth having
                 async with asyncio.timeout(_LIST_SECONDS):
-                    tasks, _ = await read_pages(session, "tasks/list", "tasks")
+                    tasks, *_ = await read_pages(session, "tasks/list", "tasks")
                 ours = (task for task in map(as_object, tasks) if task_id_in(task) in owned)
                 listed.extend(map(supervisor.tasks.with_public_ids, ours))
 

@@ -4,6 +4,7 @@ It turns each failed exchange into a WireError that says whether the request can
 """
 
 import asyncio
+import codecs
 import json
 import re
 from collections.abc import AsyncIterator, Callable
@@ -22,9 +23,10 @@ from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, enco
 from contextengine.core.redaction import redact
 from contextengine.downstream.http.oauth.credentials import Credentials, trusted_certificates
 from contextengine.downstream.http.oauth.gate import LoginGate
+from contextengine.downstream.http.proxies import ANSWERED_BY_PROXY, ProxyAwareTransport
 from contextengine.downstream.http.surrogates import mask
 from contextengine.downstream.lines import TOO_LARGE
-from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, WireError
+from contextengine.downstream.wire import Declined, Endpoint, NotDelivered, SessionRefused, WireError
 
 _POLL_SECONDS = 0.02
 _MAX_POLLS = 50
@@ -33,14 +35,24 @@ _JSON = "application/json"
 _REQUEST_ID = "contextengine/request"
 _CHECK_URL = 'check that its "url" is the MCP endpoint, which often ends in /mcp or /sse'
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
+_LEADING_MARK = re.compile(rb"(?m)^(data: ?|)" + codecs.BOM_UTF8)
 _SESSION_GONE = re.compile(
     r"(?i)(?:no valid|invalid|unknown|missing|expired|no transport found for) session"
-    r"|session(?: id)? (?:not found|expired|is invalid)|server not initialized"
+    r"|session(?: id)? (?:not found|expired|is invalid)|server not initialized|unsupported protocol version"
 )
 # These come from a handler, so the session was known.
 _HANDLERS_CODES = (protocol.METHOD_NOT_FOUND, protocol.INVALID_PARAMS, protocol.INTERNAL_ERROR)
 _DELETE_TIMEOUT = httpx2.Timeout(2).as_dict()
 _NOTIFICATION_TIMEOUT = httpx2.Timeout(10).as_dict()
+
+
+def _readable(text: bytes) -> bytes:
+    """A body or whole event lines, mended where the package's parser is stricter than the one for pipes."""
+    if not text.isascii():
+        text = text.decode("utf-8", "replace").encode()
+        if codecs.BOM_UTF8 in text:
+            text = _LEADING_MARK.sub(rb"\1", text)
+    return mask(text)
 
 
 async def read_body(response: httpx2.Response) -> bytes:
@@ -50,7 +62,7 @@ async def read_body(response: httpx2.Response) -> bytes:
             body += chunk
             if len(body) > MAX_MESSAGE_BYTES:
                 raise WireError(f"answered with {TOO_LARGE}")
-    return mask(bytes(body))
+    return _readable(bytes(body))
 
 
 class EventLines(httpx2.AsyncByteStream):
@@ -72,7 +84,7 @@ class EventLines(httpx2.AsyncByteStream):
                     if len(unfinished) + (end or len(chunk)) > MAX_MESSAGE_BYTES:
                         raise httpx2.SSEError(TOO_LARGE)
                     if end:
-                        yield mask(bytes(unfinished) + chunk[:end])
+                        yield _readable(bytes(unfinished) + chunk[:end])
                         unfinished.clear()
                     unfinished += chunk[end:]
         except httpx2.RequestError as error:
@@ -140,14 +152,18 @@ class RemoteClient(httpx2.AsyncClient):
             if not _HEADER.fullmatch(f"{name}:{value}"):
                 raise NotDelivered(f"has a line break or a non-ASCII character in its {name!r} header; fix the header")
         try:
+            certificates = trusted_certificates()
+        except OSError as error:
+            cause = f"the trusted certificates cannot be read ({error.strerror})"
+            raise NotDelivered(f"was not tried, because {cause}; check SSL_CERT_FILE and SSL_CERT_DIR") from None
+        try:
             self._credentials = Credentials(endpoint.entry, endpoint.data_dir)
         except OAuthError:
             raise NotDelivered('has a "url" that is not valid; fix it in the config file') from None
         super().__init__(
             headers=headers,
-            verify=trusted_certificates(),
+            transport=ProxyAwareTransport(verify=certificates, limits=httpx2.Limits(max_connections=None)),
             timeout=httpx2.Timeout(30, read=None, pool=None),  # `call_timeout` governs the wait for an answer
-            limits=httpx2.Limits(max_connections=None),
         )
         self._endpoint = endpoint
         self._sse = sse
@@ -219,18 +235,22 @@ class RemoteClient(httpx2.AsyncClient):
         answer = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}"
         if detail:
             answer += f" ({detail})"
+        if (proxy := response.extensions.get(ANSWERED_BY_PROXY)) and not error:
+            answer = f"is behind {proxy}, which {answer}. Check that proxy, or add {request.url.host} to NO_PROXY"
+        in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
         if status == 401:
-            raise gate.unauthorized()
+            raise SessionRefused(gate.unauthorized) if in_session else gate.unauthorized()
+        # The specification says 404 for a session that is gone; many servers say 400. So does an older server that
+        # has taken a stateless one's place.
+        says_gone = (status == 400 or (status == 403 and in_session)) and _SESSION_GONE.search(text)
+        gone = (says_gone and (in_session or self._endpoint.version)) or (in_session and status in (404, 410))
+        if gone and error.get("code") not in _HANDLERS_CODES:
+            raise NotDelivered("has forgotten the connection")
         if status == 403:
             raise gate.forbidden(answer)
         if status == 429 or status >= 500:
             failure = Declined if status == 429 else WireError
             raise failure(f"{answer}. It may answer again {_retry_time(response)}")
-        in_session = MCP_SESSION_ID in request.headers or (self._sse and request.method == "POST")
-        # The specification says 404 for a session that is gone; many servers say 400.
-        gone = status == 404 or (status == 400 and _SESSION_GONE.search(text))
-        if in_session and gone and error.get("code") not in _HANDLERS_CODES:
-            raise NotDelivered("has forgotten the connection")
         if error and not self._sse:
             return body
         if self._endpoint.version is None:
@@ -242,7 +262,9 @@ class RemoteClient(httpx2.AsyncClient):
 
 
 def network_fault(error: httpx2.RequestError) -> WireError:
-    if isinstance(error, (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)):
+    if isinstance(error, httpx2.ProxyError):
+        return NotDelivered(f"could not be reached {error}")
+    if isinstance(error, (httpx2.ConnectError, httpx2.ConnectTimeout)):
         cause = str(error) or type(error).__name__
         return NotDelivered(f"could not be reached ({cause}); check that it is running, its URL and the network")
     return WireError(f"lost the connection ({type(error).__name__})")  # its text may quote a header

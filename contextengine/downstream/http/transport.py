@@ -10,18 +10,17 @@ import anyio
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared import inbound
 from mcp.shared.message import ClientMessageMetadata, SessionMessage
 from mcp.types import CONNECTION_CLOSED, PARSE_ERROR, JSONRPCError, jsonrpc_message_adapter
 from pydantic import ValidationError
 
 from contextengine.core.background import Background
 from contextengine.core.errors import RpcError
-from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, too_deep
-from contextengine.core.protocol import VERSION_KEY
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, too_deep
 from contextengine.downstream.http.client import Rejected, RemoteClient, network_fault
+from contextengine.downstream.http.headers import protocol_headers
 from contextengine.downstream.http.surrogates import unmasked
-from contextengine.downstream.lines import TOO_DEEP, LineReader
+from contextengine.downstream.lines import TOO_DEEP
 from contextengine.downstream.wire import Endpoint, Send, WireError
 
 _STREAM_ENDED = (anyio.ClosedResourceError, anyio.BrokenResourceError)
@@ -37,7 +36,7 @@ async def _pumped(streams: tuple[Any, Any], endpoint: Endpoint) -> AsyncIterator
     queue: asyncio.Queue[tuple[SessionMessage, contextvars.Context]] = asyncio.Queue()
 
     def send(message: Json) -> None:
-        metadata = ClientMessageMetadata(headers=_protocol_headers(endpoint, message))
+        metadata = ClientMessageMetadata(headers=protocol_headers(endpoint, message))
         typed = jsonrpc_message_adapter.validate_python(message)
         queue.put_nowait((SessionMessage(typed, metadata), contextvars.copy_context()))
 
@@ -56,7 +55,7 @@ async def _pumped(streams: tuple[Any, Any], endpoint: Endpoint) -> AsyncIterator
                     context.copy().run(deliver, item)
                 elif isinstance(item, ValidationError) and isinstance(text := item.errors()[0]["input"], str):
                     # Legacy SSE does not say whose answer it could not parse, and that call would wait in vain.
-                    LineReader(endpoint.peer, answers_junk=False).feed(text.replace("\n", " ").encode() + b"\n")
+                    endpoint.feed(text.replace("\n", " ").encode() + b"\n")
         endpoint.lost(WireError("closed the connection"))
 
     def deliver(item: SessionMessage) -> None:
@@ -65,9 +64,7 @@ async def _pumped(streams: tuple[Any, Any], endpoint: Endpoint) -> AsyncIterator
             if cause := getattr(item.metadata, "cause", None):
                 return endpoint.peer.fail(message.id, _translate(cause))
             if _raised_by_transport(message):
-                said = message.error.message
-                problem = f"answered with {TOO_DEEP}" if "recursion limit" in said else f"gave no usable answer: {said}"
-                return endpoint.peer.fail(message.id, WireError(problem[:200]))
+                return endpoint.peer.fail(message.id, WireError(_problem(message.error.message)))
         fields = dict(vars(message))
         if isinstance(message, JSONRPCError):
             fields["error"] = vars(message.error)
@@ -88,6 +85,15 @@ def _raised_by_transport(message: JSONRPCError) -> bool:
     """The package reports a broken stream as an error from the server, under codes that servers use too."""
     code, text = message.error.code, message.error.message
     return code in (CONNECTION_CLOSED, PARSE_ERROR) and text.startswith(("SSE stream", "Failed to parse"))
+
+
+def _problem(said: str) -> str:
+    """The package's report of an unusable answer, without its dump of validation errors."""
+    if "recursion limit" in said:
+        return f"answered with {TOO_DEEP}"
+    if said.startswith("Failed to parse"):
+        return f"answered with a message that is not valid {'JSON' if 'Invalid JSON' in said else 'JSON-RPC'}"
+    return f"gave no usable answer: {said}"[:200]
 
 
 @asynccontextmanager
@@ -127,19 +133,3 @@ def _translate(error: Exception) -> WireError:
         case httpx2.RequestError():
             return network_fault(error)
     return WireError(f"did not keep to the protocol ({type(error).__name__}); check its URL")
-
-
-def _protocol_headers(endpoint: Endpoint, message: Json) -> dict[str, str]:
-    params = as_object(message.get("params"))
-    version = as_object(params.get("_meta")).get(VERSION_KEY)
-    if version is None:
-        return {inbound.MCP_PROTOCOL_VERSION_HEADER: endpoint.version} if endpoint.version else {}
-    method = message["method"]
-    headers = {inbound.MCP_PROTOCOL_VERSION_HEADER: version, inbound.MCP_METHOD_HEADER: method}
-    key = "taskId" if method.startswith("tasks/") else inbound.NAME_BEARING_METHODS.get(method)
-    if key:
-        headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(params[key])
-    if method == "tools/call":
-        mirrored = inbound.x_mcp_header_map(endpoint.tool_schema(params["name"]))
-        headers |= inbound.mcp_param_headers(mirrored, as_object(params.get("arguments")))
-    return headers

@@ -15,6 +15,8 @@ from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import RpcError
 from contextengine.core.jsonrpc import Peer, RequestId
 from contextengine.core.payloads import Json, as_object
+from contextengine.core.scope import Scope
+from contextengine.downstream.lines import LineReader
 from contextengine.downstream.session.callers import Call, Callers
 from contextengine.downstream.session.roots import Roots
 from contextengine.downstream.session.tasks import Tasks, task_in_result
@@ -41,6 +43,9 @@ class Host:
     notified: Callable[["ServerSession", str, Json], None]
     state_changed: Callable[[str, float | None, str | None], None]
     """Takes the new state, how long the start took, and the error."""
+    wrote_stderr: Callable[[Scope, str], None]
+    scope: Scope
+    """Whose the server's own traces are."""
 
 
 class ServerSession:
@@ -52,8 +57,11 @@ class ServerSession:
         self.config_file = host.config_file
         self.owner = owner
         self.callers = Callers(owner, tasks)
-        self.stderr = StderrTail(host.entry)
+        self.stderr = StderrTail(host.entry, self._wrote_stderr)
+        self.stderr_scope: Scope | None = host.scope
+        """Who may read its stderr, which can quote any request so far. None once it has served another workspace."""
         self.peer = Peer(lambda message: self._send(message), self._asked, self._notified)
+        self.lines = LineReader(self.peer, answers_junk=False)
         self.roots = Roots(self.peer, owner)
         self.version: str | None = None
         self.greeting: Json = {}
@@ -74,6 +82,9 @@ class ServerSession:
     @property
     def capabilities(self) -> Json:
         return as_object(self.greeting.get("capabilities"))
+
+    def feed(self, output: bytes) -> int:
+        return self.lines.feed(output)
 
     def tool_schema(self, name: str) -> Json:
         return as_object(self._host.tool_definition(name).get("inputSchema"))
@@ -97,23 +108,42 @@ class ServerSession:
             wire = module.open_process(self, self.stderr)
         else:
             wire = module.open_remote(self, sse=transport == "sse")
-        async with wire as self._send:
-            try:
-                yield
-            finally:
-                self.lost(WireError("was stopped"))
-                await self._background.close()
-
-    async def greet(self, *, stateless_first: bool) -> None:
-        """Opens the session. The handshake goes first by default: older servers ignore or crash on anything else."""
-        first, second = (self._discover, self._initialize) if stateless_first else (self._initialize, self._discover)
         try:
-            await first()
+            async with wire as self._send:
+                try:
+                    yield
+                finally:
+                    self.lost(WireError("was stopped"))
+                    await self._background.close()
+        finally:
+            self.stderr.flush()
+
+    def serves(self, caller: Scope) -> None:
+        """Narrows `stderr_scope` before a request of this caller's is sent."""
+        scope = self.stderr_scope
+        if scope and caller.workspace != scope.workspace:
+            self.stderr.flush()
+            self.stderr_scope = None
+        elif scope and scope.role not in (None, caller.role):
+            self.stderr_scope = Scope(scope.workspace)
+
+    def _wrote_stderr(self, text: str) -> None:
+        if self.stderr_scope:
+            self._host.wrote_stderr(self.stderr_scope, text)
+
+    async def greet(self) -> None:
+        """Opens the session.
+
+        The handshake goes first, whatever the server spoke last time: it may have been replaced by an older one, and
+        those ignore or crash on anything else.
+        """
+        try:
+            await (self._discover() if self.entry.protocol == "stateless" else self._initialize())
         except RpcError as refusal:
             if self.entry.protocol != "auto":
                 raise
             try:
-                await second()
+                await self._discover()
             except RpcError:
                 raise refusal from None
 

@@ -52,6 +52,14 @@ def public_uri(servers: Iterable[C], server: C, uri: str) -> str:
     return server.claims.alias + uri if taken else uri
 
 
+def own_uri(servers: Iterable[C], server: C, text: str) -> str:
+    """Undoes `public_uri`, for a link that the model passes back as an argument. Any other text stays as it is."""
+    uri = text.removeprefix(server.claims.alias)
+    if uri == text or not server.claims.covers(uri):
+        return text
+    return uri if any(other is not server and other.claims.covers(uri) for other in servers) else text
+
+
 def relinked(result: Json, public: Callable[[str], str]) -> Json:
     """A tool's, prompt's or resource's result, with each link and embedded resource under its public URI."""
 

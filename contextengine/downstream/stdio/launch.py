@@ -1,7 +1,11 @@
 """What starting a local server involves on every platform."""
 
+import asyncio
 import logging
+import math
 import os
+import time
+from collections.abc import Callable
 
 from contextengine.config.clients import UNKNOWN, registered_profile
 from contextengine.config.environment import BLAS_THREADS, PREFIX
@@ -20,6 +24,8 @@ _PROVIDER_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY",
 _FLOOD_BYTES = 8192
 _KEPT_BYTES = 16_384
 _SHOWN_CHARACTERS = 800
+_RECORDED_CHARACTERS = 4000
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0  # so that a talkative server does not crowd out the other traces
 
 
 def child_environment(entry: ServerEntry) -> dict[str, str]:
@@ -53,18 +59,50 @@ def flood_pause(noise: int, seconds_spent: float) -> float:
 
 
 class StderrTail:
-    """The end of a server's stderr, which usually says why it died."""
+    """The end of a server's stderr, which usually says why it died. `record` is given its new lines, in batches."""
 
-    def __init__(self, entry: ServerEntry) -> None:
+    def __init__(self, entry: ServerEntry, record: Callable[[str], None]) -> None:
         self._entry = entry
+        self._record = record
         self._bytes = b""
+        self._unrecorded = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._pause = _FIRST_PAUSE
+        self._recorded_at = -math.inf
 
     def feed(self, data: bytes) -> int:
         """Returns how much of the data was noise: all of it."""
         self._bytes = (self._bytes + data)[-_KEPT_BYTES:]
+        self._unrecorded += len(data)
+        if self._timer is None:
+            was_quiet = time.monotonic() - self._recorded_at > _LONGEST_PAUSE
+            self._pause = _FIRST_PAUSE if was_quiet else min(2 * self._pause, _LONGEST_PAUSE)
+            self._timer = asyncio.get_running_loop().call_later(self._pause, self._record_whole_lines)
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s: %s", self._entry.name, self._readable(data[-_KEPT_BYTES:]))
         return len(data)
+
+    def flush(self) -> None:
+        """Records the rest, when the process ends."""
+        self._record_up_to(len(self._bytes))
+
+    def _record_whole_lines(self) -> None:
+        self._record_up_to(self._bytes.rfind(b"\n") + 1)  # half a line may end in half a secret
+
+    def _record_up_to(self, end: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        start = max(len(self._bytes) - self._unrecorded, 0)
+        if end <= start:
+            return
+        self._unrecorded, self._recorded_at = len(self._bytes) - end, time.monotonic()
+        # Redacted together with the earlier lines, in which a private key may have begun.
+        before, after = self._readable(self._bytes[:start]), self._readable(self._bytes[:end])
+        recorded = os.path.commonprefix([before, after])  # noqa: RUF071 - these are not paths
+        new = after[len(recorded) :].lstrip("\r\n")
+        if new:
+            self._record(new if len(new) <= _RECORDED_CHARACTERS else f"…{new[-_RECORDED_CHARACTERS:]}")
 
     def __str__(self) -> str:
         # Cut after redacting, or the tail of a secret would no longer be recognised.

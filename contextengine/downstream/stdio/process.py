@@ -14,7 +14,6 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
-from contextengine.downstream.lines import LineReader
 from contextengine.downstream.stdio import launch, reaper
 from contextengine.downstream.stdio.reaper import groups_below, signal_groups
 from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
@@ -95,8 +94,7 @@ async def _control() -> AsyncIterator[socket.socket]:
 @asynccontextmanager
 async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIterator[Send]:
     entry, loop = endpoint.entry, asyncio.get_running_loop()
-    lines = LineReader(endpoint.peer, answers_junk=False)
-    input_pipe, output_pipe, error_pipe = _Pipe(len), _Pipe(lines.feed), _Pipe(stderr.feed)
+    input_pipe, output_pipe, error_pipe = _Pipe(len), _Pipe(endpoint.feed), _Pipe(stderr.feed)
     unsent: list[RequestId] = []
 
     def send(message: Json) -> None:

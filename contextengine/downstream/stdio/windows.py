@@ -19,7 +19,6 @@ from contextengine.config.servers.entry import ServerEntry
 from contextengine.core.background import Background
 from contextengine.core.jsonrpc import RequestId
 from contextengine.core.payloads import Json, encode
-from contextengine.downstream.lines import LineReader
 from contextengine.downstream.stdio import launch
 from contextengine.downstream.wire import Endpoint, NotDelivered, Send, WireError
 
@@ -65,10 +64,9 @@ async def open_process(endpoint: Endpoint, stderr: launch.StderrTail) -> AsyncIt
         endpoint.lost(WireError(ending))
 
     pumps = Background()
-    lines = LineReader(endpoint.peer, answers_junk=False)
     if errors := getattr(process, "stderr", None):  # there is none on a selector event loop
         pumps.spawn(_read(errors, stderr.feed))
-    pumps.spawn(report_the_end([pumps.spawn(write()), pumps.spawn(_read(process.stdout, lines.feed))]))
+    pumps.spawn(report_the_end([pumps.spawn(write()), pumps.spawn(_read(process.stdout, endpoint.feed))]))
     try:
         yield send
     finally:

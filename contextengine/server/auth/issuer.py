@@ -13,7 +13,7 @@ import jwt
 from contextengine.config.teams import JwtSettings
 from contextengine.core.payloads import Json, as_object, digest
 from contextengine.core.scope import Scope
-from contextengine.downstream.http.oauth.credentials import trusted_certificates
+from contextengine.downstream.http.oauth.credentials import new_http_client
 from contextengine.server.auth.callers import Principal, Refused, is_name
 
 log = logging.getLogger(__name__)
@@ -90,8 +90,8 @@ class Issuer:
 
     async def _fetch(self) -> None:
         try:
-            verify = await asyncio.to_thread(trusted_certificates)
-            async with asyncio.timeout(_FETCH_SECONDS), httpx2.AsyncClient(verify=verify) as client:
+            client = await asyncio.to_thread(new_http_client)
+            async with asyncio.timeout(_FETCH_SECONDS), client:
                 url = self.settings.jwks_url or await self._discover(client)
                 keys = (await client.get(url)).raise_for_status().json()["keys"]
             self._keys = [key for key in map(as_object, keys) if key.get("use", "sig") == "sig"]

@@ -1,4 +1,4 @@
-"""Where the HTTP server listens, and the refusal of requests that name another host or origin."""
+"""Where the HTTP server listens, which hosts and origins it accepts, and which web pages may call it."""
 
 import ipaddress
 import socket
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -68,6 +70,8 @@ def guarded(app: ASGIApp, address: Address, settings: Settings) -> ASGIApp:
         TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins, validate_host="*" not in names)
     )
 
+    app = _with_cors(app, settings)
+
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         # A load balancer probes each replica by an address that nobody knows in advance.
         exempt = scope["type"] != "http" or (scope["path"] == "/health" and not address.is_loopback)
@@ -77,3 +81,30 @@ def guarded(app: ASGIApp, address: Address, settings: Settings) -> ASGIApp:
         await (refusal or app)(scope, receive, send)
 
     return guard
+
+
+def _with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
+    """Only for `allowed_origins`. Loopback's other ports pass the guard, but any local page could be on one."""
+    named = TransportSecurityMiddleware(
+        TransportSecuritySettings(allowed_origins=list(settings.allowed_origins), validate_host=False)
+    )
+    cors = CORSMiddleware(
+        app,
+        allow_origin_regex=".*",  # `named` has chosen by then
+        allow_methods=("GET", "POST", "DELETE"),
+        allow_headers=("*",),  # each tool has `Mcp-Param-*` headers of its own
+        allow_private_network=True,
+        expose_headers=("Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"),
+    )
+
+    async def choose(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not Headers(scope=scope).get("origin"):
+            await app(scope, receive, send)
+        elif not await named.validate_request(Request(scope)):
+            await cors(scope, receive, send)
+        elif scope["method"] == "OPTIONS":
+            await PlainTextResponse(_REMEDIES[403], 403)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    return choose

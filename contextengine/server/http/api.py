@@ -53,7 +53,11 @@ class Body(BaseModel):
     entity_id: str | None = Field(None, description=_ENTITY)
 
 
-class AssembleRequest(Body):
+class ToolsBody(Body):
+    other_entities: list[str] | None = Field(None, description="What tools may reach beside `entity_id`. `*` is all.")
+
+
+class AssembleRequest(ToolsBody):
     message: Said = Field(None, description="The user's message. After tool calls, leave it out.")
     history: list[Json] | None = Field(None, description="Earlier messages, in Anthropic's or OpenAI's shape.")
     system_prompt: str | None = None
@@ -89,7 +93,7 @@ class AssembleResponse(BaseModel):
     unavailable: dict[str, str] = Field(description="The servers whose tools could not be offered, and why.")
 
 
-class ExecuteRequest(Body):
+class ExecuteRequest(ToolsBody):
     """The call may also be the whole body."""
 
     call: Json = Field(description="A `tool_use` block, one of a message's `tool_calls`, or a `function_call` item.")
@@ -99,7 +103,8 @@ class ExecuteRequest(Body):
     def _a_call_alone(cls, given: Any) -> Any:
         if not isinstance(given, dict) or not given.keys() & {"name", "function"}:
             return given
-        return {"call": given, "entity_id": given.get("entity_id")}
+        call = {key: value for key, value in given.items() if key not in ToolsBody.model_fields}
+        return {"call": call, **{name: given.get(name) for name in ToolsBody.model_fields}}
 
 
 class ExecuteResponse(BaseModel):
@@ -136,7 +141,7 @@ async def _assemble(engine: ContextEngine, given: AssembleRequest, scope: Scope)
 
 
 async def _execute(engine: ContextEngine, given: ExecuteRequest, scope: Scope) -> Json:
-    done = await engine.execute(given.call, entity_id=given.entity_id, scope=scope)
+    done = await engine.execute(given.call, entity_id=given.entity_id, other_entities=given.other_entities, scope=scope)
     return {
         "is_error": done.is_error,
         "text": done.text,

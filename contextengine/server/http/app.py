@@ -1,11 +1,13 @@
 """Serves many clients: streamable HTTP at `/mcp`, legacy SSE at `/sse`, the SDK under `/v1`, and `/health`."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 
 import uvicorn
 from mcp.server.sse import SseServerTransport
@@ -27,6 +29,7 @@ from contextengine.server.http.auth_gate import METADATA_PATHS, AuthGate, metada
 from contextengine.server.http.bodies import CheckedBodies
 from contextengine.server.http.bridge import bridged
 from contextengine.server.http.sessions import Sessions
+from contextengine.server.http.unfinished import limited_protocol
 from contextengine.store.tokens import TokenStore
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,10 @@ async def serve_http(config: Config, address: Address) -> None:
         gate = AuthGate(build_app(front, authority), authority, settings, _PUBLIC)
         background.spawn(gate.watch())
         await runtime.tokenizers.ready()
+        # Ended sessions are cyclic garbage. This makes full collections frequent, and cheap by leaving out the modules.
+        gc.freeze()
+        gc.collect()
+        gc.set_threshold(gc.get_threshold()[0], 1, 1)
         if not stopped.is_set():
             log.info("Listening on http://%s:%d/mcp", address.url_host, listener.getsockname()[1])
             await _DrainingServer(gate, front, address).serve([listener])
@@ -75,7 +82,7 @@ def build_app(front: Front, authority: Authority) -> Starlette:
 
     routes = [
         Route("/mcp", CheckedBodies(sessions)),
-        Route("/sse", CheckedBodies(legacy_stream), methods=["GET"]),
+        Route("/sse", CheckedBodies(partial(sessions.open, legacy_stream)), methods=["GET"]),
         Mount("/messages", CheckedBodies(legacy.handle_post_message)),
         Route("/health", health),
         *api_routes(front),
@@ -100,7 +107,9 @@ class _DrainingServer(uvicorn.Server):
     """Takes no new connection after a signal, and closes the streams only when every call has its answer."""
 
     def __init__(self, gate: AuthGate, front: Front, address: Address) -> None:
-        super().__init__(uvicorn.Config(guarded(gate, address, front.config.settings), log_config=None, ws="none"))
+        settings = front.config.settings
+        app = guarded(gate, address, settings)
+        super().__init__(uvicorn.Config(app, log_config=None, http=limited_protocol(settings), ws="none"))
         self._gate = gate
         self._front = front
         AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]  # it cuts off answers too

@@ -5,15 +5,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from contextengine.core.payloads import MAX_MESSAGE_BYTES, as_object, encode
+from contextengine.core.payloads import MAX_MESSAGE_BYTES, Json, as_object, encode
 from contextengine.core.protocol import INVALID_REQUEST
+from contextengine.core.revisions import negotiated
 from contextengine.downstream.http.surrogates import mask, unmask
 from contextengine.downstream.lines import ANSWER, TOO_LARGE, Unreadable, parse, request_id_in
+from contextengine.server.http.batches import EVENT, Batch, check_batch
 
-CLIENT_NAME = "contextengine.client"
-"""The key, in the ASGI scope, of the name that an `initialize` gives."""
+HANDSHAKE = "contextengine.handshake"
+"""The key, in the ASGI scope of an `initialize`, of the client's name and revision."""
 
-_EVENT = b"event: message\r\ndata: "
 _LARGE_EVENT = 1_000_000
 
 
@@ -27,15 +28,21 @@ class CheckedBodies:
         body = bytearray()
         try:
             await read_body(Request(scope, receive), body)
-            scope[CLIENT_NAME] = _client_name(parse(body))
+            message = parse(body)
+            if isinstance(message, list):
+                check_batch(message, scope)
         except ClientDisconnect:
             return None
         except Unreadable as problem:
             error = {"code": problem.code, "message": f"Refused {problem}."}
             refusal = encode({"jsonrpc": "2.0", "id": request_id_in(body), "error": error})
             return await Response(refusal, status_of(problem), media_type="application/json")(scope, receive, send)
+        if isinstance(message, list):
+            return await Batch(self._app, scope, _Response(send, streaming=True)).answer(message, receive)
+        if as_object(message).get("method") == "initialize":
+            scope[HANDSHAKE] = _client_and_version(as_object(message.get("params")))
         unread = [{"type": "http.request", "body": mask(bytes(body))}]
-        del body
+        del body, message
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
@@ -56,8 +63,8 @@ def status_of(problem: Unreadable) -> int:
     return 413 if str(problem) == TOO_LARGE else 400
 
 
-def _client_name(message: object) -> str:
-    return str(as_object(as_object(as_object(message).get("params")).get("clientInfo")).get("name", ""))[:100]
+def _client_and_version(params: Json) -> tuple[str, str]:
+    return str(as_object(params.get("clientInfo")).get("name", ""))[:100], negotiated(params.get("protocolVersion"))
 
 
 class _Response:
@@ -78,9 +85,9 @@ class _Response:
         if start := self._start:
             self._start, body, headers = None, message.get("body", b""), MutableHeaders(scope=start)
             # Clients cap an event at 1 MiB, but not a JSON body.
-            if len(body) > _LARGE_EVENT and body.startswith(_EVENT) and ANSWER.match(body, len(_EVENT)):
+            if len(body) > _LARGE_EVENT and body.startswith(EVENT) and ANSWER.match(body, len(EVENT)):
                 headers["content-type"] = "application/json"
-                message = {"type": "http.response.body", "body": body[len(_EVENT) :]}
+                message = {"type": "http.response.body", "body": body[len(EVENT) :]}
             if not message.get("more_body"):
                 headers["content-length"] = str(len(message.get("body", b"")))
             await self._send(start)

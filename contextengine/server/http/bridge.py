@@ -71,7 +71,7 @@ def bridged(front: Front) -> Server[Any]:
             connection.id = digest([repr(caller_of(http).scope), caller_of(http).id, connection.client])[:16]
             return connection
         if foreign := foreign_session_of(http):
-            return Connection(foreign.id, foreign.client, anonymous=True)
+            return Connection(foreign.id, foreign.client, anonymous=True, version=foreign.version)
         if __name__ not in theirs.state:
             connection = theirs.state[__name__] = Connection(channel=_Outbox(theirs.outbound))
             theirs.exit_stack.callback(front.disconnect, connection)

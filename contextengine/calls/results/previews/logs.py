@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from contextengine.calls.results.document import PASSAGE_CHARACTERS, ResultPassage
+from contextengine.calls.results.document import COLOUR_CODE, PASSAGE_CHARACTERS, ResultPassage
 from contextengine.calls.results.previews.pieces import Piece, Room, lines, shortened
 from contextengine.calls.results.previews.salience import Salience, kind_of
 from contextengine.calls.results.previews.trouble import MENTIONS, REPORTS, WARNS, trouble
 
-_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(?[A-Z=>])")
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?"
 # A CI service may put the job's and the step's name in front.
 _STAMP = re.compile(
@@ -47,14 +46,14 @@ _MOST_WINDOWS = 60
 def cleaned(text: str) -> str:
     """The lines as a terminal would show them, without their time stamps."""
     if "\x1b" in text:
-        text = _COLOUR.sub("", text)
+        text = COLOUR_CODE.sub("", text)
     text = _STAMP.sub("", text)
     return _OVERWRITTEN.sub("", text).replace("\r", "") if "\r" in text else text
 
 
 def has_log_marks(text: str) -> bool:
     """Time stamps or colour codes, near its start."""
-    return len(_STAMP.findall(text, 0, 5000)) >= 5 or len(_COLOUR.findall(text, 0, 5000)) >= 5
+    return len(_STAMP.findall(text, 0, 5000)) >= 5 or len(COLOUR_CODE.findall(text, 0, 5000)) >= 5
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ import asyncio
 import json
 import time
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from ssl import SSLContext
 
@@ -19,6 +19,7 @@ from contextengine.config.servers.entry import OAuthSettings, ServerEntry
 from contextengine.core.files import write_private
 from contextengine.core.payloads import digest, encode
 from contextengine.core.protocol import IDENTITY
+from contextengine.downstream.http.proxies import ProxyAwareTransport
 
 _USER = "local"
 
@@ -27,6 +28,11 @@ _USER = "local"
 def trusted_certificates() -> SSLContext:
     """Slow the first time, so call it off the event loop."""
     return httpx2.create_ssl_context()
+
+
+def new_http_client() -> httpx2.AsyncClient:
+    """A client for requests to an authorization server."""
+    return httpx2.AsyncClient(transport=ProxyAwareTransport(verify=trusted_certificates()))
 
 
 class Credentials:
@@ -42,12 +48,13 @@ class Credentials:
         self._account = digest([entry.id, entry.url])
         self._receipt = self.folder / f"{self._account}.json"
         self._issuer = self.options.issuer
-        self._new_client = partial(httpx2.AsyncClient, verify=trusted_certificates())
+        trusted_certificates()  # now, while this is off the event loop
         app = oauth.OAuthApp(
             IDENTITY["name"],
             store=oauth.FileOAuthStore(self.folder, encryption_key=None),
             server_settings=self._settings,
-            http_client_factory=self._new_client,
+            http_client_factory=new_http_client,
+            client_metadata_url=self.options.client_metadata_url,
         )
         self.auth = app.auth(self._url, user_id=_USER, account=self._account)
 
@@ -75,7 +82,7 @@ class Credentials:
     async def find_issuer(self) -> str:
         """The configured issuer, else the one first used, else the one that the server names."""
         if not await self._known_issuer():
-            context = oauth.StepContext(server_url=self._url, http_client_factory=self._new_client)
+            context = oauth.StepContext(server_url=self._url, http_client_factory=new_http_client)
             self._issuer = (await oauth.OAuthSteps().discover(context)).authorization_server.issuer
             if self.unattended:
                 await self.record_login(self._issuer)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import httpx2
 from mcp.client import oauth
 
 from contextengine.config.paths import default_config_file, default_data_dir
@@ -54,10 +55,13 @@ def explain(error: oauth.OAuthError, credentials: Credentials) -> str:
         return (
             f"{error.issuer} takes only clients that are registered with it. Register one whose redirect URI is "
             'http://localhost:8765/callback, and add "oauth": {"client_id": "ITS_ID", "callback_port": 8765} '
-            "to the server's entry"
+            "to the server's entry. If it takes client ID metadata documents, "
+            'give "client_metadata_url" in place of "client_id"'
         )
     if error.reason.startswith("store"):
         return f"The token file cannot be used. Check that {credentials.folder} is writable, or delete it and log in"
+    if isinstance(error.__cause__, httpx2.ProxyError):
+        return f"{error} {error.__cause__}"
     cause = _API_ADVICE.sub("", str(error))
     if error.description:
         cause += f" ({redact(error.description[:2000], credentials.entry.secrets)[:200]})"
