@@ -10,15 +10,16 @@ from typing import Literal, TypedDict, Unpack
 
 from contextengine.config.model import Config
 from contextengine.config.projects import ProjectFinder
-from contextengine.core.advice import NOT_RUNNING
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused, ConfigError, StoreError
+from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.events import Events
+from contextengine.core.lifetime import Lifetime
 from contextengine.core.payloads import Json
 from contextengine.core.records import USER, Link, Record, now
 from contextengine.core.scope import ResolvedScope, Scope, resolve_scope
 from contextengine.core.tools import Toolset
+from contextengine.memory.browsing import Browser, Lineage, Listing
 from contextengine.memory.dates import parse_time
 from contextengine.memory.fields import checked, name_of, text_of
 from contextengine.memory.maintenance import exchange
@@ -26,12 +27,13 @@ from contextengine.memory.maintenance.compaction import Compacted, Compactor
 from contextengine.memory.maintenance.upkeep import MemoryUpkeep
 from contextengine.memory.model import MemoryModel
 from contextengine.memory.policy import MemoryPolicy
-from contextengine.memory.projects import Projects, names_of
+from contextengine.memory.projects import Projects, is_project, names_of
 from contextengine.memory.recall.answers import Answer, answer
 from contextengine.memory.recall.finder import Recalled, RecordFinder, blocks, hits, note_in_trace, present
 from contextengine.memory.recall.reminders import Reminders
 from contextengine.memory.recall.rendering import Hit, readers, some_of
 from contextengine.memory.versions import Versions, numbered
+from contextengine.memory.write import edits
 from contextengine.memory.write.extraction import Extractor, Turn, WrittenBack, named_result
 from contextengine.memory.write.handoffs import Handoff, Handoffs
 from contextengine.memory.write.linking import Linker
@@ -64,7 +66,7 @@ class MemoryCaller(TypedDict, total=False):
 
 def as_caller(scope: Scope, project: str | None = None) -> MemoryCaller:
     """The keyword arguments with which a running call uses memory in its own scope."""
-    return MemoryCaller(scope=ResolvedScope(scope.workspace, scope.role), project=project)
+    return MemoryCaller(scope=ResolvedScope(scope.workspace, scope.role, entities=scope.entities), project=project)
 
 
 class Memory:
@@ -92,11 +94,13 @@ class Memory:
         self._store = store
         self._tokenizers = tokenizers
         self._finder = RecordFinder(store, embedder)
-        self.reminders = Reminders(self._finder, self._upkeep.used)
+        database.on_reopening.append(self._finder.cache.clear)
+        self.reminders = Reminders(self._finder, self._reminded)
+        self._browser = Browser(store, self._finder)
         self._embedder = embedder
         self._shown = Shown()
         self._model = model
-        self._running = False
+        self._lifetime = Lifetime()
         self._writer = writer = Writer(settings, store, self._upkeep.written, redactor)
         self._handoffs = Handoffs(settings, store, writer)
         self._compactor = Compactor(settings, store, writer, model)
@@ -104,16 +108,17 @@ class Memory:
         self._extractor = Extractor(store, writer, model, self._finder)
         self._write_backs = WriteBackQueue(self._extractor)
 
-    def start(self) -> None:
-        """Starts the background work."""
-        self._running = True
-        self._upkeep.start(self._compactor.where_due)
+    def start(self, *, upkeep: bool = True) -> None:
+        """Without `upkeep`, vectors and compaction are left to another process."""
+        self._lifetime.begin()
+        if upkeep:
+            self._upkeep.start(self._compactor.where_due)
 
     async def close(self) -> None:
         """Ends the background work."""
         for part in (self._write_backs, self._linker, self._upkeep):
             await part.close()
-        self._running = False
+        self._lifetime.end()
 
     async def settle(self) -> None:
         """Waits for write-backs, the model's graph and every vector. Recall works without; a measurement does not."""
@@ -167,6 +172,17 @@ class Memory:
         earlier = [other for other in similar if other.id != note.id and other.time <= note.time][:_MAY_REPLACE]
         self._shown.note(scope, earlier)
         return earlier
+
+    async def pin(self, id: str, *, pinned: bool = True, **caller: Unpack[MemoryCaller]) -> None:
+        """Pins or unpins a current record that the caller could have written."""
+        scope = await self._scope(caller)
+        await edits.pin(self._store, scope, MemoryPolicy(self._settings, scope.role), name_of(id), pinned=pinned)
+
+    async def correct(self, id: str, text: str, **caller: Unpack[MemoryCaller]) -> Record:
+        """Supersedes a current record with another text, and gives the record that is current then."""
+        scope = await self._scope(caller)
+        policy = MemoryPolicy(self._settings, scope.role)
+        return await edits.correct(self._store, self._writer, scope, policy, name_of(id), text)
 
     async def process_turn(
         self,
@@ -237,6 +253,7 @@ class Memory:
         if bool(entity) == bool(id):
             raise CallRefused("Nothing was erased. Give either `entity` or `id`; there is no default.")
         if entity:
+            scope.check_reaches(entity)
             async with self._store.reading(Scope(scope.workspace) if policy.erases_hidden else scope) as records:
                 names = await names_of(records, entity)
             each = [await self._erasure.entity(scope, name, hidden_too=policy.erases_hidden) for name in names]
@@ -284,9 +301,12 @@ class Memory:
         query, entity = text_of(query), name_of(entity)
         if not isinstance(limit, int) or limit < 1:
             raise CallRefused("`limit` is a whole number above 0.")
+        if entity:
+            scope.check_reaches(entity)
         if query:
             indexes = await self._finder.indexes_for(scope, entity, home, query)
-            entities, more, by_meaning = indexes.entities, 0, self._embedder.ready
+            entities, more = indexes.entities, 0
+            by_meaning = bool(indexes.are_empty and self._embedder.name) or await self._embedder.usable()
             found = await self._finder.search(scope, indexes, query, limit, deep=deep, messages=messages)
         else:
             entities, by_meaning = await self._finder.entities_for(scope, entity, home), True
@@ -395,14 +415,32 @@ class Memory:
         async with self._store.reading(await self._scope(caller)) as records:
             return await records.entities()
 
+    async def browse(
+        self, entity: str, query: str = "", *, view: str = "current", page: int = 1, **caller: Unpack[MemoryCaller]
+    ) -> Listing:
+        """A page of the entity's records, or of those that match, cold ones included. It does not count as use."""
+        return await self._browser.listing(
+            await self._paging(page, caller), name_of(entity), text_of(query), view, page
+        )
+
+    async def lineage(self, id: str, *, page: int = 1, **caller: Unpack[MemoryCaller]) -> Lineage | None:
+        """A record, with all that it replaced and that replaced it. It does not count as use."""
+        return await self._browser.lineage(await self._paging(page, caller), name_of(id), page)
+
     async def export(self, *, entity: str | None = None, **caller: Unpack[MemoryCaller]) -> Json:
         """All that the caller can read of an entity, or of every entity, with history."""
         scope = await self._scope(caller)
         MemoryPolicy(self._settings, scope.role).check_export()
+        if name_of(entity):
+            scope.check_reaches(name_of(entity))
         async with self._store.reading(scope) as records:
             for name in await names_of(records, name_of(entity)) if name_of(entity) else await records.entities():
                 self._shown.note(scope, await records.restricted(name))
             return await exchange.export(records, name_of(entity) or None)
+
+    async def _reminded(self, scope: Scope, records: Sequence[Record]) -> None:
+        self._shown.note(scope, records)
+        await self._upkeep.used(scope, records)
 
     async def _present(self, found: Sequence[Hit], query: str = "", more: int = 0, closing: str = "") -> Recalled:
         tokenizer, budget = await self._tokenizers.ready(), self._settings.memory_budget
@@ -410,6 +448,12 @@ class Memory:
 
     async def _scope(self, caller: MemoryCaller) -> Scope:
         return (await self._resolve(**caller))[0]
+
+    async def _paging(self, page: int, caller: MemoryCaller) -> Scope:
+        scope = await self._scope(caller)
+        if page > 1:  # turning every page would be an export
+            MemoryPolicy(self._settings, scope.role).check_export()
+        return scope
 
     async def _about(self, entity: str | None, caller: MemoryCaller) -> tuple[Scope, str]:
         scope, home = await self._resolve(**caller)
@@ -423,10 +467,13 @@ class Memory:
         project: str | None = None,
     ) -> tuple[Scope, str]:
         """The caller's scope, and the entity that it means by naming none."""
-        if not self._running:
-            raise ConfigError(NOT_RUNNING)
+        self._lifetime.check()
         resolved = resolve_scope(self._settings.scope, role, workspace, scope)
         given = scope or Scope(workspace or resolved.workspace, role or resolved.role)
         if (given.workspace, given.role) != (resolved.workspace, resolved.role):
-            resolved = await self._store.as_stored(given, resolved)
+            resolved = replace(await self._store.as_stored(given, resolved), entities=resolved.entities)
+        if any(name == USER or is_project(name) for name in resolved.entities or ()):
+            async with self._store.reading(replace(resolved, entities=None)) as records:
+                names = [alias for name in resolved.entities or () for alias in await names_of(records, name)]
+            resolved = replace(resolved, entities=tuple(names))
         return resolved, project or self.projects.configured or USER

@@ -30,7 +30,10 @@ class Versions:
         self._histories: dict[tuple[str, str, str | None], list[KeyVersion]] = {}
         self._places: dict[str, tuple[list[KeyVersion], int]] = {}
         self._replaced_by: dict[str, str] = {}
+        self._replacing: dict[str, tuple[str, ...]] = {}
         for version in sorted(versions, key=lambda v: (v.moment, v.written, v.seq)):
+            if version.replaces:
+                self._replacing[version.id] = version.replaces
             self._replaced_by |= dict.fromkeys(version.replaces, version.id)
             if version.key is None:
                 continue
@@ -51,6 +54,26 @@ class Versions:
             passed.add(id)
             id = self._replaced_by[id]
         return self._places[id][0][-1].id if id in self._places else id
+
+    def before(self, id: str) -> list[str]:
+        """What it directly replaced: its key's previous version, and the notes that it names."""
+        history, number = self._places.get(id, ([], 0))
+        return [*([history[number - 2].id] if number > 1 else []), *self._replacing.get(id, ())]
+
+    def after(self, id: str) -> str | None:
+        """What directly replaced it."""
+        history, number = self._places.get(id, ([], 0))
+        return history[number].id if number < len(history) else self._replaced_by.get(id)
+
+    def lineage(self, id: str) -> list[str]:
+        """The current record that it leads to, and then all that led to that one, nearest first."""
+        found = [self.latest(id)]
+        seen = set(found)
+        for later in found:
+            earlier = [other for other in self.before(later) if other not in seen]
+            seen.update(earlier)
+            found += earlier
+        return found
 
     def outdated(self) -> tuple[list[str], list[str]]:
         """The superseded ids: those that a search leaves out, and those that lead it to the current record."""

@@ -184,9 +184,8 @@ async def test_each_injection_is_a_trace_that_counts_against_the_savings_and_hol
     traces = home.json("traces", "--kind", "hook")["traces"][::-1]
     assert [sum(trace["tokens"].values()) for trace in traces] == [*map(count_tokens, added)]
     assert [decision["block"] for decision in traces[1]["decisions"]] == [note.id]
-    assert json.loads(home.run("dashboard", "--format", "json").stdout)["savings"]["saved_tokens"] == -sum(
-        map(count_tokens, added)
-    )
+    savings = json.loads(home.run("dashboard", "--format", "json").stdout)["savings"]
+    assert savings["saved_tokens_uncached"] == -sum(map(count_tokens, added))
     assert b"zebra" not in stored_bytes(home) + home.log.read_bytes()
 
 

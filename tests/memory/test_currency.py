@@ -71,6 +71,14 @@ async def test_a_hidden_record_replaces_nothing_and_is_neither_offered_nor_repla
     assert not (await memory.recall("new")).records
 
 
+async def test_erasing_a_replaced_note_does_not_bring_back_the_one_before_it(memory):
+    ids = []
+    for city in ("Paris", "Rome", "Berlin"):
+        ids.append((await memory.remember(f"I live in {city}.", replaces=ids[-1:])).record.id)
+    await memory.erase(id=ids[1])
+    assert texts(await memory.recall("Where do I live?")) == ["I live in Berlin."]
+
+
 async def test_the_memory_model_replaces_only_notes_that_it_was_shown(with_model, provider):
     memory = with_model.memory
     old = (await memory.remember("The staging server is in Frankfurt.")).record

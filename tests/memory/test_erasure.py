@@ -1,11 +1,16 @@
 import asyncio
 import json
+import random
+import re
 import sqlite3
+import subprocess
+import sys
 import time
 import unicodedata
 import zlib
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +20,7 @@ from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
 from contextengine.core.trace import trace
 from contextengine.store.catalog.usage import UsageStore, Use
+from contextengine.store.erasure.sought import Quotes
 from contextengine.store.results import ResultStore
 from tests.memory.helpers import ids, stored_bytes, texts
 from tests.support.home import tool
@@ -29,7 +35,7 @@ async def mention(engine, id, said):
     await engine.call("ce_route", {"query": said})
     await engine.runtime.recorder.flush()
     await ResultStore(engine.runtime.database).put(
-        id, Scope(), json.dumps({"rows": f"first\n{said}"}), None, 600, 10**8
+        {id: (json.dumps({"rows": f"first\n{said}"}), None)}, Scope(), 600, 10**8
     )
     await learn(engine, said)
 
@@ -83,7 +89,7 @@ async def test_an_erased_entity_is_gone_from_the_files_bytes_and_no_other_is(sta
 
 async def test_a_name_is_found_however_json_escaped_it(engine):
     store = ResultStore(engine.runtime.database)
-    await store.put("kept", Scope(), json.dumps("Müllerin\nCORP\\nan"), None, 600, 10**8)
+    await store.put({"kept": (json.dumps("Müllerin\nCORP\\nan"), None)}, Scope(), 600, 10**8)
     for name in ("Müller", "张三", "CORP\\nancy", 'The "Bar"', "R&D/Oslo 🎉"):
         said = f"first\n{name}的订单"
         spellings = {
@@ -93,7 +99,7 @@ async def test_a_name_is_found_however_json_escaped_it(engine):
             "decomposed": json.dumps(unicodedata.normalize("NFD", said)),
         }
         for id, spelt in spellings.items():
-            await store.put(id, Scope(), spelt, None, 600, 10**8)
+            await store.put({id: (spelt, None)}, Scope(), 600, 10**8)
         await engine.memory.erase(entity=name)
         assert (await mentions(engine, "kept", *spellings))[1] == ["kept"], name
 
@@ -168,3 +174,95 @@ async def test_an_empty_workspace_is_refused_and_not_taken_for_the_default_one(m
     with pytest.raises(ContextEngineError, match="workspace"):
         await memory.erase(entity="ada", workspace="")
     assert texts(await memory.recall(entity="ada")) == ["Lives in Oslo."]
+
+
+@pytest.mark.parametrize(("entity", "others"), [("user", 0), ("team", 40)])
+async def test_erasing_an_entity_takes_what_quotes_its_records_and_a_common_word_names_nothing(
+    engine, home, entity, others
+):
+    notes = ["Allergic to Jabberwock pollen.", "住在北京市朝阳区", "yes", *(f"Owns {n} okapis" for n in range(others))]
+    await engine.memory.import_({"records": [{"entity": entity, "text": note} for note in notes]})
+    await engine.memory.compact(unused_for=timedelta(0))
+    await mention(engine, "quotes", "who is allergic to\njabberwock pollen?")
+    await mention(engine, "unspaced", "他住在北京市朝阳区吗")
+    unrelated = f"yes: {entity}=42 owns 3 okapis2, allergic to dust"
+    await mention(engine, "kept", unrelated)
+    await engine.call("ce_route", {"query": notes[0]})  # its trace is not written yet
+
+    await engine.memory.erase(entity=entity)
+    await learn(engine, notes[0])
+    assert await mentions(engine, "quotes", "unspaced", "kept") == ([unrelated], ["kept"], [unrelated])
+    assert b"jabberwock" not in stored_bytes(home).lower()
+
+
+async def test_others_write_while_an_erasure_searches_and_what_they_wrote_is_searched_too(start, monkeypatch):
+    eraser, other = await start(), await start()
+    await eraser.memory.remember("Allergic to Jabberwock pollen")
+    store, loop, is_in = ResultStore(other.runtime.database), asyncio.get_running_loop(), Quotes.is_in
+    before = {"large": "Jabberwock slow", "rewritten": "nothing yet"}
+    await store.put({id: (said, None) for id, said in before.items()}, Scope(), 600, 10**8)
+
+    def write_meanwhile(quotes, said):
+        if said == before["large"]:
+            quoting = dict.fromkeys(["new", "rewritten"], ("is allergic to Jabberwock pollen", None))
+            asyncio.run_coroutine_threadsafe(store.put(quoting, Scope(), 600, 10**8, wait=False), loop).result()
+            written.append(True)
+        return is_in(quotes, said)
+
+    written = []
+    monkeypatch.setattr(Quotes, "is_in", write_meanwhile)
+    await eraser.memory.erase(entity="user")
+    assert written == [True]
+    assert (await mentions(other, "large", "new", "rewritten"))[1] == ["large"]
+
+
+@pytest.mark.sqlite_only
+async def test_no_copy_stays_even_in_pages_that_another_program_freed(start, home):
+    eraser, other = await start(), await start()
+    chance = random.Random(20)
+
+    def notes(count):
+        for entity in chance.choices(["aaa", "bbb", "ccc"], k=count):
+            words = (f"{chance.getrandbits(40):x}q{entity}q" for _ in range(chance.choice([2, 5, 30])))
+            yield {"entity": entity, "text": " ".join(words)}
+
+    await other.memory.import_({"records": list(notes(300))})
+    with closing(sqlite3.connect(eraser.runtime.database.path, isolation_level=None)) as careless:
+        careless.execute("PRAGMA secure_delete=OFF")
+        careless.execute("CREATE TABLE copies AS SELECT text FROM records")
+        careless.execute("DELETE FROM copies WHERE rowid % 3 = 0")
+        careless.execute("DROP TABLE copies")
+    kept = (await other.memory.export(entity="ccc"))["records"]
+    for entity in ("aaa", "bbb"):
+        assert not (await eraser.memory.erase(entity=entity)).pending
+        assert stored_bytes(home).count(f"q{entity}q".encode()) == 0
+    assert (await other.memory.export(entity="ccc"))["records"] == kept
+    assert home.sql("PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_erasing_a_note_does_not_rewrite_the_results_beside_it(engine):
+    def written():  # with that of children that have ended
+        return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+    await ResultStore(engine.runtime.database).put({"large": ("a log line\n" * 10**6, None)}, Scope(), 600, 10**8)
+    [id] = ids(await engine.call("ce_remember", {"text": "Allergic to Jabberwock pollen"}))
+    before = written()
+    assert not (await engine.memory.erase(id=id)).pending
+    assert written() - before < 2_000_000
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
+async def test_with_room_to_delete_but_not_to_scrub_the_erasure_is_pending(start, home):
+    home.run("memory", "remember", "Jabberwock", "--entity", "acme")
+    home.sql("CREATE TABLE filler AS SELECT zeroblob(2000000)")
+    home.run("memory", "remember", "Jabberwock " * 800, "--entity", "acme")
+    limited = ["sh", "-c", 'ulimit -f 1500 && exec "$@"', "sh", *home.command("memory", "erase", "--entity", "acme")]
+    ended = await asyncio.to_thread(subprocess.run, limited, env=home.environment, capture_output=True, text=True)
+    assert (ended.returncode, "pending" in ended.stdout) == (0, True), ended.stderr
+    assert home.sql("SELECT count(*) FROM records") == [(0,)]
+    await start()
+    await eventually(lambda: home.sql("SELECT pending FROM tombstones") == [(0,)])
+    assert b"jabberwock" not in stored_bytes(home).lower()

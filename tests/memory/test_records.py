@@ -112,6 +112,16 @@ async def test_secrets_are_redacted(memory):
     assert exported.count("[redacted]") == 3
 
 
+async def test_the_caller_is_told_when_something_was_masked(engine, memory):
+    for said, masked in (("The API uses Bearer authentication.", False), ("The password is hunter2.", True)):
+        note = text(await engine.call("ce_remember", {"text": said}))
+        handoff = text(await engine.call("ce_handoff", {"to": "ops", "summary": "Go on", "open_items": [said]}))
+        assert ("was masked" in note, "was masked" in handoff) == (masked, masked)
+        stored = (await memory.remember(said)).record
+        assert (stored.masked, stored.text == said) == (masked, not masked)
+        assert (await memory.handoff("ops", said)).masked == masked
+
+
 async def test_arguments_are_taken_as_models_send_them(engine):
     blanks = {"key": "", "entity": "", "time": "", "speaker": "", "expires": "", "visibility": ""}
     assert "note about user, readable by every role" in text(await engine.call("ce_remember", {"text": "a", **blanks}))

@@ -21,7 +21,7 @@ from contextengine.memory.projects import names_of
 from contextengine.memory.versions import numbered
 from contextengine.memory.write.writer import indexed
 from contextengine.models.messages.parts import redacted_value
-from contextengine.models.messages.reading import plain
+from contextengine.models.messages.values import plain
 from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
 
 FORMAT = "contextengine-memory-1"

@@ -97,16 +97,18 @@ class MemoryUpkeep:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._written.wait(), _POLL_SECONDS)
 
-        if await self._embedder.wait():
+        if self._embedder.name:
             await repeat(embed_then_wait, 0.05)
 
     async def _embed_missing(self) -> None:
         model = self._embedder.name
+        if self._embedder.problem or (self._model_checked and not await self._vectors.missing(1)):
+            return
         async with self._embedding, self._database.job("record vectors"):
-            if not self._model_checked:
+            if not self._model_checked and await self._vectors.has_other_models(model) and await self._embedder.wait():
                 await self._vectors.drop_other_models(model)
-                self._model_checked = True
-            while rows := await self._vectors.missing(EMBEDDING_BATCH):
+            self._model_checked = True
+            while (rows := await self._vectors.missing(EMBEDDING_BATCH)) and await self._embedder.wait():
                 vectors = await self._embedder.embed_documents([_passage(row) for row in rows])
                 await self._vectors.put(model, {row.seq: packed(v) for row, v in zip(rows, vectors, strict=True)})
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,6 @@ from contextengine.packing.packer import pack_text
 from contextengine.search.analyser import terms
 from contextengine.search.vectors import Vectors
 from contextengine.store.records.queries import Records, RecordStore, Standing
-
-T = TypeVar("T")
 
 _MOST_TERMS = 500
 _QUERY_CHARACTERS = 10_000
@@ -108,7 +106,7 @@ class RecordFinder:
 
         def score(found: Sequence[EntityIndex], histories: Histories, vector: Vectors | None) -> dict[str, float]:
             rows = Tiers(cold=True, messages=()).of(found, histories)
-            wanted = list(dict.fromkeys(terms(text[:_QUERY_CHARACTERS])))[:_MOST_TERMS]
+            wanted = _query_terms(text)
             similar = {rows.id(row): points for row, points in on_the_subject(rows, wanted, vector, most + 4 * _SPARE)}
             return dict([pair for pair in similar.items() if not histories.versions.superseded(pair[0])][:most])
 
@@ -120,6 +118,7 @@ class RecordFinder:
         """The records that `score` chooses for the text. A new note's vector is kept, to be stored with it."""
         if indexes.are_empty:
             return []
+        await self._embedder.usable()
 
         def run() -> tuple[dict[str, float], Versions]:
             with indexes.locked() as (found, histories):
@@ -216,7 +215,7 @@ def ranked(
     weights: NoteWeights = NOTE_WEIGHTS,
 ) -> dict[str, float]:
     """The best records' ids. It takes in the cold tier if a record there has more of the words than any warm one."""
-    wanted, past = list(dict.fromkeys(terms(text)))[:_MOST_TERMS], asks_of_the_past(text)
+    wanted, past = _query_terms(text), asks_of_the_past(text)
     tiers = tiers._replace(superseded=tiers.superseded or past)
     if not tiers.cold and any(index.columns["cold"].any() for index in indexes):
         both = tiers._replace(cold=True).of(indexes, histories)
@@ -225,10 +224,19 @@ def ranked(
     rows = tiers.of(indexes, histories)
     linked = follow([(index.graph, admitted) for index, admitted in rows.admitted()], set(wanted))
     best = rank(rows, RecallQuery(text, wanted, expand(text, wanted), linked, vector, past), limit, weights)
+    return {rows.id(row): score for row, score in best} if tiers.superseded else current_records(rows, best, histories)
+
+
+def current_records(rows: Searched, best: Iterable[tuple[int, float]], histories: Histories) -> dict[str, float]:
+    """The rows' ids, with a replaced note or a disputed value leading to the current record."""
     scores: dict[str, float] = {}
-    for row, score in best:  # a replaced note or a disputed value leads to the current record
-        scores.setdefault(rows.id(row) if tiers.superseded else histories.versions.latest(rows.id(row)), score)
+    for row, score in best:
+        scores.setdefault(histories.versions.latest(rows.id(row)), score)
     return scores
+
+
+def _query_terms(text: str) -> list[str]:
+    return list(dict.fromkeys(terms(text[:_QUERY_CHARACTERS])))[:_MOST_TERMS]
 
 
 async def _defaults(records: Records, entity: str, home: str) -> list[str]:

@@ -71,10 +71,11 @@ class IndexCache:
 
     async def current(self, scope: Scope, names: Callable[[Records], Awaitable[Collection[str]]]) -> Indexes:
         """Those of the entities that `names` finds. It is one trip to the store, unless one has to be loaded."""
-        scope = Scope(scope.workspace, scope.role)
+        allowed, scope = scope.entities, Scope(scope.workspace, scope.role)  # an index serves every turn of its role
 
         async def read(records: Records) -> dict[str, tuple[EntityIndex, IndexChanges | None] | None]:
-            return {entity: await self._changes(records, scope, entity) for entity in await names(records)}
+            reached = (entity for entity in await names(records) if allowed is None or entity in allowed)
+            return {entity: await self._changes(records, scope, entity) for entity in reached}
 
         found = await self._store.read(scope, read)
         return Indexes([held or await self._load(scope, entity) for entity, held in found.items()], self)

@@ -14,7 +14,7 @@ from contextengine.core.records import Record
 from contextengine.core.scope import Scope
 from contextengine.memory.projects import is_project, main_name
 from contextengine.memory.recall.entity_index import EntityIndex
-from contextengine.memory.recall.finder import RecordFinder, Tiers
+from contextengine.memory.recall.finder import RecordFinder, Tiers, current_records
 from contextengine.memory.recall.index_cache import Histories
 from contextengine.memory.recall.notes import NOTE_WEIGHTS, correction_first, word_overlap
 from contextengine.memory.recall.rendering import Hit, block, label
@@ -22,13 +22,13 @@ from contextengine.memory.recall.searched import Searched
 from contextengine.packing.forms import clip, ends
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import best
+from contextengine.search.relevance import Bar, near_the_best
 from contextengine.search.vectors import Vectors
 
-_LEAST_COSINE = 0.3  # with MiniLM
-_LEAST_OVERLAP = 0.15
+_BY_MEANING = Bar({"cosine": 1}, (0.3,))  # with MiniLM
+_BY_WORDS = Bar({"overlap": 1}, (0.15,))
 _LEAST_COVERAGE = 0.6  # of the prompt's words
 _WORDS_WEIGHT = 0.3
-_SHARE_OF_THE_BEST = 0.55  # beside a close match, a loose one is noise
 _RECENCY_BONUS = 0.1  # for the newest record, falling to 0 for the oldest
 _PROMPT_CHARACTERS = 600  # about as much as the embedder reads
 _MOST_STANDING = 100
@@ -42,7 +42,7 @@ class Reminders:
 
     _finder: RecordFinder
     used: Callable[[Scope, Sequence[Record]], Awaitable[None]]
-    """Notes that records were shown, which keeps them from being compacted."""
+    """Notes that records were shown."""
 
     async def standing(self, scope: Scope, home: str) -> list[Hit]:
         """The open handoffs, the pins and the current facts."""
@@ -60,10 +60,8 @@ class Reminders:
                 index for index in found if not is_project(main_name(index.entity)) or main_name(index.entity) == home
             ]
             rows = Tiers(messages=()).of(own, histories)
-            scores: dict[str, float] = {}
-            for row, points in _relevant(rows, sorted(set(terms(prompt))), vector) if rows.size else ():
-                scores.setdefault(histories.versions.latest(rows.id(row)), points)
-            return scores
+            found_rows = _relevant(rows, sorted(set(terms(prompt))), vector) if rows.size else ()
+            return current_records(rows, found_rows, histories)
 
         return _trusted(await self._finder.scored(scope, indexes, prompt, score))[:_MOST_RELEVANT]
 
@@ -74,9 +72,10 @@ def _relevant(rows: Searched, wanted: Sequence[str], vector: Vectors | None) -> 
     overlap *= matched >= min(2, len(wanted) / 2)  # one word may be chance, unless the prompt has hardly any other
     covers = matched >= max(2, _LEAST_COVERAGE * len(wanted))
     cosine = np.zeros(rows.size, np.float32) if vector is None else rows.cosines(vector)
-    relevant = (cosine >= _LEAST_COSINE) | (overlap >= _LEAST_OVERLAP) | covers
+    measures = {"cosine": cosine, "overlap": overlap}
+    relevant = _BY_MEANING.is_reached(measures) | _BY_WORDS.is_reached(measures) | covers
     closeness = relevant * np.where(cosine == 0, overlap, cosine + _WORDS_WEIGHT * overlap)
-    relevant &= closeness >= _SHARE_OF_THE_BEST * closeness.max()
+    relevant &= near_the_best(closeness)
     recency = np.argsort(np.argsort(rows["time"], kind="stable")) / rows.size
     scores = np.asarray(relevant * (closeness + _RECENCY_BONUS * recency), dtype=np.float32)
     top = {row: float(scores[row]) for row in best(scores, 4 * _MOST_RELEVANT) if scores[row] > 0}

@@ -4,11 +4,11 @@ import asyncio
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from contextengine.core.blocks import Block, Form
 from contextengine.core.payloads import storable
-from contextengine.core.records import Record, shared_by
+from contextengine.core.records import Record, includes
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.memory.model import MemoryModel
@@ -35,7 +35,12 @@ async def summarise(model: MemoryModel, scope: Scope, previous: str, records: Se
     def lines(size: int) -> list[str]:
         return [_line(record, size) for record in records]
 
-    return await summarise_lines(model, scope, previous, lines)
+    if model.name:
+        new = await asyncio.to_thread(lambda: _extract(lines(2 * _LINE_CHARACTERS), _MATERIAL_CHARACTERS))
+        material = f"Earlier summary:\n{previous or 'None.'}\n\nNew records:\n{new}"
+        if written := storable(await model.text("memory_summary", scope, _TASK, material, 800) or ""):
+            return redact(written)
+    return await asyncio.to_thread(lambda: _extract([*previous.splitlines(), *lines(_LINE_CHARACTERS)], _CHARACTERS))
 
 
 async def without_superseded(records: Records, summary: Record, versions: Versions, *, to_store: bool = False) -> str:
@@ -47,9 +52,7 @@ async def without_superseded(records: Records, summary: Record, versions: Versio
     old = [record for record in await records.get(outdated) if record.entity == summary.entity]
     old = [record for record in old if record.kind != "summary" and record.written <= summary.written]
     latest = await records.get([versions.latest(record.id) for record in old])
-    known = {
-        r.id for r in latest if not to_store or shared_by([summary.visibility, r.visibility]) == summary.visibility
-    }
+    known = {r.id for r in latest if not to_store or includes(r.visibility, summary.visibility)}
     old = [record for record in old if versions.latest(record.id) in known]
     lines, current = {_line(record, _LINE_CHARACTERS) for record in old}, {record.text for record in latest}
     # A model's summary has its own words, so there the value itself is looked for.
@@ -68,16 +71,6 @@ async def without_superseded(records: Records, summary: Record, versions: Versio
 
 def _line(record: Record, size: int) -> str:
     return f"{record.time:%Y-%m-%d} {label(record)}{clip(record.text, size)}"
-
-
-async def summarise_lines(model: MemoryModel, scope: Scope, previous: str, lines: Callable[[int], list[str]]) -> str:
-    """`lines` gives the new material, with each line cut to a length."""
-    if model.name:
-        new = await asyncio.to_thread(lambda: _extract(lines(2 * _LINE_CHARACTERS), _MATERIAL_CHARACTERS))
-        material = f"Earlier summary:\n{previous or 'None.'}\n\nNew records:\n{new}"
-        if written := storable(await model.text("memory_summary", scope, _TASK, material, 800) or ""):
-            return redact(written)
-    return await asyncio.to_thread(lambda: _extract([*previous.splitlines(), *lines(_LINE_CHARACTERS)], _CHARACTERS))
 
 
 def _extract(lines: Sequence[str], characters: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import Json, as_object, compact, one_line
-from contextengine.core.records import ID_PATTERN, Record, Visibility, shared_by
+from contextengine.core.records import ID_PATTERN, Record, Visibility, includes, shared_by
 from contextengine.core.redaction import redact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import result_text
@@ -17,6 +17,7 @@ from contextengine.memory.model import MemoryModel
 from contextengine.memory.recall.finder import RecordFinder
 from contextengine.memory.write.linking import RELATIONS, stated_links
 from contextengine.memory.write.writer import Draft, Writer
+from contextengine.models.messages.values import plain
 from contextengine.packing.forms import clip
 from contextengine.store.records.queries import Records, RecordStore
 
@@ -134,9 +135,9 @@ class Extractor:
     ) -> dict[str, Record]:
         """Those that the turn may correct. The model may repeat them, so all of the turn's readers can read each."""
         indexes = await self._finder.indexes_for(scope, entity, entity, "")
-        readers = None if visibility is None or sources else {*visibility, *filter(None, [scope.role])}
+        readers = None if visibility is None or sources else (*visibility, *filter(None, [scope.role]))
         found = await self._finder.similar_notes(scope, indexes, transcript, _MOST_NOTES)
-        return {n.id: n for n in found if n.visibility is None or (readers is not None and readers <= {*n.visibility})}
+        return {note.id: note for note in found if includes(note.visibility, readers)}
 
     async def _ask(
         self, scope: Scope, entity: str, turn: Turn, transcript: str, notes: Iterable[Record]
@@ -166,7 +167,7 @@ def named_result(result: object) -> tuple[str, str]:
             structured = result.get("structuredContent")
             name, text = _tool_of(result), result_text(result) or ("" if structured is None else compact(structured))
         case _:
-            name, text = _tool_of(result), str(result)
+            name, text = _tool_of(result), result if isinstance(result, str) else compact(plain(result))
     return one_line(name), text[: _RESULT_CHARACTERS * _REDACTED_BEYOND]
 
 

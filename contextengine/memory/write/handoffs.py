@@ -53,6 +53,7 @@ class Handoffs:
             details={"to": to, "open_items": list(map(self._writer.redacted, given.open_items or ()))},
         )
         MemoryPolicy(self._settings, scope.role).check_write(handoff)
+        scope.check_reaches(entity)
         async with self._store.writing(scope) as records:
             attached = await require(records, given.records or ())
             restricted = [found for name in await names_of(records, entity) for found in await records.restricted(name)]

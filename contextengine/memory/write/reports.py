@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from contextengine.core.payloads import Json
 from contextengine.core.records import Record
+from contextengine.core.redaction import MASK
 from contextengine.memory.recall.rendering import readers
 from contextengine.memory.write.writer import Remembered
 from contextengine.packing.forms import clip
 from contextengine.store.erasure.eraser import Erased
 
 _SIMILAR_CHARACTERS = 200
+_MASKED = f" What looked like a secret was masked, and is stored as {MASK}."
 
 
 def of_write(remembered: Remembered, similar: Sequence[Record] = ()) -> str:
@@ -20,6 +22,7 @@ def of_write(remembered: Remembered, similar: Sequence[Record] = ()) -> str:
     warning = " It has already expired." if record.expired else ""
     warning += "" if remembered.current else " Its time is before the current value's, so it is only history."
     warning += f" It replaces {', '.join(record.replaces)}." if record.replaces else ""
+    warning += _MASKED if record.masked else ""
     lines = [f"{opening}: [{record.id}] {what} about {record.entity}, readable by {readers(record)}.{warning}"]
     if similar:
         lines.append("If it makes one of these earlier notes untrue, remember it again with that id in `replaces`:")
@@ -31,6 +34,7 @@ def of_handoff(handoff: Record, asked: list[str]) -> str:
     to = handoff.details["to"]
     withheld = ", ".join(id for id in asked if id not in handoff.sources)
     report = f"Left for {to}: [{handoff.id}] about {handoff.entity}. It stays open until accepted."
+    report += _MASKED if handoff.masked else ""
     return report + (f" Left out, because {to} may not read them: {withheld}." if withheld else "")
 
 
@@ -47,8 +51,8 @@ def of_erasure(erased: Erased) -> str:
         lines.append("This role erases only what it can read. The owner can erase anything that is hidden from it.")
     if erased.pending:
         lines.append(
-            "Removal from the database files is pending: another reader holds them. It completes by itself once "
-            "that reader is done, while contextengine runs or at its next start."
+            "Removal from the database files is pending: another reader holds them, or the disk is full. It "
+            "completes by itself once that is over, while contextengine runs or at its next start."
         )
     if erased.logical:
         lines.append("No query finds it again, but PostgreSQL keeps its bytes in dead rows and its log for a time.")

@@ -12,7 +12,7 @@ from contextengine.calls.builtin import Arguments
 from contextengine.config.settings import Settings
 from contextengine.core.errors import CallRefused
 from contextengine.core.payloads import storable
-from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, now, shared_by
+from contextengine.core.records import TRANSCRIPT_KINDS, Link, Record, includes, now, shared_by
 from contextengine.core.redaction import MASK, redact
 from contextengine.core.scope import Scope
 from contextengine.memory.fields import Expiry, Names, OptionalName, Text, Time
@@ -21,7 +21,7 @@ from contextengine.memory.projects import main_name, names_of
 from contextengine.memory.recall.graph import draw_links
 from contextengine.memory.versions import Versions, party
 from contextengine.search.analyser import terms
-from contextengine.store.records.queries import IndexedRecord, Records, RecordStore
+from contextengine.store.records.queries import IndexedRecord, KeyVersion, Records, RecordStore
 
 _EVERYONE = {"*", "all"}
 _LONG_TEXT = 2000
@@ -109,6 +109,7 @@ class Writer:
         )
         policy = MemoryPolicy(self._settings, scope.role)
         policy.check_write(record)
+        scope.check_reaches(entity)
         entry = await _indexed(record, links)
 
         async def write(records: Records) -> Remembered:
@@ -177,11 +178,7 @@ async def _supersede(records: Records, entry: IndexedRecord, draft: Draft) -> Re
             draft = draft.model_copy(update={"time": None})
     earlier = [version for version in history if not draft.time or version.moment <= draft.time.timestamp()]
     if len(earlier) < len(history) and record.time < now():
-        for held in await records.get([last.id for last in earlier[-1:]]):
-            if held.time == record.time and _repeats(held, record, draft):
-                return Remembered(versions.numbered(held), added=False, current=False)
-        added = await _add(records, entry._replace(record=replace(record, version=len(earlier) + 1, conceded=True)))
-        return Remembered(added, added=True, current=False)
+        return await _add_to_history(records, entry, draft, earlier)
     for current in await records.get([last.id for last in history[-1:]]):
         if _repeats(current, record, draft):
             own = [rival.id for rival in versions.rivals(current.id) if party(rival) == party(record)]
@@ -191,6 +188,18 @@ async def _supersede(records: Records, entry: IndexedRecord, draft: Draft) -> Re
         pinned = current.pinned or record.pinned if draft.pin is None else draft.pin
         record = replace(record, pinned=pinned, written=written, time=draft.time or written)
     return Remembered(await _add(records, entry._replace(record=replace(record, version=len(history) + 1))), added=True)
+
+
+async def _add_to_history(
+    records: Records, entry: IndexedRecord, draft: Draft, earlier: Sequence[KeyVersion]
+) -> Remembered:
+    """Puts a fact behind the `earlier` versions, and before the current one."""
+    record = entry.record
+    for held in await records.get([last.id for last in earlier[-1:]]):
+        if held.time == record.time and _repeats(held, record, draft):
+            return Remembered(replace(held, version=len(earlier)), added=False, current=False)
+    added = await _add(records, entry._replace(record=replace(record, version=len(earlier) + 1, conceded=True)))
+    return Remembered(added, added=True, current=False)
 
 
 async def _refresh(records: Records, held: Record, repeat: Record, draft: Draft) -> Remembered:
@@ -214,11 +223,11 @@ async def require(records: Records, ids: Sequence[str]) -> list[Record]:
 
 def _repeats(held: Record, record: Record, draft: Draft) -> bool:
     """Whether the new record only repeats the stored one. With more readers or another expiry, it does not."""
-    widens = draft.visibility is not None and shared_by([held.visibility, record.visibility]) != record.visibility
+    widens = draft.visibility is not None and not includes(held.visibility, record.visibility)
     # A note is sent again to say what it replaces, and a duration then gives a slightly later time.
     same_expiry = draft.expires in (None, held.expires) or bool(record.replaces and held.expires)
     same = (held.kind, held.digest) == (record.kind, record.digest) and same_expiry
-    if record.replaces and shared_by([held.visibility, record.visibility]) != held.visibility:
+    if record.replaces and not includes(record.visibility, held.visibility):
         return False  # the stored one's other readers must not lose what only this one's are to
     return same and not widens and not held.expired
 
