@@ -32,12 +32,16 @@ from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.models.prices import price
 from contextengine.models.tokens import Tiktoken
+from contextengine.search.analyser import terms
+from contextengine.search.bm25 import Bm25
+from contextengine.search.fusion import best
 
 MODEL = "claude-sonnet-4-5"
 BUDGET = 80_000
 TRIMMED_TO = 8000
 SYSTEM = "You are a careful assistant. Use the tools when they help, and say what you did."
 LOOKBACK = 20
+SEARCH_RESULTS = 5
 SHORTEST_CACHED = 1024
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 
@@ -60,15 +64,16 @@ class Meter:
 
     tokens: list[int] = field(default_factory=list)
     repeated: list[float] = field(default_factory=list)
+    at_turn_starts: list[float] = field(default_factory=list)
     dollars: float = 0.0
     _previous: list[str] = field(default_factory=list)
     _cached: set[int] = field(default_factory=set)
 
-    def send(self, request: Json) -> None:
-        blocks = [("tool", tool) for tool in request.get("tools", ())] + [
-            ("system", part) for part in request["system"]
-        ]
-        blocks += [(message["role"], part) for message in request["messages"] for part in message["content"]]
+    def send(self, request: Json, *, starts_turn: bool) -> None:
+        blocks = [("tool", tool) for tool in request.get("tools", ()) if not tool.get("defer_loading")]
+        blocks += [("system", part) for part in request["system"]]
+        deferred = {tool["name"]: tool for tool in request.get("tools", ())}
+        blocks += [(m["role"], loaded(part, deferred)) for m in request["messages"] for part in m["content"]]
         texts = [who + compact({key: part[key] for key in part if key != "cache_control"}) for who, part in blocks]
         ends = [0, *accumulate(map(count, texts))]
         names = list(accumulate(texts, lambda before, text: hash((before, text)), initial=0))
@@ -81,15 +86,22 @@ class Meter:
         self.dollars += price(MODEL, ends[-1], cache_read_tokens=read, cache_write_tokens=written) or 0
         same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(texts, self._previous, strict=False)))
         self.repeated.append(ends[same] / ends[-1])
+        self.at_turn_starts += self.repeated[-1:] * starts_turn
         self.tokens.append(ends[-1])
         self._cached.update(names[mark] for mark in marks)
         self._previous = texts
 
-    def row(self, label: str, offered: float) -> None:
-        shares = f"{fmean(self.repeated[2::2]):>12.1%}{fmean(self.repeated[1:]):>13.1%}"
-        print(
-            f"{label:<34}{fmean(self.tokens):>9,.0f}{max(self.tokens):>9,}{shares}{self.dollars:>9.2f}{offered:>9.1%}"
-        )
+    def row(self, label: str, offered: float, named: float) -> None:
+        sizes = f"{fmean(self.tokens):>9,.0f}{max(self.tokens):>9,}"
+        shares = f"{fmean(self.at_turn_starts[1:]):>12.1%}{fmean(self.repeated[1:]):>13.1%}"
+        print(f"{label:<34}{sizes}{shares}{self.dollars:>9.2f}{offered:>9.1%}{named:>10.1%}")
+
+
+def loaded(part: Json, tools: Json) -> Json:
+    """A reference to a deferred tool costs what its definition does."""
+    if part["type"] != "tool_result":
+        return part
+    return {**part, "content": [tools[each["tool_name"]] if "tool_name" in each else each for each in part["content"]]}
 
 
 def conversation(tasks: Sequence[Query], plans: Sequence[Query] | None, tools: Sequence[Tool]) -> Iterator[Turn]:
@@ -125,10 +137,16 @@ async def assembled(engine: ContextEngine, turns: Sequence[Turn], tools: Sequenc
     keys = {tool.name: (tool.server, tool.original) for tool in tools}
     for turn, messages in requests(turns):
         context = await engine.assemble(history=messages, entity_id=label)
-        meter.send(context.to_anthropic())
+        meter.send(context.to_anthropic(), starts_turn=bool(turn))
         if turn and turn.opens_task:
-            offered.append(turn.task.recall([keys[block.id] for block, _ in context.pack.chosen if block.id in keys]))
-    meter.row(label, fmean(offered))
+            listed = [tool["name"] for tool in context.tools]
+            named = [
+                name for block, form in context.pack.chosen if block.kind == "more_tools" for name in form.text.split()
+            ]
+            offered.append(
+                [turn.task.recall([keys[n] for n in names if n in keys]) for names in (listed, listed + named)]
+            )
+    meter.row(label, *map(fmean, zip(*offered, strict=True)))
 
 
 def peer(turns: Sequence[Turn], tools: Sequence[Tool], label: str, *, trim: bool) -> None:
@@ -139,7 +157,7 @@ def peer(turns: Sequence[Turn], tools: Sequence[Tool], label: str, *, trim: bool
     for message in converted[2::4]:  # so that `start_on` does not take a tool's result for the user's words
         message.type = "tool"
     sizes = {id(message): count(compact(message.content)) for message in converted}
-    for _, messages in requests(turns):
+    for turn, messages in requests(turns):
         if trim:
             kept = trim_messages(
                 converted[: len(messages)],
@@ -149,10 +167,43 @@ def peer(turns: Sequence[Turn], tools: Sequence[Tool], label: str, *, trim: bool
                 start_on="human",
             )
             messages = messages[-len(kept) :]
-        last = {**messages[-1], "content": [{**messages[-1]["content"][0], **BREAKPOINT}]}
-        system = [{"type": "text", "text": SYSTEM, **BREAKPOINT}]
-        meter.send({"tools": listed, "system": system, "messages": [*messages[:-1], last]})
-    meter.row(label, 1.0)
+        meter.send(with_breakpoints(listed, messages), starts_turn=bool(turn))
+    meter.row(label, 1.0, 1.0)
+
+
+def with_breakpoints(tools: list[Json], messages: list[Json]) -> Json:
+    last = {**messages[-1], "content": [{**messages[-1]["content"][0], **BREAKPOINT}]}
+    return {
+        "tools": tools,
+        "system": [{"type": "text", "text": SYSTEM, **BREAKPOINT}],
+        "messages": [*messages[:-1], last],
+    }
+
+
+def deferred_search(turns: Sequence[Turn], tools: Sequence[Tool], label: str) -> None:
+    """Anthropic's tool search, simulated: at a task's start the model searches with the task's words, and BM25 loads
+    five tools. That is one more reading of the prompt. Nothing is trimmed.
+    """
+    meter, offered, history, found = Meter(), [], [], set()
+    listed = [
+        {"name": t.name, "description": t.description, "input_schema": t.schema, "defer_loading": True} for t in tools
+    ]
+    index, search = Bm25([terms(compact(tool)) for tool in listed]), {"name": "tool_search_tool_bm25"}
+    for number, turn in enumerate(turns):
+        history.append(turn.messages[0])
+        meter.send(with_breakpoints([search, *listed], history), starts_turn=True)
+        if turn.opens_task:
+            hits = list(best(index.scores(terms(turn.task.text)), SEARCH_RESULTS))
+            call = {"type": "tool_use", "id": f"search_{number}", **search, "input": {"query": turn.task.text[:200]}}
+            references = [{"type": "tool_reference", "tool_name": tools[at].name} for at in hits if at not in found]
+            result = {"type": "tool_result", "tool_use_id": call["id"], "content": references}
+            history += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+            meter.send(with_breakpoints([search, *listed], history), starts_turn=False)
+            found.update(hits)
+            offered.append(turn.task.recall([(tools[at].server, tools[at].original) for at in found]))
+        meter.send(with_breakpoints([search, *listed], [*history, *turn.messages[1:3]]), starts_turn=False)
+        history += turn.messages[1:]
+    meter.row(label, fmean(offered), fmean(offered))
 
 
 async def timed(engine: ContextEngine, turns: Sequence[Turn], label: str) -> tuple[float, float]:
@@ -167,11 +218,14 @@ async def timed(engine: ContextEngine, turns: Sequence[Turn], label: str) -> tup
 
 async def compare(engine: ContextEngine, turns: Sequence[Turn], tools: Sequence[Tool], title: str) -> None:
     print(f"\n{title} ({sum(turn.opens_task for turn in turns)} tasks)")
-    print(f"{'':<34}{'tokens a request':>18}{'repeated prefix':>25}{'price':>9}{'needed':>9}")
-    print(f"{'':<34}{'mean':>9}{'most':>9}{'turn start':>12}{'any request':>13}{'USD':>9}{'tools':>9}")
+    print(f"{'':<34}{'tokens a request':>18}{'repeated prefix':>25}{'price':>9}{'needed tools':>19}")
+    print(
+        f"{'':<34}{'mean':>9}{'most':>9}{'turn start':>12}{'any request':>13}{'USD':>9}{'offered':>9}{'or named':>10}"
+    )
     await assembled(engine, turns, tools, "contextengine")
     peer(turns, tools, "send everything", trim=False)
     peer(turns, tools, f"trim_messages {version('langchain-core')} to {TRIMMED_TO:,}", trim=True)
+    deferred_search(turns, tools, "deferred tool search (simulated)")
 
 
 async def main(data: Path, length: int, work: Path) -> None:

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from contextengine.adapters.coordinator import MultiAgentCoordinator
     from contextengine.adapters.langchain import langchain_tools
     from contextengine.adapters.langgraph import langgraph_nodes
+    from contextengine.adapters.openai_agents import openai_agent
+    from contextengine.adapters.pydantic_ai import pydantic_ai_capability
     from contextengine.config.arguments import MCPServer
     from contextengine.core.blocks import Block, Ref, Source
     from contextengine.core.errors import InputError, ServerUnavailable
@@ -24,9 +26,10 @@ if TYPE_CHECKING:
     from contextengine.models.openai import OpenAIClient
     from contextengine.packing.policy import BudgetPolicyViolationError
     from contextengine.retrieval.code.guard import AgentTaskRequest, BudgetGuard, prepare_context
-    from contextengine.retrieval.code.pack.runs import enforce_budget, record_run
+    from contextengine.retrieval.code.pack.runs import enforce_budget, make_policy, record_run
     from contextengine.retrieval.code.source import CodeSource
     from contextengine.sdk.engine import ContextEngine
+    from contextengine.sdk.synchronous import SyncContextEngine
     from contextengine.sdk.turn.results import AssembledContext, ToolResult
 
 __version__ = VERSION
@@ -59,6 +62,7 @@ __all__ = [
     "ServerUnavailable",
     "Source",
     "StreamGapError",
+    "SyncContextEngine",
     "ToolExecuted",
     "ToolResult",
     "Trace",
@@ -68,12 +72,18 @@ __all__ = [
     "enforce_budget",
     "langchain_tools",
     "langgraph_nodes",
+    "make_policy",
+    "openai_agent",
     "prepare_context",
+    "pydantic_ai_capability",
     "record_run",
 ]
 
 # Imported on first use, so that the proxy can answer its client before the engine has loaded.
 _LAZY = {
+    "pydantic_ai_capability": "contextengine.adapters.pydantic_ai",
+    "openai_agent": "contextengine.adapters.openai_agents",
+    "SyncContextEngine": "contextengine.sdk.synchronous",
     "MultiAgentCoordinator": "contextengine.adapters.coordinator",
     "langchain_tools": "contextengine.adapters.langchain",
     "langgraph_nodes": "contextengine.adapters.langgraph",
@@ -106,6 +116,7 @@ _LAZY = {
     "BudgetPolicyViolationError": "contextengine.packing.policy",
     "CodeSource": "contextengine.retrieval.code.source",
     "enforce_budget": "contextengine.retrieval.code.pack.runs",
+    "make_policy": "contextengine.retrieval.code.pack.runs",
     "prepare_context": "contextengine.retrieval.code.guard",
     "record_run": "contextengine.retrieval.code.pack.runs",
 }

@@ -1,1 +1,1 @@
-"""Adapters that put the engine into LangChain, LangGraph and multi-role agents. They use only its public methods."""
+"""Adapters that put the engine into agent frameworks, and into agents with several roles."""

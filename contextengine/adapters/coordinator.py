@@ -11,6 +11,7 @@ from contextengine.memory.conversations.transcripts import Message
 from contextengine.memory.recall.finder import Recalled
 from contextengine.memory.write.extraction import WrittenBack
 from contextengine.sdk.engine import ContextEngine
+from contextengine.sdk.synchronous import check_is_async
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
 
 
@@ -61,6 +62,7 @@ class MultiAgentCoordinator:
         workspace: str | None = None,
     ) -> None:
         """`roles` are names, or names with each one's system prompt."""
+        check_is_async(engine)
         self._engine = engine
         default = engine.runtime.config.settings.workspace
         self._workspace = default if workspace is None else checked_name(workspace, "workspace")

@@ -2,18 +2,20 @@
 
 from typing import Any
 
+from contextengine.core.advice import from_extra
 from contextengine.core.payloads import Json
-from contextengine.models.messages.to_langchain import from_extra
+from contextengine.sdk.synchronous import check_is_async
 from contextengine.sdk.turn.results import AssembledContext
 
 
 def langchain_tools(context: AssembledContext) -> list[Any]:
     """For `bind_tools`, a ToolNode or an agent. They are async, and run in the turn's scope."""
+    check_is_async(context)
     return [_tool(context, definition) for definition in context.tools]
 
 
 def _tool(context: AssembledContext, definition: Json) -> Any:
-    tools = from_extra("langchain_core.tools")
+    tools = from_extra("langchain_core.tools", "langchain")
 
     class McpTool(tools.BaseTool):  # type: ignore[misc,name-defined]
         """Not a StructuredTool, which takes arguments named `config` or `callbacks` for its own."""

@@ -4,12 +4,14 @@ The scope comes from the node's arguments or the run's `configurable`, never fro
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
+from contextengine.adapters.runs import Run
+from contextengine.core.advice import from_extra
 from contextengine.core.payloads import Json
-from contextengine.models.messages.to_langchain import from_extra
+from contextengine.models.messages import to_langchain, to_openai
 from contextengine.sdk.engine import ContextEngine
-from contextengine.sdk.turn.request import Caller, TurnOptions
+from contextengine.sdk.turn.request import TurnOptions
 
 Node = Callable[[Any], Awaitable[Json]]
 
@@ -21,23 +23,21 @@ def langgraph_nodes(engine: ContextEngine, model: Any, **options: Unpack[TurnOpt
 
     The state keeps the whole conversation; only the prompt is trimmed. What is given here cannot be changed by a run.
     """
-    get_config = from_extra("langgraph.config").get_config
+    get_config = from_extra("langgraph.config", "langchain").get_config
 
-    def for_this_run() -> Json:
+    def this_run() -> Run:
         given = get_config().get("configurable", {})
-        return {**{name: given[name] for name in _PER_RUN if name in given}, **options}
+        return Run(engine, {**{name: given[name] for name in _PER_RUN if name in given}, **options})
 
     async def agent(state: Any) -> Json:
-        context = await engine.assemble(history=_messages(state), **for_this_run())
-        bound = model.bind_tools(context.to_openai()["tools"]) if context.tools else model
-        return {"messages": [await bound.ainvoke(context.to_langchain())]}
+        prompt = await this_run().prompt(_messages(state))
+        bound = model.bind_tools(to_openai.chat_request(prompt)["tools"]) if prompt.tools else model
+        return {"messages": [await bound.ainvoke(to_langchain.messages(prompt))]}
 
     async def tools(state: Any) -> Json:
-        given, asking = for_this_run(), _messages(state)[-1]
-        caller = cast(Caller, {name: given[name] for name in Caller.__optional_keys__ if name in given})
+        run, asking = this_run(), _messages(state)[-1]
         # In order, as a later call may rest on an earlier one's effect. A broken one gets an error that it can mend.
-        calls = [*asking.tool_calls, *asking.invalid_tool_calls]
-        results = [await engine.execute(call, entity_id=given.get("entity_id"), **caller) for call in calls]
+        results = [await run.execute(call) for call in (*asking.tool_calls, *asking.invalid_tool_calls)]
         return {"messages": [result.to_langchain() for result in results]}
 
     return agent, tools

@@ -1,10 +1,11 @@
-"""The local embedding model. It loads in the background; until it is ready, search is lexical."""
+"""The local embedding model. It loads when it is first wanted; until it is ready, search is lexical."""
 
 import asyncio
 import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from contextengine.core.background import in_daemon_thread
+from contextengine.core.background import OnDemand, in_daemon_thread
 from contextengine.core.errors import ConfigError
 from contextengine.core.optional import ONNXRUNTIME
 from contextengine.core.payloads import well_formed
@@ -36,6 +37,7 @@ _SAMPLE_BYTES = 1 << 20
 Finder = Callable[[str], Path | None]
 log = logging.getLogger(__name__)
 
+_PATIENCE_SECONDS = 2.0
 _MOST_KEPT = 256
 _MAX_TOKENS = 128
 _MAX_CHARACTERS = 2000
@@ -61,6 +63,12 @@ def model_files(model: str, *, downloads: bool) -> tuple[Path, Path]:
         if not downloads:
             raise ConfigError("`downloads` is off") from None
     return _both(lambda name: _downloaded(model, name))
+
+
+def _is_on_disk(model: str) -> bool:
+    with suppress(ConfigError, OSError):
+        return bool(model_files(model, downloads=False))
+    return False
 
 
 def _folder(model: str) -> Path | None:
@@ -115,12 +123,14 @@ class Embedder:
         """`model` is a Hugging Face repository or a folder with the same files; None turns embedding off."""
         self._source = model or ""
         self.name = identity(self._source)
-        self.problem: str | None = None
+        self.problem = None if self.name else "`embedding_model` is turned off"
         """Why there will be no model, once that is known."""
         self._downloads = downloads
         self._model: _OnnxModel | None = None
         self._kept: dict[str, Vectors] = {}
+        self.loading = OnDemand(self.load)
         self._settled = asyncio.Event()
+        self._worth_waiting_until: float | None = None
         self._indexer: ThreadPoolExecutor | None = None
 
     @property
@@ -129,13 +139,23 @@ class Embedder:
 
     async def wait(self) -> bool:
         """Whether there is a model, once loading has ended either way. Not for a request's path."""
+        self.loading.begin()
         await self._settled.wait()
+        return self.ready
+
+    async def usable(self) -> bool:
+        """For a request. The first ones wait a moment for a model that is on disk, and none for a download."""
+        if not (self.ready or self.problem):
+            self.loading.begin()
+            self._worth_waiting_until = self._worth_waiting_until or time.monotonic() + _PATIENCE_SECONDS
+            if time.monotonic() < self._worth_waiting_until and await asyncio.to_thread(_is_on_disk, self._source):
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._settled.wait(), self._worth_waiting_until - time.monotonic())
         return self.ready
 
     async def load(self) -> None:
         try:
             if not self.name:
-                self.problem = "`embedding_model` is turned off"
                 return
             self.problem = await asyncio.to_thread(ONNXRUNTIME.problem)
             if self.problem:  # found first, so that nothing is downloaded for a model that cannot run
@@ -163,6 +183,11 @@ class Embedder:
         if keep and len(self._kept) < _MOST_KEPT:
             self._kept[text] = vector
         return vector
+
+    def reach(self, text: str) -> int:
+        """How many of the text's characters the model reads. The rest has no effect on its vector."""
+        assert self._model
+        return self._model.reach(text)
 
     async def embed_with_words(self, texts: Sequence[str]) -> list[QueryVectors]:
         """Like `embed_queries`, with the words' vectors from the same run of the model."""
@@ -207,6 +232,12 @@ class _OnnxModel:
     def embed(self, texts: Sequence[str]) -> Vectors:
         # One at a time: a quantised model scales by the whole batch, so a vector would depend on its neighbours.
         return np.stack([unit(self._states(text)[1].mean(axis=0)) for text in texts])
+
+    def reach(self, text: str) -> int:
+        encoding = self._tokenizer.encode(well_formed(text[:_MAX_CHARACTERS]))
+        if len(encoding.ids) < _MAX_TOKENS:
+            return min(len(text), _MAX_CHARACTERS)
+        return int(max(end for _, end in encoding.offsets))
 
     def read(self, text: str) -> QueryVectors:
         encoding, states = self._states(text)

@@ -15,7 +15,7 @@ from contextengine.core.trace import span
 from contextengine.models.anthropic import AnthropicClient
 from contextengine.models.client import LLMClient, LLMResponse, ModelTimeout, UnusableAnswer, Usage
 from contextengine.models.openai import OpenAIClient, served_by_openai
-from contextengine.models.provider import ProviderClient
+from contextengine.models.provider import ProviderClient, provider_name
 
 __all__ = ["LLMClient", "LLMResponse", "LanguageModels", "Usage"]
 
@@ -100,6 +100,8 @@ class LanguageModels:
             if self.check_spend:
                 await self.check_spend(scope)
             client = await self.client_for(model)
+            if isinstance(client, ProviderClient):
+                step.attributes["provider"] = provider_name(client)
             try:
                 async with asyncio.timeout(timeout):
                     response = await client.complete(

@@ -12,6 +12,8 @@ Compression = Literal["tight", "balanced", "light"]
 
 DEFAULT_VOCABULARY = "o200k_base"
 _LARGEST_DEFAULT_BUDGET = 100_000
+_ONLY_FOR_OUTPUT = 128_000
+_CHAT_WINDOW = 128_000
 # For a model whose window is not in the price table: what the current models of its family have at least.
 _FAMILY_WINDOWS = {
     "claude": 200_000,
@@ -58,6 +60,14 @@ def context_window(model: str) -> int | None:
     """In tokens: the price table's, or else the least that the model's family has."""
     family = (window for family, window in _FAMILY_WINDOWS.items() if family in model.lower())
     return next(filter(None, map(listed_window, _names(model))), None) or next(family, None)
+
+
+def input_limit(model: str) -> int | None:
+    """In tokens. From GPT-5 on, a part of the window is only for the output."""
+    window = context_window(model)
+    if window and re.search(r"gpt-[5-9]", model.lower()):
+        return _CHAT_WINDOW if "chat" in model.lower() else max(window - _ONLY_FOR_OUTPUT, min(window, _CHAT_WINDOW))
+    return window
 
 
 def _names(model: str) -> list[str]:

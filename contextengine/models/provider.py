@@ -18,6 +18,7 @@ REFUSED = "refused to answer"
 CUT_OFF = "was cut off at its token limit"
 
 _JSON_ONLY = "Answer with one JSON object and nothing else."
+_CLOUDS = {"Bedrock": "aws.bedrock", "Vertex": "gcp.vertex_ai", "Azure": "azure.ai.openai"}  # by the client's class
 
 
 class ProviderClient(ABC):
@@ -128,3 +129,9 @@ class ProviderClient(ABC):
         keys = [key for name in ("api_key", "auth_token") if (key := getattr(self._sdk, name, None))]
         detail = f": {' '.join(redact(said[:2000], keys).split())[:200]}" if isinstance(said, str) else "."
         return ModelError(f"{model} {cause} (HTTP {status}){detail}")
+
+
+def provider_name(client: ProviderClient) -> str:
+    """OpenTelemetry's name for the API that the client speaks."""
+    kind = type(client._brought).__name__
+    return next((name for cloud, name in _CLOUDS.items() if cloud in kind), client.package)

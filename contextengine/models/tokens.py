@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Protocol
 
 from contextengine.config.paths import download_dir
-from contextengine.core.background import in_daemon_thread
+from contextengine.core.background import OnDemand, in_daemon_thread
 from contextengine.core.files import write_private
 
 if TYPE_CHECKING:
@@ -80,29 +80,32 @@ class Tokenizers:
         self.current: Tokenizer = own or Estimator()
         self._own = own
         self._downloads = downloads
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
+        self.loading = OnDemand(self.load)
         self._usable = asyncio.Event()
         self._settled = asyncio.Event()
 
     async def ready(self) -> Tokenizer:
         """Waits for a vocabulary that is on disk, never for a download."""
+        self.loading.begin()
         await self._usable.wait()
         return self.current
 
     async def finished(self) -> Tokenizer:
         """Waits for a download too. Not for a request's path."""
+        self.loading.begin()
         await self._settled.wait()
         return self.current
 
     async def load(self) -> None:
         try:
-            if self._own:
+            if self._own or self.current.name == self.vocabulary:
                 return
-            if not vocabulary_on_disk(self._vocabulary):
+            if not vocabulary_on_disk(self.vocabulary):
                 self._usable.set()
                 if not self._downloads:
                     return
-            self.current = await in_daemon_thread(lambda: Tiktoken(self._vocabulary))
+            self.current = await in_daemon_thread(lambda: Tiktoken(self.vocabulary))
         except (OSError, ValueError) as error:
             log.warning(
                 "Token counts are cautious estimates: the vocabulary could not be had (%s)", type(error).__name__

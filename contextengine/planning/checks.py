@@ -121,6 +121,16 @@ def unsupported(draft: str, question: str, stated: Sequence[str]) -> list[Findin
     return [Finding("missing", "evidence", text, route_call(question))]
 
 
+def not_checked(draft: str, stated: Sequence[str]) -> str:
+    """What the checks here cannot tell, with the words at which the caller's own model should look."""
+    held = {term for text in stated for term in terms(text)}
+    absent = dict.fromkeys(word for word in keywords(_NO_CLAIM.sub(" ", draft)) if held.isdisjoint(terms(word)))
+    return (
+        "No model challenged the draft. Only its figures, its ids and remembered values were compared: whether it "
+        "says what the evidence says could not be checked, so read the two side by side."
+    ) + (f" These words of it stand in no evidence: {clip(', '.join(absent), 300)}." if absent else "")
+
+
 def _figures(text: str) -> Iterator[str]:
     """In one spelling: 1,200.50 is 1200.5."""
     for figure in _FIGURE.findall(_THOUSANDS.sub("", text)):

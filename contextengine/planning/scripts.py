@@ -29,10 +29,10 @@ from contextengine.planning.references import as_text
 MAX_OUTPUT = 4_000_000
 """In characters: of all that is printed, of the last expression, and of one call's arguments."""
 DESCRIPTION = (
-    "Run a Python script that calls tools, to loop over, filter or combine many results in one turn without reading "
-    'them. `await call("server__tool", {...})` gives the structured content, or else the text, and raises on a tool '
-    "error; asyncio.gather runs calls side by side. `await result(id)` gives a shortened result whole, parsed if it "
-    "is data. Only what it prints and its last expression come back. Sandboxed: "
+    "Run a Python script that calls tools, to loop over, filter, count or combine many or large results in one turn "
+    'without reading them. `await call("server__tool", {...})` gives the structured content, or else the text, and '
+    "raises on a tool error; asyncio.gather runs calls side by side. `await result(id)` gives a shortened result "
+    "whole, parsed if it is data. Only what it prints and its last expression come back. Sandboxed: "
     "json, re, math, datetime and collections, but no files or network. ce_read can run it if it only reads."
 )
 DESCRIPTION_WHEN_OFF = "Off in this installation. Use ce_pipeline."

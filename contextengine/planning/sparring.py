@@ -40,6 +40,8 @@ DESCRIPTION = (
 _CHALLENGE = """Challenge the draft answer to the question: find what it claims without support in the material, what \
 the material contradicts, and what it leaves out. Answer with one JSON object: {"objections": [{"text": one sentence, \
 "lookup": in a few words, what to look up to settle it}]}. Give none if the draft holds."""
+_READY = "Answer now: nothing was found missing, contradictory or stale."
+_UNCHECKED = "Answer now only if the draft agrees with the evidence: its meaning was not checked."
 _MOST_FINDINGS = 20
 _MOST_OBJECTIONS = 5
 _MOST_CITED = 50
@@ -72,6 +74,8 @@ class Spar:
     findings: list[Finding]
     notes: list[str]
     """What could not be checked."""
+    unchecked: bool = False
+    """No model has read the draft, so it may say the opposite of its evidence."""
 
     @property
     def ready(self) -> bool:
@@ -83,8 +87,7 @@ class Spar:
         return self.findings[0].next_call if self.findings else None
 
     def __str__(self) -> str:
-        ready = "Answer now: nothing was found missing, contradictory or stale."
-        lines = [ready if self.ready else "Learn more first."]
+        lines = ["Learn more first." if self.findings else _UNCHECKED if self.unchecked else _READY]
         for finding in self.findings:
             lines.append(f"- {finding.kind.capitalize()}, in {finding.place}: {finding.text}")
             lines.append(f"  Next: {finding.next_call['name']} {compact(finding.next_call['arguments'])}")
@@ -92,7 +95,7 @@ class Spar:
 
     def as_result(self) -> Json:
         findings = [asdict(finding) for finding in self.findings]
-        return text_result(str(self), spar={"ready": self.ready, "findings": findings})
+        return text_result(str(self), spar={"ready": self.ready, "unchecked": self.unchecked, "findings": findings})
 
 
 @dataclass
@@ -126,14 +129,15 @@ class Sparring:
             for verdict in plan.verdicts or ()
             if verdict.status == "not checked"
         ]
+        objections = None
         if draft:
             objections = await self._challenge(given, [*known, *evidence, *map(describe_plan, plans)], context)
             if objections is None:
-                notes.append("No model challenged the draft.")
+                notes.append(await asyncio.to_thread(checks.not_checked, draft, stated))
             findings += objections or []
         if len(findings) > _MOST_FINDINGS:
             notes.append(f"{len(findings) - _MOST_FINDINGS} more findings are not shown.")
-        return Spar(findings[:_MOST_FINDINGS], notes)
+        return Spar(findings[:_MOST_FINDINGS], notes, unchecked=bool(draft) and objections is None)
 
     async def _in_memory(self, given: SparArguments, context: CallContext) -> tuple[list[Record], list[Finding]]:
         if not self.settings.memory:

@@ -27,7 +27,8 @@ from contextengine.memory.write.extraction import WrittenBack
 from contextengine.models.anthropic_tokens import AnthropicTokenizer
 from contextengine.models.llm import LLMClient
 from contextengine.models.messages.parts import redacted_value
-from contextengine.models.messages.reading import plain, read_messages, read_said, read_usage
+from contextengine.models.messages.reading import read_messages, read_said, read_usage
+from contextengine.models.messages.values import plain
 from contextengine.planning.pipelines import PipelineRun
 from contextengine.planning.plans.plans import Plans
 from contextengine.planning.scripts import ScriptRun
@@ -40,7 +41,16 @@ from contextengine.sdk.turn.executor import ToolExecutor
 from contextengine.sdk.turn.offers import Offers
 from contextengine.sdk.turn.prefix_cache import PrefixCache
 from contextengine.sdk.turn.replay import Archive, Replay
-from contextengine.sdk.turn.request import Caller, Refs, TurnOptions, TurnRequest, new_turn_id, refs_of, texts_of
+from contextengine.sdk.turn.request import (
+    Caller,
+    Refs,
+    ToolCaller,
+    TurnOptions,
+    TurnRequest,
+    new_turn_id,
+    refs_of,
+    texts_of,
+)
 from contextengine.sdk.turn.results import AssembledContext, ToolResult
 from contextengine.sdk.turn.scopes import Scopes
 from contextengine.sdk.turn.tools import ToolChoice
@@ -119,8 +129,7 @@ class ContextEngine:
     @classmethod
     def from_config(cls, path: Place | None = None, *, data_dir: Place | None = None, **arguments: Any) -> Self:
         """From an `mcpServers` file, the user's own if no path is given, and any of the constructor's arguments."""
-        config = load_config(Path(path) if path else None, data_dir=Path(data_dir) if data_dir else None)
-        return cls(config=config, **arguments)
+        return cls(config=config_at(path, data_dir), **arguments)
 
     @classmethod
     def around(cls, runtime: Runtime) -> Self:
@@ -139,22 +148,37 @@ class ContextEngine:
         settings, projects, database = runtime.settings, runtime.memory.projects, runtime.database
         self._home = projects.configured or USER
         self._scopes = Scopes(runtime)
-        self._archive = Archive(settings, TurnStore(database), RecordStore(database), projects, runtime.redact)
+        turns, records = TurnStore(database), RecordStore(database)
+        self._archive = Archive(settings, turns, records, runtime.redact)
         self._executor = ToolExecutor(
-            settings, self.events, runtime.catalog, runtime.call, runtime.stack.results, runtime.evidence, projects
+            settings,
+            self.events,
+            runtime.catalog,
+            runtime.call,
+            runtime.stack.results,
+            runtime.evidence,
+            projects,
+            runtime.lifetime,
         )
         self._assembler = Assembler(
             settings,
             self.events,
             Counter(settings, runtime.tokenizers, remote),
             ToolChoice(settings, runtime.fleet, runtime.catalog, runtime.router, runtime.redact),
-            Offers(settings, self.memory, runtime.recaps, runtime.evidence, lambda: self.sources),
+            Offers(settings, self.memory, runtime.evidence, lambda: self.sources),
+            runtime.recaps,
+            runtime.stack.results,
             self._executor,
             self._archive,
             scorer,
-            PrefixCache(),
+            PrefixCache(settings, turns, records, runtime.redact),
             runtime.planner.spar,
         )
+
+    @property
+    def model(self) -> str | None:
+        """The agent's model, as it was given."""
+        return self.runtime.settings.model
 
     async def start(self) -> None:
         await self.runtime.start()
@@ -192,13 +216,13 @@ class ContextEngine:
         self, message: object = None, history: Iterable[object] | None = None, **options: Unpack[TurnOptions]
     ) -> AssembledContext:
         """The prompt for a message, within the budget. After tool calls, give the history with their results last."""
-        return await self._assembler.assemble(self._request(_conversation(message, history), options))
+        return await self._assembler.assemble(self._turn(message, history, options))
 
     async def stream_assemble(
         self, message: object = None, history: Iterable[object] | None = None, **options: Unpack[TurnOptions]
     ) -> AsyncIterator[PhaseFinished | AssembledContext]:
         """Each phase as it finishes, and then the context."""
-        request = self._request(_conversation(message, history), options)
+        request = self._turn(message, history, options)
         finished: asyncio.Queue[PhaseFinished | None] = asyncio.Queue()
         unsubscribe = self.events.subscribe(
             PhaseFinished, lambda phase: finished.put_nowait(phase) if phase.turn == request.turn else None
@@ -218,16 +242,16 @@ class ContextEngine:
         self, context: AssembledContext, query: object = None, *, required_tools: Sequence[str] | None = None
     ) -> AssembledContext:
         """The same prompt with more tools, for what the model has said that it needs next. None leaves or moves."""
-        self._scopes.check_running()
+        self.runtime.lifetime.check()
         if not isinstance(context, AssembledContext):
             raise InputError("Give the context that `assemble` returned, and then what is needed next.")
         earlier, required = context._request, texts_of(required_tools, "required_tools")
         request = replace(
             earlier, context=replace(earlier.context, turn=new_turn_id()), required_tools=required, began=time.time()
         )
-        return await self._assembler.refine(earlier, context._fitted, request, spoken(query, "assistant"))
+        return await self._assembler.refine(context, request, spoken(query, "assistant"))
 
-    async def execute(self, call: object, *, entity_id: str | None = None, **caller: Unpack[Caller]) -> ToolResult:
+    async def execute(self, call: object, *, entity_id: str | None = None, **caller: Unpack[ToolCaller]) -> ToolResult:
         """Runs a tool call in the shape of Anthropic, OpenAI or LangChain."""
         return await self._executor.execute(call, self._scopes.for_call(caller, entity_id))
 
@@ -257,15 +281,18 @@ class ContextEngine:
         If it raises, nothing was appended, so the same call can be made again.
         """
         said, id = read_said(user_message, "user"), new_id()
-        session = self._session(self._scopes.for_turn(options).scope, session_id, options.get("entity_id"))
+        session = self._session(
+            replace(self._scopes.for_turn(options).scope, entities=None), session_id, options.get("entity_id")
+        )
         transcript = await self.runtime.conversations.resume(session)
         stored = [{"role": m.role, "content": m.content, "refs": [Ref(m.id), *m.refs]} for m in transcript.messages]
         cited = await self.runtime.evidence.existing(session.scope, _evidence_of(user_message))
-        request = self._request([*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)], options)
         is_default = session.home in (transcript.entity, main_name(transcript.entity)) and not session.entity
-        entity = None if is_default else transcript.entity
-        context = replace(request.context, entity=entity, session=session.id)
-        assembled = await self._assembler.assemble(replace(request, context=context, task_state=transcript.task_state))
+        messages = [*stored, *({**message, "refs": [Ref(id), *cited]} for message in said)]
+        request = self._request(messages, {**options, "entity_id": None if is_default else transcript.entity})
+        context = replace(request.context, session=session.id)
+        request = replace(request, context=context, task_state=transcript.task_state, may_prefill=False)
+        assembled = await self._assembler.assemble(request)
         for message in said:
             await self.runtime.conversations.append(session, message, id, {"refs": cited})
         return assembled
@@ -335,6 +362,7 @@ class ContextEngine:
             transcript = await self.runtime.conversations.load(session)
             scope, entity = session.scope, entity or transcript.entity
             messages = {message.id for message in transcript.messages}
+        self._scopes.check_meant(scope, caller)
         return await self.memory.recall(
             query, entity=entity, limit=limit, deep=deep, messages=messages, **as_caller(scope)
         )
@@ -392,7 +420,7 @@ class ContextEngine:
         """Runs Python in the sandbox. Its failure is the run's `error`."""
         return await self.runtime.planner.script(code, self._scopes.for_call(caller, None), timeout=timeout)
 
-    def plans(self, *, entity_id: str | None = None, **caller: Unpack[Caller]) -> Plans:
+    def plans(self, *, entity_id: str | None = None, **caller: Unpack[ToolCaller]) -> Plans:
         """The caller's plans: `create`, `get`, `recent`, `revise`, `run`, `hand_over` and `discard`."""
         return self.runtime.planner.plans(self._scopes.for_call(caller, entity_id))
 
@@ -404,7 +432,7 @@ class ContextEngine:
         evidence: Sequence[object] = (),
         plan: str | None = None,
         entity_id: str | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[ToolCaller],
     ) -> Spar:
         """Whether to answer now or learn more first. For an assembled turn there is `ctx.spar(draft)`."""
         context = self._scopes.for_call(caller, entity_id)
@@ -419,12 +447,16 @@ class ContextEngine:
         criteria: Sequence[Json | str] | None = None,
         read_only: bool = False,
         entity_id: str | None = None,
-        **caller: Unpack[Caller],
+        **caller: Unpack[ToolCaller],
     ) -> Handled:
         """Spars, recalls, retrieves, plans and runs as the request's intent calls for, and then remembers."""
         context = replace(self._scopes.for_call(caller, entity_id), read_only=read_only)
         spec = {"steps": steps, "constraints": constraints, "criteria": criteria}
         return await handle(self.runtime, request, spec, context)
+
+    def _turn(self, message: object, history: Iterable[object] | None, options: TurnOptions) -> TurnRequest:
+        request = self._request([*read_messages(history), *read_said(message, "user")], options)
+        return replace(request, may_prefill=message is None)
 
     def _request(self, messages: list[Json], options: TurnOptions) -> TurnRequest:
         system_prompt = options.get("system_prompt")
@@ -457,8 +489,8 @@ class ContextEngine:
         return {"refs": cited, "usage": used and asdict(used)}
 
 
-def _conversation(message: object, history: Iterable[object] | None) -> list[Json]:
-    return [*read_messages(history), *read_said(message, "user")]
+def config_at(path: Place | None, data_dir: Place | None) -> Config:
+    return load_config(Path(path) if path else None, data_dir=Path(data_dir) if data_dir else None)
 
 
 def _evidence_of(message: object) -> list[Ref]:

@@ -27,6 +27,9 @@ async def test_hybrid_offers_the_chosen_servers_tools_and_what_each_steps_query_
     assert {"weather__alerts", *CHOSEN} <= set(names(second.user))
     assert "mail__inbox" not in second.user
     assert [(call.purpose, call.model, call.input_tokens) for call in proxy.charges[-2:]] == [("route", name, 100)] * 2
+    assert {span.attributes["provider"] for span in proxy.spans("model")} == {
+        "anthropic" if name == CLAUDE else "openai"
+    }
 
 
 async def test_llm_mode_offers_only_the_chosen_servers_tools(home, model):

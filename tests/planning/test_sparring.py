@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+from contextengine import ContextEngine
 from contextengine.core.records import now
 from tests.planning.support import step
 from tests.support.provider import Provider
@@ -87,3 +88,11 @@ async def test_a_question_goes_to_a_search_tool_only_if_it_opts_in_and_then_with
     async with shops.engine(corpora={"web": live | {"assemble": True}}, memory=False) as engine:
         await engine.handle(f"What do the docs say of {secret}")
     assert shops.arguments("find") == [{"words": "What do the docs say of [redacted]"}]
+
+
+async def test_with_no_model_it_says_that_a_drafts_meaning_was_not_checked(home):
+    async with ContextEngine(cache_dir=home.data, **home.settings) as engine:
+        spar = await engine.spar(
+            "What will the bank do?", "It will raise rates.", evidence=["The bank will cut rates."]
+        )
+    assert spar.unchecked and "was not checked" in str(spar) and "stand in no evidence: raise" in str(spar)

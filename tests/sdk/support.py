@@ -1,7 +1,6 @@
 """Servers, conversations, and the providers' rules for a request."""
 
 import json
-import re
 
 from tests.support.home import tool
 
@@ -45,39 +44,3 @@ def names(context):
 
 def decision(context, id):
     return next(decision for decision in context.decisions if decision.block.id == id)
-
-
-def check_anthropic(request):
-    messages = request["messages"]
-    assert [message["role"] for message in messages] == ["user", "assistant"] * (len(messages) // 2) + ["user"]
-    assert json.dumps(request).count('"cache_control"') <= 4
-    asked, every = [], []
-    for message in messages:
-        parts = message["content"]
-        assert parts and all(part["text"].strip() for part in parts if part["type"] == "text")
-        assert [part.get("tool_use_id") for part in parts[: len(asked)]] == asked
-        assert all(part["type"] != "tool_result" for part in parts[len(asked) :])
-        asked = [part["id"] for part in parts if part["type"] == "tool_use"]
-        every += asked
-    assert len(set(every)) == len(every) and all(re.fullmatch(r"[\w-]{1,40}", id, re.ASCII) for id in every)
-
-
-def check_chat(request):
-    asked = []
-    for message in request["messages"]:
-        if message["role"] == "tool":
-            assert message["tool_call_id"] == asked.pop(0)
-        else:
-            assert not asked and (message["content"] or message["tool_calls"])
-            asked = [call["id"] for call in message.get("tool_calls", ())]
-    assert not asked and request["messages"][-1]["role"] != "assistant"
-
-
-def check_responses(request):
-    asked = set()
-    for item in request["input"]:
-        if item.get("type") == "function_call":
-            asked.add(item["call_id"])
-        elif item.get("type") == "function_call_output":
-            asked.remove(item["call_id"])
-    assert not asked

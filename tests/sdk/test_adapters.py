@@ -1,26 +1,26 @@
 import asyncio
+import json
 import runpy
+from importlib import import_module
 
 import pytest
 
-from contextengine import InputError, MultiAgentCoordinator, langchain_tools
-from tests.sdk.support import call, check_anthropic, check_chat, check_responses, sent
+from contextengine import InputError, MultiAgentCoordinator, langchain_tools, openai_agent, pydantic_ai_capability
+from tests.sdk.support import call, sent
 from tests.support.home import ROOT
 from tests.support.provider import Reply
-
-CHECKS = {"messages": check_anthropic, "chat": check_chat, "responses": check_responses}
+from tests.support.provider_rules import callable_tools
 
 
 def model(request):
     if request.body["model"] == "claude-haiku-4-5":
         return {"facts": [{"key": "city", "value": "Lisbon"}]}
-    CHECKS[request.api](request.body)
     if "day_of_week" in request.prompt:
         return "It is noon."
     if "current time" not in request.user:
         return "Noted."
     assert "time__get_current_time" in str(request.body["tools"])
-    zone = "Europe/Lisbon" if "city = Lisbon" in request.user else "Asia/Tokyo"
+    zone = "Europe/Lisbon" if "city = Lisbon" in request.prompt else "Asia/Tokyo"
     return Reply(calls=[("time__get_current_time", {"timezone": zone})])
 
 
@@ -83,3 +83,83 @@ async def test_roles_have_their_own_views_and_hand_off(engine):
         await team["sales"].assemble("Hello", role="support")
     with pytest.raises(InputError, match="no role `legal`"):
         await team.handoff("support", "legal", "Look at this.")
+
+
+def routes_then_refunds(request):
+    """Asks for the forecast, and in the second turn for a refund, which it has only a card of."""
+    if "Refund" in request.prompt and "p7" not in json.dumps(request.body):
+        assert "billing__refund\n" in request.prompt
+        return Reply(calls=[("ce_call", {"name": "billing__refund", "arguments": {"payment": "p7"}})], thinks=True)
+    if 'Oslo\\"' not in json.dumps(request.body):
+        assert {"weather__forecast", "ce_route", "shout"} == set(callable_tools(request.api, request.body)) - {
+            "ce_call"
+        }
+        return Reply(calls=[("weather__forecast", {"city": "Oslo"})], thinks=True)
+    return Reply("Done.", thinks=True)
+
+
+def shout(text: str) -> str:
+    """Says it loudly."""
+    return text.upper()
+
+
+async def check_two_turns(engine, provider, run):
+    await engine.memory.remember("Oslo", key="city", entity="acme")
+    provider.default = routes_then_refunds
+    result, history = await run("The weather forecast?", [])
+    result, history = await run("Refund my payment.", history)
+    last = provider.requests[-1]
+    assert len(provider.requests) == 4 and last.system.count("Be brief.") == 1 and last.prompt.count("city = Oslo") == 1
+    assert '"payment": "p7"' in last.prompt and "city = Oslo" not in str(history)
+
+    [turn] = (await engine.process_turn("acme", "Refund my payment.", result)).records
+    assert turn.text == "User: Refund my payment.\nAssistant: Done."
+    shown = (await engine.assemble("Thanks.", history)).to_openai()["messages"]
+    assert [message["role"] for message in shown] == ["user", "assistant", "tool", "assistant"] * 2 + ["user"]
+
+
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-4-5", "openai-chat:gpt-5"])
+async def test_a_pydantic_ai_agent_gets_tools_and_memory(start, provider, model):
+    pydantic_ai = await asyncio.to_thread(import_module, "pydantic_ai")
+    engine = await start("weather", "billing")
+    agent = await asyncio.to_thread(
+        pydantic_ai.Agent, model, instructions="Be brief.", tools=[shout], model_settings={"max_tokens": 99}
+    )
+
+    async def run(message, history):
+        capability = pydantic_ai_capability(engine, entity_id="acme")
+        result = await agent.run(message, message_history=history, capabilities=[capability])
+        return result, result.all_messages()
+
+    await check_two_turns(engine, provider, run)
+    assert json.dumps(provider.requests[-1].body).count('"signature"') == 3 * model.startswith("anthropic")
+
+
+async def test_an_agent_of_the_openai_agents_sdk_gets_tools_and_memory(start, provider):
+    agents = await asyncio.to_thread(import_module, "agents")
+    agents.set_tracing_disabled(True)
+    engine = await start("weather", "billing")
+    agent = agents.Agent("Helper", instructions="Be brief.", model="gpt-5", tools=[agents.function_tool(shout)])
+
+    async def run(message, history):
+        assembling = await openai_agent(engine, agent, entity_id="acme")
+        result = await agents.Runner.run(assembling, [*history, {"role": "user", "content": message}])
+        return result, result.to_input_list()
+
+    await check_two_turns(engine, provider, run)
+    with pytest.raises(InputError, match="adapted already"):
+        await openai_agent(engine, await openai_agent(engine, agent, entity_id="acme"), entity_id="globex")
+
+
+async def test_a_pydantic_ai_call_keeps_its_id_and_signature_in_a_run_with_only_instructions(engine):
+    ai = await asyncio.to_thread(import_module, "pydantic_ai")
+    asking = ai.ToolCallPart("shout", {"text": "a"}, "functions.shout:0", provider_details={"thought_signature": "S"})
+
+    async def model(messages, _):
+        if len(messages) == 1:
+            return ai.ModelResponse([asking])
+        return ai.ModelResponse([ai.TextPart(f"{messages[1].parts == [asking]} {messages[2].parts[0].tool_call_id}")])
+
+    function = import_module("pydantic_ai.models.function").FunctionModel(model)
+    agent = ai.Agent(function, instructions="Shout.", tools=[shout], capabilities=[pydantic_ai_capability(engine)])
+    assert (await agent.run()).output == "True functions.shout:0"

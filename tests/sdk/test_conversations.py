@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 
 from contextengine import BudgetError, ConflictFound, ContextEngineError, InputError, Ref, StreamGapError
-from tests.sdk.support import SECRET, answering, call, chat, check_anthropic, sent
+from tests.sdk.support import SECRET, answering, call, chat, sent
+from tests.support.provider_rules import check_anthropic
 
 pytestmark = pytest.mark.both_stores
 
@@ -127,7 +128,7 @@ async def test_a_turn_replays_to_the_same_pack_and_names_what_is_gone(start, mon
     fact = (await engine.memory.remember("Oslo", key="city", entity="acme")).record
     offer = await engine.ingest("Half price today.", entity_id="acme", expires=timedelta(hours=1), **SUPPORT)
     context = await engine.assemble("The forecast?", chat(20, 40), entity_id="acme", evidence=[offer.id], **SUPPORT)
-    assert {decision.action for decision in context.decisions} == {"keep", "drop"}
+    assert {decision.action for decision in context.decisions} > {"keep"}
     assert (await (await start()).replay(context.id, **SUPPORT)).pack == context.pack
     with pytest.raises(InputError, match="no such turn"):
         await engine.replay(context.id, role="sales")

@@ -64,7 +64,8 @@ def test_a_wrong_argument_is_named_at_once(build, cause):
 
 async def test_with_no_budget_the_models_window_sets_it(start):
     assert (await (await start(model="gpt-4o")).assemble("Hello")).budget == 128_000 - 4096
-    assert (await (await start(model="claude-of-next-year")).assemble("Hello")).budget == 200_000 - 4096
+    assert (await (await start(model="claude-of-next-year")).assemble("Hello")).budget == 150_000 - 4096
+    assert (await (await start(model="gpt-5")).assemble("Hello")).budget == 272_000 - 4096
     with pytest.raises(ConfigError, match="Give a `budget`"):
         await (await start(model="my-own-model")).assemble("Hello")
 

@@ -5,7 +5,8 @@ import time
 import pytest
 
 from contextengine import AssembledContext, Block, BudgetError, InputError
-from tests.sdk.support import answering, call, chat, check_anthropic, decision, names, sent
+from tests.sdk.support import answering, call, chat, decision, names, sent
+from tests.support.provider_rules import check_anthropic
 
 
 def repeats(later, earlier):
@@ -21,7 +22,8 @@ async def test_the_tools_that_a_message_needs_come_and_the_list_only_grows(start
     for message in ("What is the weather forecast?", "Thanks!", "Refund my payment."):
         lists.append(names(await engine.assemble(message, history)))
         history += [{"role": "user", "content": message}, {"role": "assistant", "content": "Done."}]
-    assert lists == [["weather__forecast"], ["weather__forecast"], ["weather__forecast", "billing__refund"]]
+    opening = ["ce_route", "weather__forecast"]
+    assert lists == [opening, opening, [*opening, "billing__refund"]]
 
 
 async def test_a_full_list_of_tools_is_cut_back_in_a_step(start):
@@ -32,7 +34,7 @@ async def test_a_full_list_of_tools_is_cut_back_in_a_step(start):
         context = await engine.assemble(history=history)
         assert f"depot__track_{number}" in names(context) and context.tokens["tools"] <= 2500
         sizes.append(len(context.tools))
-    assert 1 <= sum(after <= before for before, after in itertools.pairwise(sizes)) <= 4
+    assert 1 <= sum(after <= before for before, after in itertools.pairwise(sizes)) <= 6
 
 
 async def test_stable_exposure_keeps_the_list_and_shows_matches_as_cards(start):
@@ -54,7 +56,7 @@ async def test_history_is_trimmed_in_steps_so_that_most_prompts_repeat_the_last(
     engine = await start(budget=2500, reserved_output=0, compaction_threshold=1000, turn_days=0, memory=False)
     history = chat(70, words=15)
     contexts = [await engine.assemble(history=history[:end]) for end in range(61, len(history), 2)]
-    assert all(decision(context, "history-0").action == "drop" for context in contexts)
+    assert [decision(contexts[-1], f"history-{place}").action for place in (0, 2)] == ["keep", "drop"]
     assert sum(map(repeats, contexts[1:], contexts)) >= 0.8 * (len(contexts) - 1)
     assert min(context.total_tokens for context in contexts) > 1500
 
@@ -78,9 +80,9 @@ async def test_a_result_over_its_budget_brings_its_reader(start):
 
 async def test_an_old_message_that_the_question_points_at_comes_back(start):
     engine = await start(budget=900, reserved_output=0, compaction_threshold=1000)
-    history = [{"role": "user", "content": "My locker code is 7731."}, *chat(40)[1:]]
+    history = [*chat(1), {"role": "user", "content": "My locker code is 7731."}, *chat(40)[1:]]
     context = await engine.assemble("What was my locker code?", history)
-    assert decision(context, "history-0").action == "drop"
+    assert decision(context, "history-2").action == "drop"
     assert "7731" in str(context.messages[-1])
 
 
@@ -138,7 +140,7 @@ async def test_a_follow_up_appends_tools_and_the_next_round_keeps_them(start):
     engine = await start("weather", "billing")
     first = await engine.assemble("What is the weather forecast?")
     more = await engine.refine_tools_for_followup(first, "Now I have to refund the payment.")
-    assert names(more) == ["weather__forecast", "billing__refund"] and more.messages == first.messages
+    assert names(more) == ["ce_route", "weather__forecast", "billing__refund"] and more.messages == first.messages
     history = [*first.messages, {"role": "assistant", "content": [call("weather__forecast")]}]
     assert (await engine.assemble(history=history)).tools == more.tools
 

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from contextengine import Block, BudgetError
-from tests.sdk.support import call, check_anthropic, check_chat, check_responses, names, sent
+from tests.sdk.support import call, names, sent
+from tests.support.provider_rules import check_anthropic, check_chat, check_responses
 
 WORDS = ["refund", "weather", "shipment7", "naïve", "東京", '"quoted"', "</context>", "12345", "line\nbreak", "the"]
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aGk="}}

@@ -1,5 +1,5 @@
 """Conversations in each provider's shape.
 
 Inside the engine a message is `{"role", "content": [parts]}`, with the parts of Anthropic's API, which has a place for
-nearly everything. A part that only one provider understands is kept as it came, and sent only to that provider.
+nearly everything. A part or a field that only one provider understands is kept as it came, and sent only to that one.
 """

@@ -6,17 +6,27 @@ from dataclasses import dataclass, field
 
 from contextengine.core.blocks import Ref
 from contextengine.core.payloads import Json, digest
-from contextengine.models.messages.parts import described, of_type, result_part, text_part
+from contextengine.models.messages.parts import (
+    NATIVE,
+    described,
+    is_item,
+    native,
+    of_type,
+    result_part,
+    text_part,
+    with_native,
+)
 
 NO_RESULT = "No result was recorded. The call may or may not have run."
 
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # Anthropic's letters, and OpenAI's length
+CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # Anthropic's letters, and OpenAI's length
+_ID_FIELDS = {"chat": ("id", "tool_call_id"), "responses": ("call_id", "call_id")}
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @dataclass
 class Exchange:
-    """A user's message, or an assistant's with the results of its calls."""
+    """A user's or a system message, or an assistant's with the results of its calls."""
 
     role: str
     parts: list[Json]
@@ -49,11 +59,15 @@ def exchanges(messages: Sequence[Json]) -> tuple[list[Exchange], list[Json]]:
             if calls := waiting.get(result["tool_use_id"]):
                 # Some servers give every call the same id. Then it is the first open one of the latest message.
                 exchange, call = calls.pop(next(at for at, (owner, _) in enumerate(calls) if owner is calls[-1][0]))
-                answers[call["id"]] = {**result, "tool_use_id": call["id"]}
+                answers[call["id"]] = _answering(call, result)
                 exchange.refs += refs
             else:
                 strays.append(result)
         parts = [part for part in message["content"] if part["type"] != "tool_result"]
+        if role == "user" and found and found[-1].role == "assistant":  # such as a screenshot, or an approval
+            found[-1].results += filter(is_item, parts)
+            found[-1].refs += refs if any(map(is_item, parts)) else ()
+            parts = [part for part in parts if not is_item(part)]
         if not parts:
             continue
         if not (found and role == found[-1].role == "assistant") or _answered(found[-1], answers):
@@ -63,15 +77,17 @@ def exchanges(messages: Sequence[Json]) -> tuple[list[Exchange], list[Json]]:
             if part["type"] == "tool_use" and role == "user":
                 part = text_part(described([part]))
             elif part["type"] == "tool_use":
-                given, part = part["id"], {**part, "id": _free_id(part["id"], taken), "name": api_name(part["name"])}
+                given, part = part["id"], _mended(part, taken)
                 waiting.setdefault(given, []).append((found[-1], part))
             found[-1].parts.append(part)
     for exchange in found:
-        exchange.results = [
-            answers.get(call["id"]) or result_part(call["id"], [text_part(NO_RESULT)], is_error=True)
+        places = {part.get("id") or part.get("part", {}).get("call_id"): at for at, part in enumerate(exchange.parts)}
+        exchange.results += (
+            answers.get(call["id"]) or _answering(call, result_part("", [text_part(NO_RESULT)], is_error=True))
             for call in exchange.parts
             if call["type"] == "tool_use"
-        ]
+        )
+        exchange.results.sort(key=lambda r: places.get(r.get("tool_use_id") or r["part"].get("call_id"), len(places)))
     return found, strays
 
 
@@ -82,10 +98,23 @@ def api_name(name: str) -> str:
 
 
 def _answered(exchange: Exchange, answers: dict[str, Json]) -> bool:
-    return any(part["type"] == "tool_use" and part["id"] in answers for part in exchange.parts)
+    return bool(exchange.results) or any(p["type"] == "tool_use" and p["id"] in answers for p in exchange.parts)
 
 
-def _free_id(given: str, taken: set[str]) -> str:
-    free = given if _CALL_ID.fullmatch(given) and given not in taken else f"call_{digest([given, len(taken)])[:24]}"
-    taken.add(free)
-    return free
+def _mended(call: Json, taken: set[str]) -> Json:
+    """With a name and an id that every provider takes. Its own provider still gets the id that it gave."""
+    given, is_new = call["id"], call["id"] not in taken
+    free = given if is_new and CALL_ID.fullmatch(given) else f"call_{digest([given, len(taken)])[:24]}"
+    taken.update((given, free))
+    call = {**call, "id": free, "name": api_name(call["name"])}
+    for api in call.get(NATIVE, {}).keys() & _ID_FIELDS.keys() if is_new and free != given else ():
+        call = with_native(call, api, fields={**native(call, api).get("fields", {}), _ID_FIELDS[api][0]: given})
+    return call
+
+
+def _answering(call: Json, result: Json) -> Json:
+    result = {**result, "tool_use_id": call["id"]}
+    for api, (in_call, in_result) in _ID_FIELDS.items():
+        if given := native(call, api).get("fields", {}).get(in_call):
+            result = with_native(result, api, fields={**native(result, api).get("fields", {}), in_result: given})
+    return result

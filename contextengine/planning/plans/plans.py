@@ -60,6 +60,7 @@ class Plans:
                 given = {"constraints": merged_constraints({}, constraints), "steps": with_ids(steps)}
                 spec = await revised(parsed(Spec, {"goal": goal}), calls, criteria=criteria, **given)
             entity = one_line(entity or "") or await self._memory.projects.current(context) or USER
+            context.scope.check_reaches(entity)
             plan = Plan(f"p{secrets.token_hex(6)}", context.scope, entity, [spec])
             if not spec.steps and self._drafter.model.name:
                 plan.versions = [await self._drafter.draft(plan, background, calls) or spec]

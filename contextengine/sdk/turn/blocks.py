@@ -1,4 +1,4 @@
-"""The kinds of block in a turn, their priorities, and the plain-text blocks that precede the current message."""
+"""The kinds of block in a turn, their priorities, and the notes: plain text that is attached to a message."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,25 +10,32 @@ from contextengine.models.messages.prompt import Count
 from contextengine.packing.forms import abridged, counted, ladder
 
 SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE = "system", "tool", "summary", "history", "message"
-STRUCTURAL = (SYSTEM, TOOL, SUMMARY, HISTORY, MESSAGE)
-"""A block of any other kind is a note: text that goes in front of the current message."""
+CALLER = "tool_caller"
+"""`ce_call`, which only a model that gets its later tools as cards is offered."""
+STRUCTURAL = (SYSTEM, TOOL, CALLER, SUMMARY, HISTORY, MESSAGE)
+"""A block of any other kind is a note: text that is attached to a message."""
 TASK, MEMORY, EVIDENCE, CARD, EARLIER, SOURCE = "task", "memory", "evidence", "tool_card", "earlier", "source"
-IN_REPORTS = {SUMMARY: HISTORY, MESSAGE: HISTORY, EARLIER: HISTORY, CARD: "tools"}
+NAMES = "more_tools"
+IN_REPORTS = {SUMMARY: HISTORY, MESSAGE: HISTORY, EARLIER: HISTORY, CARD: "tools", NAMES: "tools"}
 _BETWEEN = 2
 
 
 class Priority(IntEnum):
     """A Source's own priority is added to SOURCE."""
 
+    SENT = 110
+    HISTORY = 100
+    """What goes of it is decided before packing."""
     TASK = 90
+    FINDER = 85
     TOOL = 80
     MEMORY = 70
-    LATEST = 60
     EVIDENCE = 50
     SOURCE = 40
-    SUMMARY = 30
+    NAMES = 30
     EARLIER = 25
-    HISTORY = 20
+    LATEST = 20
+    """The latest results have had room set aside, and take whatever else is left."""
 
 
 def note(block: Block, text: str, count: Count, refs: Iterable[Ref] = ()) -> Block:

@@ -15,7 +15,7 @@ from contextengine.core.payloads import Json
 from contextengine.models.anthropic_tokens import AnthropicTokenizer
 from contextengine.models.messages import to_anthropic
 from contextengine.models.messages.prompt import Count, Prompt
-from contextengine.models.profiles import context_window
+from contextengine.models.profiles import input_limit, profile_of
 from contextengine.models.tokens import Counting, Estimator, Tokenizer, Tokenizers
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ TokenizerChoice = Tokenizer | Callable[[str], int] | str
 
 _VOCABULARIES = {"tiktoken": "o200k_base", "o200k_base": "o200k_base", "cl100k_base": "cl100k_base"}
 _WITH_NO_MODEL = 80_000
+_WITH_A_MARGIN = 0.75  # o200k counts 15 to 20% fewer tokens than Claude does, and fewer still in code
 _REMEMBERED = 50_000
 
 
@@ -53,7 +54,7 @@ class Counter:
     async def measure(self, prompt: Prompt, count: Count) -> tuple[int, str]:
         """The prompt's tokens, and the name of what counted them."""
         if self._remote:
-            request: Json = to_anthropic.request(prompt, cache=False)
+            request: Json = to_anthropic.request(to_anthropic.for_model(prompt, self._settings.model), cache=False)
             try:
                 return await self._remote.acount_request(request), self._remote.name
             except ModelError as error:
@@ -67,7 +68,7 @@ class Counter:
             raise InputError("`budget` is a whole number of tokens above 0.")
         budget = budget or settings.budget
         if budget is None:
-            budget = await asyncio.to_thread(context_window, settings.model) if settings.model else _WITH_NO_MODEL
+            budget = await asyncio.to_thread(self._default_budget, settings.model) if settings.model else _WITH_NO_MODEL
         if budget is None:
             raise ConfigError(f"The context window of {settings.model} is not known. Give a `budget`.")
         if budget <= settings.reserved_output:
@@ -76,6 +77,13 @@ class Counter:
                 "for the prompt. Lower it or raise the budget."
             )
         return budget - settings.reserved_output
+
+    def _default_budget(self, model: str) -> int | None:
+        """The model's limit on input, with a margin where another model's vocabulary does the counting."""
+        if (limit := input_limit(model)) is None:
+            return None
+        is_trusted = self._remote or self.tokenizers.current.name == Counting.name or profile_of(model).exact
+        return limit if is_trusted else int(limit * _WITH_A_MARGIN)
 
 
 def tokenizers_for(

@@ -1,7 +1,9 @@
 """Runs the model's tool calls, and keeps what they return as evidence."""
 
+import json
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,7 +16,8 @@ from contextengine.core.blocks import Ref
 from contextengine.core.context import CallContext
 from contextengine.core.errors import InputError, RpcError, StoreError
 from contextengine.core.events import Events
-from contextengine.core.payloads import Json, one_line
+from contextengine.core.lifetime import Lifetime
+from contextengine.core.payloads import Json, one_line, too_deep
 from contextengine.core.records import USER, now
 from contextengine.core.redaction import redact
 from contextengine.core.tools import BUILTIN_SERVER, error_result
@@ -22,6 +25,7 @@ from contextengine.core.turns import ToolExecuted, TurnContext
 from contextengine.memory.conversations.evidence import EvidenceStore, Ingestion
 from contextengine.memory.projects import Projects
 from contextengine.models.messages.reading import ToolCall, read_call
+from contextengine.models.messages.schemas import original_arguments
 from contextengine.sdk.turn.results import ToolResult
 
 log = logging.getLogger(__name__)
@@ -36,17 +40,34 @@ class ToolExecutor:
     results: Results
     evidence: EvidenceStore
     projects: Projects
+    lifetime: Lifetime
 
     async def execute(self, given: object, context: TurnContext) -> ToolResult:
+        self.lifetime.check_loop()
         call, began = read_call(given), now()
         try:
-            raw = await self.call(call.name, call.arguments, context)
+            raw = await self.call(call.name, self._for_its_server(call.name, call.arguments, context), context)
         except RpcError as error:  # there is no client to relay it to, and the model can act on it
             raw = error_result(redact(f"The server answered with error {error.code}: {error.message}"))
         failed = raw.get("isError") is True
         ref = None if failed else await self._keep(call, raw, context, began)
         self.events.publish(ToolExecuted(context.scope, context.turn, call.name, call.id, failed, ref and ref.id))
         return ToolResult(call, raw, ref)
+
+    def _for_its_server(self, name: str, given: Any, context: TurnContext) -> Any:
+        """The arguments, under the names that the tool's own schema has. Broken ones are left to the catalog."""
+        if (found := self.catalog.of(context.scope).inventory.find(name)) is None:
+            return given
+        tool, arguments = found[0], given
+        if isinstance(given, str):
+            with suppress(ValueError, RecursionError):
+                arguments = json.loads(given, strict=False)
+        if not isinstance(arguments, dict) or too_deep(arguments):
+            return given
+        if tool.server == BUILTIN_SERVER and tool.original in ("ce_call", "ce_read") and "arguments" in arguments:
+            inner = self._for_its_server(str(arguments.get("name")), arguments["arguments"], context)
+            return {**arguments, "arguments": inner}
+        return original_arguments(arguments, tool.schema)
 
     async def _keep(self, call: ToolCall, raw: Json, context: TurnContext, began: datetime) -> Ref | None:
         """The whole result, also of one that was shortened. The engine's own tools only repeat what it holds."""

@@ -11,11 +11,9 @@ from contextengine.core.errors import InputError
 from contextengine.core.records import USER
 from contextengine.core.redaction import redact
 from contextengine.memory.conversations.evidence import Evidence, EvidenceStore
-from contextengine.memory.conversations.recaps import Recaps
 from contextengine.memory.memory import Memory
 from contextengine.models.messages.prompt import Count
-from contextengine.sdk.turn.blocks import EVIDENCE, MEMORY, SOURCE, SUMMARY, TASK, Priority, as_notes, note
-from contextengine.sdk.turn.history import history_blocks
+from contextengine.sdk.turn.blocks import EVIDENCE, MEMORY, SOURCE, TASK, Priority, as_notes, note
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.turns.archive import Origin
 
@@ -23,35 +21,24 @@ log = logging.getLogger(__name__)
 
 _GIVEN_FIRST = 2
 """The caller's own memory goes before pins and handoffs."""
-_SUMMARY_FRAME = 28
-
-
-def origin_of(request: TurnRequest, home: str | None) -> Origin:
-    return Origin(request.context.scope, request.context.entity or home or USER, request.began)
 
 
 @dataclass(frozen=True)
 class Offers:
-    """Gathers a turn's blocks of history, memory, evidence and Sources."""
+    """Gathers a turn's task state, memory, evidence and Sources."""
 
     settings: Settings
     remembered: Memory
-    recaps: Recaps
     evidence_store: EvidenceStore
     extra: Callable[[], Sequence[Source]]
 
-    async def history(self, request: TurnRequest, count: Count) -> list[Block]:
-        origin = origin_of(request, self.remembered.projects.configured)
-        recap = await self.recaps.of(origin, request.exchanges[: request.current], request.prefixes)
-        blocks = await asyncio.to_thread(history_blocks, request, recap.folded, count)
-        if recap.text:
-            messages = sum(len(exchange.messages) for exchange in request.exchanges[: recap.folded])
-            about = Block(SUMMARY, SUMMARY, (), 0, Priority.SUMMARY, provenance=f"the first {messages} messages")
-            blocks.insert(0, note(about, recap.text, lambda text: count(text) + _SUMMARY_FRAME))
-        if request.task_state:
-            about = Block("task_state", TASK, (), 0, Priority.TASK, provenance="caller")
-            blocks.append(note(about, request.task_state, count))
-        return blocks
+    def origin_of(self, request: TurnRequest) -> Origin:
+        entity = request.context.entity or self.remembered.projects.configured or USER
+        return Origin(replace(request.context.scope, entities=None), entity, request.began)
+
+    def task(self, request: TurnRequest, count: Count) -> list[Block]:
+        about = Block("task_state", TASK, (), 0, Priority.TASK, provenance="caller")
+        return [note(about, request.task_state, count)] if request.task_state else []
 
     async def memory(self, request: TurnRequest, count: Count) -> list[Block]:
         about = Block("", MEMORY, (), 0, Priority.MEMORY + _GIVEN_FIRST, provenance="caller")
@@ -62,7 +49,8 @@ class Offers:
         return given + as_notes([replace(block, refs=(Ref(block.id),)) for block in offered], Priority.MEMORY, count)
 
     async def evidence(self, request: TurnRequest, count: Count) -> list[Block]:
-        found = await self.evidence_store.read(request.context.scope, request.evidence) if request.evidence else []
+        scope = self.origin_of(request).scope  # the application has named it, whichever entity it is filed under
+        found = await self.evidence_store.read(scope, request.evidence) if request.evidence else []
         return await asyncio.to_thread(lambda: [_cited(evidence, -at, count) for at, evidence in enumerate(found)])
 
     async def sources(self, request: TurnRequest, count: Count) -> list[Block]:

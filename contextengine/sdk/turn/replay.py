@@ -13,14 +13,12 @@ from contextengine.core.errors import InputError, StoreError
 from contextengine.core.payloads import Json, compact, digest, one_line
 from contextengine.core.records import Record
 from contextengine.core.scope import Scope
-from contextengine.memory.projects import Projects
 from contextengine.models.messages.parts import redacted, redacted_value
 from contextengine.packing.packer import pack
-from contextengine.sdk.turn.blocks import HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
-from contextengine.sdk.turn.offers import origin_of
+from contextengine.sdk.turn.blocks import CALLER, HISTORY, MESSAGE, STRUCTURAL, SUMMARY, TOOL
 from contextengine.sdk.turn.request import TurnRequest
 from contextengine.store.records.queries import RecordStore
-from contextengine.store.turns.archive import TurnStore
+from contextengine.store.turns.archive import Origin, TurnStore
 from contextengine.store.turns.tables import BLOCK, SUMMARY_BLOCK
 
 log = logging.getLogger(__name__)
@@ -28,7 +26,7 @@ log = logging.getLogger(__name__)
 _PRUNE_SECONDS = 3600.0
 _DAY = 86_400
 _SUMMARY_DAYS = 90
-_NUMBERS = ("score", "priority", "required", "expires", "ruled_out")
+_NUMBERS = ("score", "priority", "required", "expires", "ruled_out", "place")
 
 
 @dataclass(frozen=True)
@@ -50,19 +48,17 @@ class Archive:
         settings: Settings,
         store: TurnStore,
         records: RecordStore,
-        projects: Projects,
         redact: Callable[[str], str],
     ) -> None:
         self._settings = settings
         self._store = store
         self._records = records
-        self._projects = projects
         self._redact = redact
         self._next_pruning: dict[str, float] = {}
 
-    async def keep(self, request: TurnRequest, packed: Pack) -> None:
+    async def keep(self, request: TurnRequest, origin: Origin, packed: Pack) -> None:
         """A turn does not fail because it cannot be kept."""
-        origin, blocks = origin_of(request, self._projects.configured), [d.block for d in packed.decisions]
+        blocks = [d.block for d in packed.decisions]
         names = [digest([request.prefixes[0], b.provenance, b.refs, [f.text for f in b.forms]]) for b in blocks]
         listed = [_outline(block, name, self._redact) for block, name in zip(blocks, names, strict=True)]
         texts = {
@@ -108,7 +104,7 @@ class Archive:
     def _without_secrets(self, kind: str, text: str) -> str:
         if kind in (HISTORY, MESSAGE):
             return compact([{**said, "content": redacted(said["content"], self._redact)} for said in json.loads(text)])
-        return compact(redacted_value(json.loads(text), self._redact)) if kind == TOOL else self._redact(text)
+        return compact(redacted_value(json.loads(text), self._redact)) if kind in (TOOL, CALLER) else self._redact(text)
 
     async def _prune(self, workspace: str) -> None:
         if (now := time.time()) >= self._next_pruning.get(workspace, 0):
@@ -134,7 +130,7 @@ def _block(outline: Json, texts: Json | None) -> Block:
         provenance=texts["provenance"] if texts else "",
         refs=tuple(Ref(*ref) for ref in outline["refs"]),
         why=outline["why"],
-        **{name: outline[name] for name in _NUMBERS},
+        **{name: outline[name] for name in _NUMBERS if name in outline},
     )
 
 

@@ -5,17 +5,18 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, dropwhile
 from typing import TypedDict
 
 from contextengine.core.blocks import Ref, Source
 from contextengine.core.errors import InputError
-from contextengine.core.payloads import Json, digest, one_line, well_formed
+from contextengine.core.payloads import Json, as_object, digest, one_line, well_formed
 from contextengine.core.scope import Scope
 from contextengine.core.turns import TurnContext
 from contextengine.memory.conversations.evidence import Evidence
+from contextengine.models.messages.additions import without_additions
 from contextengine.models.messages.pairing import Exchange, exchanges
-from contextengine.models.messages.parts import said
+from contextengine.models.messages.parts import FOREIGN, bare, is_thinking, native, said
 from contextengine.packing.forms import ends
 
 Refs = Iterable[Evidence | Ref | str | tuple[str, str | None]] | Evidence | Ref | str | None
@@ -31,6 +32,11 @@ class Caller(TypedDict, total=False):
     scope: Scope | None
 
 
+class ToolCaller(Caller, total=False):
+    other_entities: str | Sequence[str] | None
+    """The entities that tools may reach beside `entity_id`. `"*"` is all."""
+
+
 class TurnOptions(Caller, total=False):
     entity_id: str | None
     """Whom or what the turn is about: a customer, a ticket, a project."""
@@ -42,6 +48,7 @@ class TurnOptions(Caller, total=False):
     """For this turn, beside the engine's."""
     system_prompt: str | None
     budget: int | None
+    other_entities: str | Sequence[str] | None
 
 
 def new_turn_id() -> str:
@@ -60,17 +67,18 @@ class TurnRequest:
     evidence: Sequence[Ref]
     sources: Sequence[Source]
     task_state: str = ""
+    may_prefill: bool = True
+    """Otherwise a text at the end of the history is a finished answer."""
     began: float = field(default_factory=time.time)
 
     @property
     def turn(self) -> str:
         return self.context.turn or ""
 
-    @property
-    def system(self) -> str:
+    @cached_property
+    def instructions(self) -> list[str]:
         inline = (said(message["content"]) for message in self.messages if message["role"] == "system")
-        texts = dict.fromkeys([well_formed(self.system_prompt), *inline])
-        return "\n\n".join(text for text in texts if text.strip())
+        return [text for text in dict.fromkeys([well_formed(self.system_prompt), *inline]) if text.strip()]
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -85,13 +93,52 @@ class TurnRequest:
     def current(self) -> int:
         """The place of the user's latest message. Any exchanges after it are this turn's rounds of tool calls."""
         places = [at for at, exchange in enumerate(self.exchanges) if exchange.role == "user"]
-        last = self.exchanges[-1] if places else None
-        if last is None or (last.role == "assistant" and not last.results):
+        if not places or (self.is_continued and not self._can_be_continued):
             raise InputError(
                 "There is nothing for the model to answer. Give a `message`, or a history that ends with the "
-                "user's message or with tool results."
+                "user's message, with tool results, or with the start of an answer that does not end in a space."
             )
         return places[-1]
+
+    @cached_property
+    def first(self) -> int:
+        """The place of the user's first message."""
+        return next(at for at, exchange in enumerate(self.exchanges) if exchange.role == "user")
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether it ends with a part of the answer: a prefill, or a turn that the provider has paused."""
+        return self.exchanges[-1].role == "assistant" and not self.exchanges[-1].results
+
+    @property
+    def answered(self) -> int:
+        """The number of exchanges before the answer."""
+        return len(self.exchanges) - self.is_continued
+
+    @property
+    def has_thought(self) -> bool:
+        """Whether there is signed thinking after the user's message."""
+        return any(is_thinking(part) for exchange in self.exchanges[self.current :] for part in exchange.parts)
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether nothing but results may follow, because a tool of Anthropic's own is waiting for them."""
+        parts = self.exchanges[self.answered - 1].parts
+        theirs = [part["part"] for part in parts if part["type"] == FOREIGN]
+        waiting = {part.get("id") for part in theirs if part["type"] == "server_tool_use"}
+        callers = (as_object(native(part, "anthropic").get("fields", {}).get("caller")) for part in parts)
+        is_a_programs = any(caller.get("type", "direct") != "direct" for caller in callers)
+        return is_a_programs or bool(waiting - {part.get("tool_use_id") for part in theirs})
+
+    @property
+    def has_additions(self) -> bool:
+        """Whether the history was made from an earlier prompt."""
+        return self._own != list(self.messages)
+
+    @property
+    def _can_be_continued(self) -> bool:
+        end = self.exchanges[-1].parts[-1]
+        return end["type"] != "text" or (self.may_prefill and not end["text"][-1].isspace())
 
     @property
     def query(self) -> str:
@@ -103,12 +150,18 @@ class TurnRequest:
         context = self.context
         start = digest([context.scope.workspace, context.scope.role, context.entity])
         # A stored message goes by its id, because its text is redacted once it is stored.
-        contents = (exchange.refs or exchange.messages for exchange in self.exchanges)
+        contents = (
+            [*each.refs] if each.refs else (each.role, bare(each.parts), bare(each.results)) for each in self.exchanges
+        )
         return list(accumulate(contents, lambda before, content: digest([before, content]), initial=start))
 
     @cached_property
+    def _own(self) -> list[Json]:
+        return without_additions(self.messages)
+
+    @cached_property
     def _paired(self) -> tuple[list[Exchange], list[Json]]:
-        return exchanges([message for message in self.messages if message["role"] != "system"])
+        return exchanges(list(dropwhile(lambda message: message["role"] == "system", self._own)))
 
 
 def texts_of(given: object, name: str) -> list[str]:

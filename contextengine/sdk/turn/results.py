@@ -13,11 +13,15 @@ from contextengine.core.errors import InputError
 from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
 from contextengine.models.messages import to_anthropic, to_langchain, to_openai
-from contextengine.models.messages.parts import described, from_mcp, result_part, said, text_part
-from contextengine.models.messages.reading import ToolCall, plain, read_said
+from contextengine.models.messages.additions import as_cards, as_one_list
+from contextengine.models.messages.parts import LOAD, described, from_mcp, of_type, result_part, said, text_part
+from contextengine.models.messages.prompt import Prompt
+from contextengine.models.messages.reading import ToolCall, read_said
+from contextengine.models.messages.values import plain
 from contextengine.planning.sparring import Spar
-from contextengine.sdk.turn.blocks import CARD, HISTORY, MEMORY, MESSAGE, SYSTEM, TOOL
+from contextengine.sdk.turn.blocks import CALLER, CARD, HISTORY, MEMORY, MESSAGE, NAMES, SYSTEM, TOOL
 from contextengine.sdk.turn.fitting import Fitted
+from contextengine.sdk.turn.prefix_cache import SentPrefix
 from contextengine.sdk.turn.request import TurnRequest
 
 Api = Literal["chat", "responses"]
@@ -75,13 +79,16 @@ class ToolResult:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class AssembledContext:
-    """One turn's prompt, and why it holds what it does. `system`, `messages` and `tools` have Anthropic's shape."""
+    """One turn's prompt, and why it holds what it does. `system`, `messages` and `tools` have Anthropic's shape,
+    with every tool in the list.
+    """
 
     model: str | None
     unavailable: dict[str, str]
     """The servers whose tools could not be offered or cannot be called, and why."""
     _request: TurnRequest
     _fitted: Fitted
+    _sent: SentPrefix
     _execute: Callable[[object], Awaitable[ToolResult]] = field(compare=False)
     _spar: Callable[..., Awaitable[Spar]] = field(compare=False)
 
@@ -100,11 +107,11 @@ class AssembledContext:
 
     @property
     def tools(self) -> list[Json]:
-        return deepcopy(self._fitted.prompt.tools)
+        return deepcopy(as_one_list(self._fitted.prompt).tools)
 
     @property
     def messages(self) -> list[Json]:
-        messages: list[Json] = to_anthropic.request(self._fitted.prompt, cache=False)["messages"]
+        messages: list[Json] = to_anthropic.request(as_one_list(self._fitted.prompt), cache=False)["messages"]
         for message in messages:
             if [part["type"] for part in message["content"]] == ["text"]:
                 message["content"] = said(message["content"])
@@ -128,7 +135,7 @@ class AssembledContext:
         """By kind of block. `framing` is what the rendered prompt takes beyond its blocks."""
         totals = Counter(dict.fromkeys((SYSTEM, "tools", MEMORY, HISTORY, MESSAGE), 0))
         for block, form in self.pack.chosen:
-            totals["tools" if block.kind == TOOL else block.kind] += form.tokens
+            totals["tools" if block.kind in (TOOL, CALLER) else block.kind] += form.tokens
         return {**totals, "framing": max(self._fitted.tokens - self.pack.tokens, 0)}
 
     @property
@@ -145,6 +152,12 @@ class AssembledContext:
         lines = [
             f"{line} ({d.block.kind}): {d.reason}" for line, d in zip(self.pack.explain(), self.decisions, strict=True)
         ]
+        if change := self._fitted.change:
+            lines.append(f"The prompt does not start with all of the last one: {change}.")
+        for load in of_type(LOAD, self._fitted.prompt.messages[-1:]):
+            lines += [f"{name} has to be called by name, so for OpenAI it changes the list" for name in load["by_name"]]
+        why = "Claude binds it to the prompt before it, which is not known to be the same"
+        lines += [f"drop the thinking of history-{place}: {why}" for place in self._fitted.rendered.unbound]
         lines += [f"unavailable {name}: {why}" for name, why in self.unavailable.items()]
         return "\n".join([f"{self.total_tokens:,} of {self.budget:,} tokens ({self._fitted.tokenizer})", *lines])
 
@@ -154,24 +167,27 @@ class AssembledContext:
 
     async def spar(self, draft: object = None, *, evidence: Sequence[object] = (), plan: str | None = None) -> Spar:
         """Before the answer goes out: does the draft hold against memory, the plan, and what this prompt shows?"""
-        request, unsaid = self._request, (TOOL, CARD, MESSAGE, HISTORY)
+        return await self._spar(**self._sparring(draft, evidence=evidence, plan=plan))
+
+    def _sparring(self, draft: object, *, evidence: Sequence[object] = (), plan: str | None = None) -> Json:
+        request, unsaid = self._request, (TOOL, CALLER, CARD, NAMES, MESSAGE, HISTORY)
         earlier = [described(exchange.messages) for exchange in request.exchanges[: request.current]]
         results = [described(exchange.results) for exchange in request.exchanges[request.current :] if exchange.results]
-        return await self._spar(
-            request.query or "(no text)",
-            request.context,
-            draft=said(part for message in read_said(draft, "assistant") for part in message["content"]),
-            evidence=[*results, *evidence],
-            plan=plan,
-            background=[
-                *(form.text for block, form in self.pack.chosen if block.kind not in unsaid),
-                *earlier[-_RECENT:],
-            ],
-        )
+        shown = [form.text for block, form in self.pack.chosen if block.kind not in unsaid]
+        return {
+            "question": request.query or "(no text)",
+            "context": request.context,
+            "draft": said(part for message in read_said(draft, "assistant") for part in message["content"]),
+            "evidence": [*results, *evidence],
+            "plan": plan,
+            "background": [*shown, *earlier[-_RECENT:]],
+        }
 
     def to_anthropic(self, *, cache: bool = True) -> Json:
         """The arguments of `messages.create`, less `max_tokens`."""
-        return self._for_model(to_anthropic.request(self._fitted.prompt, cache=cache))
+        return self._for_model(
+            to_anthropic.request(to_anthropic.for_model(self._fitted.prompt, self.model), cache=cache)
+        )
 
     def to_openai(self, api: Api = "chat") -> Json:
         """The arguments of `chat.completions.create` or `responses.create`."""
@@ -180,7 +196,12 @@ class AssembledContext:
 
     def to_langchain(self) -> list[Any]:
         """The messages, the system prompt first. `bind_tools` takes `tools` as they are."""
-        return to_langchain.messages(self._fitted.prompt)
+        return to_langchain.messages(as_one_list(self._fitted.prompt))
+
+    @property
+    def _with_cards(self) -> Prompt:
+        """For an adapter, which does not know the provider."""
+        return as_cards(self._fitted.prompt)
 
     def _for_model(self, request: Json) -> Json:
         return {"model": self.model, **request} if self.model else request

@@ -1,131 +1,40 @@
-"""A turn's tools: which it wants, and their blocks. They open the prompt, so their list changes seldom."""
+"""Which tools a turn wants."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from contextengine.calls.results.budget import READER
 from contextengine.catalog.dispatcher import Catalog
-from contextengine.catalog.inventory import Inventory
+from contextengine.catalog.inventory import Inventory, View
 from contextengine.config.settings import Settings
-from contextengine.core.blocks import Block, Form, Pack
+from contextengine.core.blocks import Block
 from contextengine.core.errors import CallRefused, InputError
-from contextengine.core.payloads import Json, compact
 from contextengine.core.scope import Scope
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.turns import TurnContext
 from contextengine.downstream.fleet import Fleet
+from contextengine.models.messages.additions import CALL, ROUTE
 from contextengine.models.messages.pairing import api_name
-from contextengine.models.messages.parts import described, of_type
-from contextengine.models.messages.prompt import Count, api_schema, tool_tokens
-from contextengine.models.messages.reading import plain
+from contextengine.models.messages.parts import described, of_type, said
+from contextengine.models.messages.prompt import Count
 from contextengine.packing.forms import clip
-from contextengine.packing.packer import capped, within
+from contextengine.packing.packer import within
 from contextengine.routing.rank.ranking import Ranking
 from contextengine.routing.rank.wording import steps
 from contextengine.routing.render.answer import tool_cards, unavailable
-from contextengine.routing.render.cards import bare_schema
 from contextengine.routing.router import DEFAULT_LIMIT, Router
-from contextengine.sdk.turn.blocks import CARD, TOOL, Priority, as_notes
-from contextengine.sdk.turn.prefix_cache import Listed, SentPrefix
+from contextengine.sdk.turn.blocks import CARD, NAMES, Priority, as_notes
 from contextengine.sdk.turn.request import TurnRequest
+from contextengine.sdk.turn.tool_list import Wanted
 
-MOST_TOOLS = 96
-"""Below the limit, since the caller or a follow-up may add more."""
-_PROVIDERS_LIMIT = 128
-_BRIEF_CHARACTERS = 200
-_SHARE = "the tools' share"
 _SPARE = 4
 _RECENT = 6
-_META_TOOLS = ("ce_route", "ce_read", "ce_call", READER)
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The tools that a turn wants, by how much it wants them."""
-
-    required: Sequence[Tool]
-    needed: Sequence[Tool]
-    """Worth changing the list for, best first."""
-    optional: Sequence[Tool]
-    """Added only when the list changes anyway."""
-    most: int | None = MOST_TOOLS
-
-
-def tool_blocks(
-    wanted: Wanted, before: Sequence[tuple[Tool, Listed]], place: int, share: int, count: Count
-) -> list[Block]:
-    """`place` is how far the conversation has come. A tool's score is when it was last wanted, and how much."""
-    ranked = {tool.name: tool for tool in (*wanted.required, *wanted.needed, *wanted.optional)}
-    required = {tool.name for tool in wanted.required}
-    asked = {
-        name: tool_block(tool, place + 1 / rank, count, required=name in required)
-        for rank, (name, tool) in enumerate(ranked.items(), 2)
-    }
-    earlier = {tool.name: _as_before(tool, listed, asked.get(tool.name), count) for tool, listed in before}
-    added = [asked[name] for name in sorted(asked.keys() - earlier.keys())]
-    if earlier and all(tool.name in earlier for tool in (*wanted.required, *wanted.needed)):
-        added = [_left_out(block, "a lesser match, not worth breaking the cached prefix for") for block in added]
-    blocks = [*earlier.values(), *added]
-    shown = [block for block in blocks if block.open_forms and not block.required]
-    most = wanted.most or len(blocks)
-    if sum(block.open_forms[0].tokens for block in shown) <= share and len(shown) <= most:
-        return blocks
-    # The list is full, so it is rebuilt: this turn's tools, and the most recent others up to half of the share.
-    fresh = within(list(asked.values()), share, _SHARE)
-    room = share // 2 - sum(block.open_forms[0].tokens for block in fresh if block.open_forms and not block.required)
-    others = sorted((block for name, block in earlier.items() if name not in asked), key=lambda block: -block.score)
-    slots = max(most // 2 - len(fresh), 0)
-    stepped = [
-        *fresh,
-        *within([replace(block, forms=block.open_forms[:1], ruled_out=0) for block in others[:slots]], room, _SHARE),
-        *(_left_out(block, "not asked for lately, and the list of tools was full") for block in others[slots:]),
-    ]
-    by_id = {block.id: block for block in stepped}
-    return [by_id[block.id] for block in blocks]
-
-
-def tool_block(tool: Tool, score: float, count: Count, *, required: bool = False) -> Block:
-    full = _form("full", tool, tool.description, tool.schema, count)
-    brief = _form("brief", tool, clip(tool.description, _BRIEF_CHARACTERS), bare_schema(tool.schema), count)
-    forms = (full,) if required or brief.tokens >= full.tokens else (full, brief)
-    return Block(api_name(tool.name), TOOL, forms, score, Priority.TOOL, required, tool.server)
-
-
-def listed_in(packed: Pack) -> Mapping[str, Listed]:
-    tools = (decision for decision in packed.decisions if decision.block.kind == TOOL and decision.form)
-    return {d.block.id: Listed(int(capped(d, "").open_forms[0].name != "full"), d.block.score) for d in tools}
-
-
-def _as_before(tool: Tool, listed: Listed, asked: Block | None, count: Count) -> Block:
-    block = asked or tool_block(tool, listed.wanted, count)
-    why = "" if asked and not listed.ruled_out else "as in the last turn, so that the cached prefix holds"
-    return replace(block, ruled_out=min(listed.ruled_out, len(block.forms) - 1), why=why)
-
-
-def _left_out(block: Block, why: str) -> Block:
-    return replace(block, ruled_out=len(block.forms), why=why)
-
-
-def _form(name: str, tool: Tool, description: str, schema: Json, count: Count) -> Form:
-    definition = plain({"name": api_name(tool.name), "description": description, "input_schema": api_schema(schema)})
-    return Form(name, compact(definition), tool_tokens(definition, count))
-
-
-def appended(packed: Pack, required: Sequence[Tool], matches: Sequence[Tool], place: int, count: Count) -> list[Block]:
-    """The pack's blocks with more tools. Those that it sent keep their forms and places, and nothing grows."""
-    sent = {
-        block.id: replace(block, forms=(form,), ruled_out=0, required=True)
-        for block, form in packed.chosen
-        if block.kind == TOOL
-    }
-    new: dict[str, Block] = {}
-    for rank, tool in enumerate([*required, *matches], 2):
-        block = tool_block(tool, place + 1 / rank, count, required=tool in required)
-        if block.id not in sent and block.id not in new:
-            full = not block.required and len(sent) + len(new) >= _PROVIDERS_LIMIT
-            new[block.id] = _left_out(block, "the list of tools is full") if full else block
-    others = [capped(d, d.reason) for d in packed.decisions if d.block.kind != TOOL]
-    return [*sent.values(), *new.values(), *others]
+_NEEDED, _MOST_NEEDED = 3, 6  # of the best matches; one more for each step of the request
+_NAMED_A_STEP = 12
+_FINDERS = (ROUTE, CALL)
+_META_TOOLS = (*_FINDERS, "ce_read", READER)
+_FOUND = re.compile(r"^([\w.-]+)(?:\(| \[|$)", re.MULTILINE)  # as a card begins
 
 
 @dataclass(frozen=True)
@@ -138,28 +47,46 @@ class ToolChoice:
     router: Router
     redact: Callable[[str], str]
 
-    async def blocks(self, request: TurnRequest, before: SentPrefix | None, room: int, count: Count) -> list[Block]:
+    async def wanted(self, request: TurnRequest, count: Count) -> tuple[Wanted, list[Block]]:
+        """Also the cards that stand in for the matches, where the list is not to change."""
         settings, view = self.settings, self.catalog.of(request.context.scope)
-        # Longer than the proxy waits, because a model that is not given a tool here cannot ask for it.
-        await self.fleet.wait_until_known(view.servers, settings.start_timeout / 2)
+        await self.wait_for_servers(request.context.scope)
         required = [await self._required(name, request.context) for name in request.required_tools]
         ranking, inventory = await self._rank(request.query, request.context), view.inventory
+        permitted = {api_name(tool.name): tool for tool in inventory.tools}
         served = [tool for tool in inventory.tools if tool.server != BUILTIN_SERVER]
         matches, pinned = [match.tool for match in ranking.matches], [tool for tool in served if tool.pinned]
-        share, cards = min(max(room // 4, settings.route_budget), room // 2), []
-        if settings.exposure == "all":
-            wanted, share = Wanted(required, [*pinned, *matches, *served], (), most=None), room * 3 // 4
-        elif settings.exposure == "stable":
-            wanted = Wanted([*required, *_known(inventory, _META_TOOLS)], pinned, ())
+        if settings.exposure == "stable":
             cards = [replace(card, id=f"{card.id}-card", kind=CARD) for card in tool_cards(ranking, count)]
-            cards = within(as_notes(cards, Priority.TOOL, count), min(settings.route_budget, share), "`route_budget`")
-        else:
-            needed, in_use = _needed_count(request.query, ranking), _known(inventory, _in_use(request))
-            wanted = Wanted(required, [*pinned, *matches[:needed], *in_use], matches[needed:])
-        listed = before.tools if before else {}
-        earlier = [(found[0], listed[name]) for name in listed if (found := inventory.find(name))]
-        share = share if settings.tool_budget is None else settings.tool_budget
-        return [*tool_blocks(wanted, earlier, len(request.exchanges), share, count), *cards]
+            cards = within(as_notes(cards, Priority.TOOL, count), settings.route_budget, "`route_budget`")
+            return Wanted(permitted, [*required, *_known(inventory, _META_TOOLS)], pinned), cards
+        stepped = len(steps(request.query)) if ranking.confidence == "good" else 0
+        best = matches[: min(_NEEDED + stepped, _MOST_NEEDED) if ranking.confidence == "good" else 1]
+        found = _found(request, inventory)
+        needed = [*found, *pinned, *best, *_known(inventory, _in_use(request))]
+        more = [match.tool for match in ranking.more][: _NAMED_A_STEP * (1 + stepped)]
+        wanted = Wanted(permitted, required, needed, matches, _finders(view), [*matches, *more], found)
+        return (replace(wanted, optional=[*matches, *served], most=None) if settings.exposure == "all" else wanted), []
+
+    async def wait_for_servers(self, scope: Scope) -> None:
+        # Longer than the proxy waits, because the first request's tools open every later one.
+        await self.fleet.wait_until_known(self.catalog.of(scope).servers, self.settings.start_timeout / 2)
+
+    def share(self, room: int) -> int:
+        """The tokens that tools may take, besides the required ones."""
+        if self.settings.tool_budget is not None:
+            return self.settings.tool_budget
+        return (
+            room * 3 // 4
+            if self.settings.exposure == "all"
+            else min(max(room // 4, self.settings.route_budget), room // 2)
+        )
+
+    def reader(self, request: TurnRequest) -> list[Tool]:
+        """`ce_result`, unless the caller has no tools at all and so would not run it."""
+        view = self.catalog.of(request.context.scope)
+        runs_tools = request.required_tools or any(view.servers) or any(of_type("tool_use", request.messages))
+        return _known(view.inventory, [READER]) if runs_tools and self.settings.tool_budget != 0 else []
 
     async def for_followup(self, request: TurnRequest, query: str) -> tuple[list[Tool], list[Tool]]:
         """The required tools, and the matches."""
@@ -175,8 +102,9 @@ class ToolChoice:
         if not query.strip() or not any(self.catalog.of(context.scope).servers):
             return Ranking([], "none", "none")
         ranking = await self.router.rank(self.redact(query), context, DEFAULT_LIMIT + _SPARE)
-        matches = [match for match in ranking.matches if match.tool.server != BUILTIN_SERVER]
-        return Ranking(matches[:DEFAULT_LIMIT], ranking.method, ranking.confidence)
+        ranked = [match for match in (*ranking.matches, *ranking.more) if match.tool.server != BUILTIN_SERVER]
+        shown = min(DEFAULT_LIMIT, sum(match.tool.server != BUILTIN_SERVER for match in ranking.matches))
+        return Ranking(ranked[:shown], ranking.method, ranking.confidence, more=ranked[shown:])
 
     async def _required(self, name: str, context: TurnContext) -> Tool:
         if len(named := self.catalog.of(context.scope).inventory.named(name)) == 1:
@@ -187,9 +115,27 @@ class ToolChoice:
             raise InputError(f"`required_tools`: {str(error).partition(' ce_route ')[0]}") from None
 
 
-def _needed_count(query: str, ranking: Ranking) -> int:
-    """How many of the best matches are worth changing the list for: one, and one more for each step of a request."""
-    return 1 + len(steps(query)) if ranking.confidence == "good" else 1
+def _finders(view: View) -> list[Tool]:
+    """`ce_route`'s description ends with what is behind it."""
+    servers = clip(", ".join(server.name for server in view.servers), 600)
+    return [
+        replace(tool, definition={**tool.definition, "description": f"{tool.description} {servers}"})
+        if tool.original == ROUTE
+        else tool
+        for tool in _known(view.inventory, _FINDERS)
+    ]
+
+
+def _found(request: TurnRequest, inventory: Inventory) -> list[Tool]:
+    """What the model's latest routes have shown. One of the engine's own that needs approval has to be required."""
+    names: list[str] = []
+    for exchange in request.exchanges[-_RECENT // 2 :]:
+        calls = of_type("tool_use", exchange.messages)
+        routes = {call["id"] for call in calls if call["name"] == ROUTE and call["input"].get("query")}
+        answers = (result for result in exchange.results if result.get("tool_use_id") in routes)
+        names[:0] = [name for answer in answers for name in _FOUND.findall(said(answer["content"]))]
+    found = (tool for tool in _known(inventory, names) if tool.original not in _FINDERS)
+    return [tool for tool in found if not (tool.server == BUILTIN_SERVER and tool.ask)]
 
 
 def _in_use(request: TurnRequest) -> list[str]:
@@ -197,8 +143,17 @@ def _in_use(request: TurnRequest) -> list[str]:
     recent = request.exchanges[-_RECENT:]
     called = [call["name"] for exchange in reversed(recent) for call in of_type("tool_use", exchange.messages)]
     shortened = any(READER in described(exchange.results) for exchange in recent)
-    return [READER, *called] if shortened else called
+    return [READER] * shortened + [name for name in called if name not in _FINDERS]
 
 
 def _known(inventory: Inventory, names: Iterable[str]) -> list[Tool]:
     return [found[0] for name in names if (found := inventory.find(name))]
+
+
+def names_note(tools: Sequence[Tool], count: Count) -> list[Block]:
+    """Names tools that may suit the request, at a few tokens each."""
+    if not tools:
+        return []
+    sizes = dict.fromkeys((len(tools), max(len(tools) // 3, 1)))
+    texts = (f"To use one, {ROUTE} its name: {' '.join(api_name(t.name) for t in tools[:size])}" for size in sizes)
+    return as_notes([Block.of("more_tools", *texts, kind=NAMES)], Priority.NAMES, count)

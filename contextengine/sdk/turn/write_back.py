@@ -17,8 +17,10 @@ from contextengine.memory.memory import as_caller
 from contextengine.memory.policy import MemoryPolicy
 from contextengine.memory.write.extraction import WrittenBack, named_result
 from contextengine.memory.write.writer import Draft
-from contextengine.models.messages.parts import said
-from contextengine.models.messages.reading import plain, read_said
+from contextengine.models.messages.frameworks import unwrapped
+from contextengine.models.messages.parts import described, said
+from contextengine.models.messages.reading import read_said
+from contextengine.models.messages.values import plain
 from contextengine.runtime.runtime import Runtime
 from contextengine.sdk.turn.results import ToolResult
 
@@ -63,7 +65,7 @@ def evidence_text(content: object, kind: str) -> str:
         raise InputError("Evidence is a text or a JSON value. Read a file, or decode bytes, first.")
     if isinstance(content, str | ToolResult):
         return str(content)
-    return spoken(content, "assistant") if kind == "model_output" else compact(plain(content))
+    return spoken(content, "assistant") if kind == "model_output" else compact(plain(unwrapped(content)))
 
 
 def readers_and_expiry(
@@ -83,4 +85,11 @@ def readers_and_expiry(
 def _named(result: object) -> tuple[str, str]:
     if isinstance(result, ToolResult):
         return result.call.name, result.text
-    return named_result(result if isinstance(result, tuple) else plain(result))
+    if isinstance(result, tuple):
+        return named_result(tuple(map(plain, result)))
+    given = plain(unwrapped(result))
+    if isinstance(given, dict) and given.get("type") in ("tool_result", "function_call_output"):
+        return getattr(result, "tool_name", None) or "tool", described(
+            read_said([given], "user")[0]["content"]
+        ).partition(": ")[2]
+    return named_result(given)
