@@ -4,6 +4,8 @@
 
 With `--results DATA/results`, three calls with real results of 10,000 to 20,000 tokens come before the ten.
 A scripted model on loopback uses only what it is shown. The bill is its input tokens at cache prices.
+Beside the measured saving is the one that the dashboard reports for the same runs. Its error is given as a share of
+the direct bill.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import random
 import re
 import sys
 import tempfile
+from datetime import datetime
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -90,8 +93,15 @@ def required_arguments(schema):
     return {name: sample(schema.get("properties", {}).get(name, {})) for name in schema.get("required", ())}
 
 
-def measure(client, servers, jobs, exposures, count):
-    """For each way to connect: the mean bill and number of requests, and how many calls reached their tool."""
+def keep_runs(file, runs, traces):
+    """What the model was shown and what the proxy recorded, to explain a difference between the two savings."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    requests = [[window.parts for window in run.windows] for run in runs]
+    file.write_text(json.dumps({"requests": requests, **traces}), encoding="utf-8")
+
+
+def measure(client, servers, jobs, exposures, count, keep):
+    """For each way to connect: the mean bill, reported saving and number of requests, and the calls answered."""
     with tempfile.TemporaryDirectory() as home:
         rig = RIGS[client](Path(home))
         rig.user.write("own/config.json", {"contextengine": {}})
@@ -107,13 +117,19 @@ def measure(client, servers, jobs, exposures, count):
         for way in ("direct", *flags):
             if way != "direct":
                 rig.init(*flags[way])
+            since = ["--since", datetime.now().isoformat()]
             runs = [rig.run(lambda agent, steps=steps: agent.work(steps), prompt=prompt_for(steps)) for steps in jobs]
             answers = [
                 pair for steps, run in zip(jobs, runs, strict=True) for pair in zip(steps, run.outcome, strict=True)
             ]
+            savings = json.loads(rig.command("dashboard", "--format", "json", *since).stdout)["savings"]
+            if keep:
+                traces = json.loads(rig.command("traces", "--json", "--limit", "10000", *since).stdout)
+                keep_runs(keep / f"{client} {way}.json", runs, traces)
             yield {
                 "way": way,
                 "bill": round(sum(run.bill(count) for run in runs) / len(runs)),
+                "reported": round(savings["saved_tokens"] / len(runs)),  # at the same cache prices as the bill
                 "requests": sum(len(run.windows) for run in runs) / len(runs),
                 "answered": sum(is_answered(step, result) for step, result in answers),
                 "calls": len(answers),
@@ -129,12 +145,13 @@ def main():
     parser.add_argument("--exposure", nargs="+", default=[], help="also measure these, in place of init's choice")
     parser.add_argument("--results", type=Path, help="a folder of large results, three of which begin each job")
     parser.add_argument("--result-tokens", nargs=2, type=int, default=[10_000, 20_000], help="their least and most")
+    parser.add_argument("--keep", type=Path, help="a folder in which to save each run's requests and traces")
     options = parser.parse_args()
     if reason := why_unavailable():
         sys.exit(f"Cannot run: {reason}.")
     count = Tiktoken().count
-    print("| Client | Tools | Connection | Bill | Over direct | Requests | Calls answered |")
-    print("|---" * 7 + "|")
+    print("| Client | Tools | Connection | Bill | Over direct | Requests | Calls answered | Saved | Reported | Error |")
+    print("|---" * 10 + "|")
     for size in options.tools:
         servers = catalog(options.data, size)
         jobs = [job(servers, seed) for seed in range(options.jobs)]
@@ -142,11 +159,14 @@ def main():
             servers, jobs = with_large_results(servers, jobs, options.results, options.result_tokens, count)
         for client in options.client:
             direct = None
-            for row in measure(client, servers, jobs, options.exposure, count):
+            keep = options.keep and options.keep / str(size)
+            for row in measure(client, servers, jobs, options.exposure, count, keep):
                 direct = direct or row["bill"]
+                saved = direct - row["bill"]
                 print(
                     f"| {client} | {size:,} | {row['way']} | {row['bill']:,} | {row['bill'] / direct:.2f} "
-                    f"| {row['requests']:.1f} | {row['answered']} of {row['calls']} |",
+                    f"| {row['requests']:.1f} | {row['answered']} of {row['calls']} "
+                    f"| {saved:,} | {row['reported']:,} | {(row['reported'] - saved) / direct:+.1%} |",
                     flush=True,
                 )
 

@@ -1,4 +1,4 @@
-"""How long the live dashboard takes to open in Chromium, with many traces and with none.
+"""How long the live dashboard and its searches take to open in Chromium, with many traces and with none.
 
     python benchmarks/dashboard.py [--traces 100000]
 
@@ -7,6 +7,7 @@ The traces are synthetic: a month of routes and calls on 500 tools, written by t
 
 import argparse
 import asyncio
+import math
 import random
 import shutil
 import statistics
@@ -30,6 +31,20 @@ from contextengine.telemetry.recorder import Recorder
 TOOLS = [f"server{number % 25}__tool_{number}" for number in range(500)]
 PERIOD = 29 * 86_400
 OPENINGS = 7
+# The dearest are those that match nothing, which read every row, and those that must count or skip nearly all.
+SEARCHES = {
+    "every trace": "",
+    "the last page": "page={last}",
+    "a word, common": "q=task",
+    "a word, absent": "q=nowhere",
+    "a server's failed calls": "kind=call&server=server3&failed=1",
+    "a tool": "tool=server3__tool_3",
+    "slow": "slow=2",
+    "a client, common": "client=benchmark",
+    "a client, absent": "client=nobody",
+    "a week": "since=14d&until=7d",
+    "why not this tool": "trace=last&why=server3__tool_3",
+}
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -65,24 +80,31 @@ async def fill(folder: Path, count: int) -> None:
     await database.close()
 
 
-def openings(browser: Browser, folder: Path, count: int) -> list[float]:
-    """Seconds from the start of each navigation to the end of the page's load, in a fresh tab."""
+def opening(browser: Browser, url: str, count: int | None) -> float:
+    """Seconds from the start of the navigation to the end of the page's load, in a fresh tab."""
+    with browser.new_page() as page:
+        assert page.goto(url).ok, f"{url} was refused"
+        if count is not None:
+            shown = int(page.get_attribute("main", "data-version").split()[0])
+            assert shown == count, f"The page covers {shown:,} traces of {count:,}"
+        return page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart") / 1000
+
+
+def openings(browser: Browser, folder: Path, count: int) -> Iterator[tuple[str, list[float]]]:
+    """The overview's times, and then each search's."""
     (folder / "config.json").write_text("{}")
     places = ["--config", str(folder / "config.json"), "--data-dir", str(folder)]
     command = [sys.executable, "-m", "contextengine", "dashboard-serve", "--http", "127.0.0.1:0", *places]
-    times = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]
-            for _ in range(OPENINGS):
-                with browser.new_page() as page:
-                    page.goto(url)
-                    times.append(page.evaluate("performance.getEntriesByType('navigation')[0].loadEventStart") / 1000)
-                    shown = int(page.get_attribute("main", "data-version").split()[0])
-                    assert shown == count, f"The page covers {shown:,} traces of {count:,}"
+            yield "the overview", [opening(browser, url, count) for _ in range(OPENINGS)]
+            for name, search in SEARCHES.items() if count else ():
+                address = f"{url}traces?{search.format(last=math.ceil(count / 50))}"
+                whole = count if name in ("every trace", "the last page", "a client, common") else None
+                yield name, [opening(browser, address, whole) for _ in range(OPENINGS)]
         finally:
             server.terminate()
-    return times
 
 
 def main() -> None:
@@ -91,15 +113,14 @@ def main() -> None:
     counts = (0, parser.parse_args().traces)
     if not (chromium := shutil.which("chromium")):
         sys.exit("This needs chromium on PATH.")
-    medians = []
     for count in counts:
         with tempfile.TemporaryDirectory() as folder:
             asyncio.run(fill(Path(folder), count))
             with sync_playwright() as driver:
-                times = openings(driver.chromium.launch(executable_path=chromium, args=QUIET), Path(folder), count)
-        medians.append(statistics.median(times))
-        print(f"{count:>9,} traces: median {medians[-1]:.2f} s, slowest of {OPENINGS} {max(times):.2f} s")
-    print(f"{medians[1] / medians[0]:.1f} times the empty page")
+                browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
+                for name, times in openings(browser, Path(folder), count):
+                    took = f"median {statistics.median(times):.2f} s, slowest of {OPENINGS} {max(times):.2f} s"
+                    print(f"{count:>9,} traces, {name:<24} {took}", flush=True)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,23 @@ def subject(trace: Json) -> str:
     return str(trace["spans"][0]["attributes"].get("query") or trace["name"])
 
 
+def near_misses(trace: Json) -> list[tuple[str, float]]:
+    """The names and scores of the best tools that a route left out. A file of traces may hold anything there."""
+    found = []
+    noted = trace["spans"][0]["attributes"].get("near_misses")
+    for miss in noted if isinstance(noted, list) else ():
+        match miss:
+            case [str(name), int() | float() as score]:
+                found.append((name, score))
+    return found
+
+
+def named_without_card(about: Json) -> list[str]:
+    """From a route's attributes, the tools that its answer named after the cards."""
+    noted = about.get("more")
+    return [name for name in noted if isinstance(name, str)] if isinstance(noted, list) else []
+
+
 def waterfall(trace: Json) -> Iterator[Bar]:
     spans = trace["spans"]
     begin = spans[0]["started"]
@@ -43,7 +60,7 @@ def waterfall(trace: Json) -> Iterator[Bar]:
         details = ", ".join(
             f"{key}={value if isinstance(value, str) else compact(value)}"
             for key, value in step["attributes"].items()
-            if key not in ("query", "near_misses") and value not in (None, [], {})
+            if key not in ("query", "near_misses", "more", "stderr") and value not in (None, [], {})
         )
         offset = max(step["started"] - begin, 0) / whole
         yield Bar(step["name"], depth, offset, step["seconds"] / whole, step["seconds"], step["error"], details)
@@ -71,11 +88,14 @@ def _recorded(trace: Json, names: set[str]) -> tuple[str, str] | None:
                 return "over budget", f'{ranked}, but did not fit: it {card["reason"]}. Raise "route_budget".'
             shortened = f", shortened: {card['reason']}" if card["action"] == "shorten" else ""
             return "offered", f"{ranked} and was offered{shortened}."
-    about = trace["spans"][0]["attributes"]
-    for place, (missed, score) in enumerate(about.get("near_misses") or (), start=len(cards) + 1):
+    is_named = not names.isdisjoint(named_without_card(trace["spans"][0]["attributes"]))
+    named = " The answer named it, without a card." if is_named else ""
+    for place, (missed, score) in enumerate(near_misses(trace), start=len(cards) + 1):
         if missed in names:
             cut = f"the last of the {len(cards)} shown scored {cards[-1]['score']}" if cards else "none was shown"
-            return "ranked too low", f"It ranked {place} with a score of {score}; {cut}. {_REMEDY}"
+            return "ranked too low", f"It ranked {place} with a score of {score}; {cut}.{named} {_REMEDY}"
+    if is_named:
+        return "ranked too low", f"It was not among the best {len(cards) + len(near_misses(trace))}.{named} {_REMEDY}"
     return None
 
 
@@ -100,7 +120,7 @@ def _known_tool(trace: Json, server: KnownServer, tool: KnownTool) -> tuple[str,
         return "other server", f"The route asked only for the tools of `{about['server']}`."
     if error := trace["spans"][0]["error"]:
         return "route failed", f"The route ended before it offered anything: {error}"
-    recorded = sum(card.get("kind") == "tool" for card in trace["decisions"]) + len(about.get("near_misses") or ())
+    recorded = sum(card.get("kind") == "tool" for card in trace["decisions"]) + len(near_misses(trace))
     place = f"It was not among the best {recorded} for this query" if recorded else "No tool matched this query"
     return "ranked too low", f"{place}, unless it has been added since. {_REMEDY}"
 

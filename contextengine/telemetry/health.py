@@ -1,8 +1,9 @@
 """Each server's state, as the config, the cached listings and the traces last saw it. No server is asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from contextengine.config.model import Config
 from contextengine.core.payloads import Json
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.core.trace import CANCELLED, RPC_ERROR
@@ -59,15 +60,43 @@ def server_health(
             row = rows.setdefault(name, _blank(name))
             if update.get("state") == "unavailable" and row["state"] in _TROUBLE:
                 continue  # the cause is known already
-            row.update(update, seen=trace["spans"][0]["started"])
+            root = trace["spans"][0]
+            row.update(update)
+            if "state" in update:
+                row["seen"] = root["started"]
+            if "last_error" in update:
+                row["last_error_at"] = root["started"] + root["seconds"]
     for server in known:
         row = rows[server.name]
         row["tools"] = None if server.tools is None else sum(tool.permitted for tool in server.tools)
         if server.problem:
-            row.update(state="misconfigured", last_error=server.problem)
-    for row in rows.values():
-        row["troubled"] = row["state"] in _TROUBLE
-    return sorted(rows.values(), key=lambda row: (not row["troubled"], -row["calls"], row["name"]))
+            row.update(state="misconfigured", last_error=server.problem, last_error_at=None)
+    return _in_order(rows.values())
+
+
+def as_configured(rows: Iterable[Json], config: Config, edited_at: float) -> list[Json]:
+    """The rows, less the trouble that an edit of the config has since ended. `edited_at` is the file's time."""
+    entries = {entry.name: entry for entry in config.servers}
+    current = []
+    for row in rows:
+        name = row["name"]
+        if entry := entries.get(name):
+            # The key alone could differ only because this process has other variables than the proxy.
+            if row["state"] in _TROUBLE and row["entry"] not in (None, entry.short_key) and edited_at > row["seen"]:
+                row = {**row, "state": "edited"}
+        elif config.inactive.get(name) == "disabled":
+            row = {**row, "state": "disabled"}
+        elif name not in config.skipped and name not in config.inactive:
+            if not row["calls"]:
+                continue
+            row = {**_blank(name), "state": "not in config", "calls": row["calls"], "errors": row["errors"]}
+        current.append(row)
+    return _in_order(current)
+
+
+def _in_order(rows: Iterable[Json]) -> list[Json]:
+    marked = [{**row, "troubled": row["state"] in _TROUBLE} for row in rows]
+    return sorted(marked, key=lambda row: (not row["troubled"], -row["calls"], row["name"]))
 
 
 def unavailable_servers(attributes: Json) -> list[str]:
@@ -76,7 +105,9 @@ def unavailable_servers(attributes: Json) -> list[str]:
 
 
 def _blank(name: str) -> Json:
-    unknown = dict.fromkeys(("seen", "tools", "start_seconds", "last_error"))
+    unknown = dict.fromkeys(
+        ("seen", "entry", "tools", "start_seconds", "last_error", "last_error_at", "stderr", "stderr_at")
+    )
     return {"name": name, "state": "not seen", "calls": 0, "errors": 0, **unknown}
 
 
@@ -87,7 +118,9 @@ def _state_updates(trace: Json) -> Iterator[tuple[str, Json]]:
         seconds = about.get("start_seconds")
         update: Json = {"start_seconds": seconds} if isinstance(seconds, (int, float)) else {}
         update |= {"last_error": root["error"]} if root["error"] else {}
-        yield trace["name"], {**update, "state": str(about.get("state"))}
+        yield trace["name"], {**update, "state": str(about.get("state")), "entry": about.get("entry")}
+    elif trace["kind"] == "stderr":
+        yield trace["name"], {"stderr": str(about.get("stderr")), "stderr_at": root["started"]}
     elif trace["kind"] == "route":
         for name in unavailable_servers(about):
             yield name, {"state": "unavailable"}

@@ -8,8 +8,9 @@ from contextengine.config.settings import Settings
 from contextengine.core.advice import missing_extra
 from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json, well_formed
-from contextengine.core.trace import RPC_ERROR, TOOL_ERROR, Span, Trace
+from contextengine.core.trace import RPC_ERROR, TOOL_ERROR, Span, Trace, without_quotes
 from contextengine.core.version import VERSION
+from contextengine.models.openai import served_by_openai
 from contextengine.store.traces.queries import serialize
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _TRACES_A_REQUEST = 200
 _MODEL_ATTRIBUTES = {
     "model": "gen_ai.request.model",
+    "provider": "gen_ai.provider.name",
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cache_read_tokens": "gen_ai.usage.cache_read.input_tokens",
@@ -40,7 +42,8 @@ class OtlpSink:
         exporter = self._exporter(endpoint)
         from opentelemetry.sdk.trace.export import SpanExportResult
 
-        sampled = [trace for trace in batch if trace.caller is None or trace.caller.sampled]
+        # What tools and servers said stays here, where erasure reaches it.
+        sampled = [trace for trace in batch if trace.kind != "stderr" and (not trace.caller or trace.caller.sampled)]
         for start in range(0, len(sampled), _TRACES_A_REQUEST):
             if exporter.export(list(_spans(sampled[start : start + _TRACES_A_REQUEST]))) != SpanExportResult.SUCCESS:
                 raise ConfigError('The collector did not take them. Check that "otlp_endpoint" is its OTLP/HTTP port.')
@@ -81,7 +84,7 @@ def _spans(batch: Sequence[Trace]) -> Iterator["ReadableSpan"]:
                 resource,
                 {key: _plain(value) for key, value in attributes.items() if value is not None},
                 kind=SpanKind[kind],
-                status=Status(StatusCode.ERROR, well_formed(step.error)) if step.error else Status(),
+                status=Status(StatusCode.ERROR, well_formed(without_quotes(step.error))) if step.error else Status(),
                 start_time=int(step.started * 1e9),
                 end_time=int(step.started * 1e9) + int(step.seconds * 1e9),
                 instrumentation_scope=scope,
@@ -94,7 +97,7 @@ def _described(trace: Trace, step: Span) -> tuple[str, str, Json]:
     conventional = _MODEL_ATTRIBUTES if step.name == "model" else {}
     attributes = {conventional.get(key, f"contextengine.{key}"): value for key, value in given.items()}
     if step.error:
-        attributes["error.type"] = _error_type(step.error)
+        attributes["error.type"] = _error_type(without_quotes(step.error))
     if step is trace.root:
         attributes |= {
             "contextengine.trace_id": trace.id,
@@ -112,10 +115,18 @@ def _described(trace: Trace, step: Span) -> tuple[str, str, Json]:
         attributes |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": trace.name}
         return f"{method} {trace.name}", "SERVER", attributes
     if step.name == "model":
+        attributes.setdefault("gen_ai.provider.name", _provider_by_name(str(given.get("model"))))
         return f"chat {given.get('model')}", "CLIENT", {**attributes, "gen_ai.operation.name": "chat"}
     if step.name == "relay":
         return str(given.get("method")), "CLIENT", {**attributes, "mcp.method.name": given.get("method")}
     return step.name, "INTERNAL", attributes
+
+
+def _provider_by_name(model: str) -> str:
+    """For a call through the user's own client, or one that failed before it had a client."""
+    if "claude" in model.lower():
+        return "anthropic"
+    return "openai" if served_by_openai(model) else "_OTHER"
 
 
 def _error_type(error: str) -> str:

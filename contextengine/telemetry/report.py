@@ -46,7 +46,7 @@ async def summarize(
     latest_traces = await totals.started_at(latest_times(groups))
     chosen = await store.find(TraceFilter(scope, id=trace), 1) if trace else []
     missing = [f"No trace's id starts with `{trace[:40]}`. It may have been pruned."] if trace and not chosen else []
-    sums = {name: sum(bar[name] for bar in bars) for name in COUNTS}
+    sums = {name: sum(bar[name] for bar in bars) for name in COUNTS} | await totals.saving_parts()
     calls = [group for group in groups if group.kind == "call"]
     routes = [group for group in groups if group.kind == "route"]
     routing_usd = sum(row["usd"] or 0 for row in ledger if row["purpose"].startswith(_ROUTING_PURPOSES))
@@ -54,6 +54,7 @@ async def summarize(
         "workspace": scope.workspace,
         "role": scope.role,
         "generated": time.time(),
+        "period_start": since,
         "first": period and period[0],
         "last": period and period[1],
         "notes": [*notes, *missing],
@@ -109,11 +110,12 @@ def _latency(groups: Sequence[TraceGroup]) -> Json:
 
 
 def _catalog(latest_traces: Sequence[Json]) -> Json:
-    """The latest recorded size of the catalog, tokenizer and exposure."""
+    """The latest recorded size of the catalog, tokenizer and exposure, and whether that client searches for tools."""
+    kinds = {"catalog_tools": int, "catalog_tokens": int, "tokenizer": str, "exposure": str, "searches_tools": bool}
     latest: Json = {}
     for trace in reversed(latest_traces):
         about = trace["spans"][0]["attributes"]
-        for key, kind in (("catalog_tools", int), ("catalog_tokens", int), ("tokenizer", str), ("exposure", str)):
+        for key, kind in kinds.items():
             if trace["kind"] in ("route", "list") and isinstance(about.get(key), kind):
                 latest[key] = about[key]
     return latest

@@ -108,7 +108,7 @@ class TraceFile:
             f"{trace.id}{trace.kind}{trace.scope.role}{trace.route}".encode()  # raises if they cannot be stored
         except (ValueError, RecursionError):
             return None
-        numbers: list[float] = [*trace.tokens.values(), *(trace.definitions or {}).values()]
+        numbers: list[float] = [*trace.tokens.values(), *map(abs, (trace.definitions or {}).values())]
         numbers += [number for step in trace.spans for number in (step.started, step.seconds)]
         return trace if trace.spans and all(0 <= number < _LARGEST for number in numbers) else None
 

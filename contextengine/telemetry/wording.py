@@ -8,6 +8,13 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+_PARTS = {
+    "definitions": "Definitions and routes",
+    "results": "Results",
+    "rereads": "Results read from files",
+    "scripts": "Scripts and pipelines",
+    "additions": "Hooks and built-in tools",
+}
 
 
 def amount(count: float) -> str:
@@ -60,19 +67,33 @@ def period(seconds: int) -> str:
     return noun if seconds == length else counted(seconds // length, noun)
 
 
-def savings_figures(savings: Json) -> list[tuple[str, str]]:
-    catalog = []
-    if savings["catalog_tools"] is not None and savings["catalog_tokens"] is not None:
-        size = f"{counted(savings['catalog_tools'], 'tool')}, {amount(savings['catalog_tokens'])} tokens"
-        catalog = [("Catalog", size)]
+def saving_parts(savings: Json) -> list[tuple[str, str, int]]:
+    """Each part's label, its saving in words, and in tokens."""
     return [
-        *catalog,
-        ("Route answers, charged above", f"{amount(savings['route_answer_tokens'])} tokens"),
-        ("List changes (cache lost)", amount(savings["list_changes"])),
-        ("Saved with prompt caching", dollars(savings["saved_usd"])),
-        ("Saved without caching", dollars(savings["saved_usd_uncached"])),
-        ("Also cut from large results", f"{amount(savings['trimmed_result_tokens'])} tokens"),
+        (_PARTS[part], f"{amount(abs(tokens))} {'more' if tokens < 0 else 'saved'}" if tokens else "no change", tokens)
+        for part, tokens in savings["saved_by_part"].items()
+        if tokens or part != "rereads"
     ]
+
+
+def savings_figures(savings: Json) -> list[tuple[str, str]]:
+    catalog = "not known yet"
+    if savings["catalog_tools"] is not None and savings["catalog_tokens"] is not None:
+        catalog = f"{counted(savings['catalog_tools'], 'tool')}, {amount(savings['catalog_tokens'])} tokens"
+    if not savings["proxied_tokens"]:
+        return [("Catalog", catalog)]
+    return [
+        ("Catalog", catalog),
+        ("Route answers", f"{amount(savings['route_answer_tokens'])} tokens"),
+        ("List changes (cache lost)", amount(savings["list_changes"])),
+        ("Cut from large results", f"{amount(savings['trimmed_result_tokens'])} tokens"),
+        _money("with prompt caching", savings["saved_usd"]),
+        _money("without caching", savings["saved_usd_uncached"]),
+    ]
+
+
+def _money(how: str, usd: float | None) -> tuple[str, str]:
+    return f"{'Lost' if (usd or 0) < 0 else 'Saved'} {how}", dollars(usd and abs(usd))
 
 
 def ledger_table(ledger: list[Json]) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:

@@ -48,11 +48,15 @@ class Rig:
         return entry
 
     def init(self, *words):
-        arguments = ["init", "--client", self.name, "--yes", *words, *self.user.places]
-        with patch.dict(os.environ, self.environment, clear=True):
-            done = in_process.run(arguments, cwd=self.user.project)
-        assert done.returncode == 0, done.stdout + done.stderr
+        done = self.command("init", "--client", self.name, "--yes", *words)
         return done.stdout + done.stderr
+
+    def command(self, *words):
+        """Runs `contextengine` as this user."""
+        with patch.dict(os.environ, self.environment, clear=True):
+            done = in_process.run([*words, *self.user.places], cwd=self.user.project)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
 
     def work(self, *steps, **options):
         """The results of the steps, as the model saw them."""

@@ -40,7 +40,7 @@ def protected(used):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(sqlite_template):  # which cannot be made once the driver has this thread's event loop
     playwright = pytest.importorskip("playwright.sync_api")
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium on PATH")
@@ -73,7 +73,7 @@ def test_the_saved_page_shows_every_part_and_fetches_nothing(page, saved):
     assert requests == [saved]
     for kind in ("tools", "memory"):
         assert page.locator(f".bars i.{kind}").first.bounding_box()["height"] > 0
-    assert "The proxy saved" in page.inner_text("#savings")
+    assert "The proxy cost" in page.inner_text("#savings")
     assert page.locator("#tools tbody tr").first.inner_text().split()[:3] == ["notes__read_note", "3", "1"]
     assert page.locator("#servers tbody tr:has(.tag.bad)").inner_text().split()[0] == "broken"
     assert page.locator("#unfollowed summary").count() == 2
@@ -126,8 +126,11 @@ def test_a_browser_user_logs_in_once_and_can_look_up_a_trace(page, protected, us
     assert TOKEN not in page.url + str(page.context.cookies())
     page.click("nav a:text('24h')")
     page.wait_for_selector("nav [aria-current]:text('24h')")
-    page.fill("[name=trace]", used.json("traces", "--search", "read a note")["traces"][0]["id"][:8])
-    page.press("[name=trace]", "Enter")
+    trace = used.json("traces", "--search", "read a note")["traces"][0]["id"][:8]
+    page.fill("[name=q]", trace)
+    page.press("[name=q]", "Enter")
+    assert "notes__read_note" in page.inner_text("#found")
+    page.goto(f"{protected}?trace={trace}")
     assert "notes__read_note" in page.inner_text("#chosen")
 
 

@@ -84,15 +84,23 @@ async def test_with_a_collector_a_trace_is_begun_unless_the_caller_chose_not_to_
 
 
 async def test_model_calls_and_failures_follow_the_conventions(home, collector):
-    route = made("route", "ce_route", query="half \ud83d", near_misses=[["a", 0.5]], error="JSON-RPC error -32602")
+    route = made("route", "ce_route", query="half \ud83d", near_misses=[["a", 0.5]], error="JSON-RPC error -32602: Ada")
     route.spans.append(Span("model", {"model": "gpt-5", "input_tokens": 12}, route.root.id))
+    route.spans.append(Span("model", {"model": "claude-haiku-4-5", "provider": "aws.bedrock"}, route.root.id))
     async with recording(home, otlp_endpoint=collector.url) as run:
         await run.add(route)
-    root, model = collector.spans
+    root, model, hosted = collector.spans
+    assert attributes(hosted)["gen_ai.provider.name"] == "aws.bedrock"
     assert (root.status.code, attributes(root)["error.type"]) == (root.status.STATUS_CODE_ERROR, "-32602")
+    assert root.status.message == "JSON-RPC error -32602"
     assert (model.name, attributes(model)) == (
         "chat gpt-5",
-        {"gen_ai.operation.name": "chat", "gen_ai.request.model": "gpt-5", "gen_ai.usage.input_tokens": 12},
+        {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": "openai",
+            "gen_ai.request.model": "gpt-5",
+            "gen_ai.usage.input_tokens": 12,
+        },
     )
 
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from contextengine import ConfigError, ContextEngine
+from contextengine.core.scope import Scope
 from contextengine.core.trace import Span
 from contextengine.core.trace import trace as open_trace
 from contextengine.runtime.reports import open_reports
@@ -41,7 +42,7 @@ def test_the_report_on_real_calls_adds_up(used):
     unused = {entry["name"] for entry in found["unused_tools"]}
     assert len(unused) == 62
     assert unused & {"notes__write_note", "notes__read_note", "notes__wipe_notes"} == {"notes__write_note"}
-    assert found["savings"]["saved_tokens"] > 0
+    assert found["savings"]["next_step"].startswith("3 list changes emptied the cache")
     assert found["savings"]["list_changes"] == 3
 
 
@@ -56,20 +57,24 @@ async def test_savings_are_net_of_the_extra_request_the_answer_and_the_lost_cach
             made("call", "b"),
         )
     )["savings"]
-    direct, proxied = 3 * 50_000, 1000 + (1000 + 1800) + 1800
-    assert (savings["direct_tokens"], savings["proxied_tokens"]) == (direct, proxied)
+    # Each request: the client's 11,000 tokens, the list, and the calls so far at 20 tokens and their results.
+    direct = [61_000, 61_000 + 9020, 61_000 + 9040]
+    proxied = [12_000, 12_000 + 2020, 12_300 + 2540, 12_300 + 2560]
+    direct_fresh, proxied_fresh = direct[-1], proxied[1] + proxied[-1]
+    direct_bill = 1.25 * direct_fresh + 0.1 * (sum(direct) - direct_fresh)
+    proxied_bill = 1.25 * proxied_fresh + 0.1 * (sum(proxied) - proxied_fresh)
+    assert (savings["direct_tokens"], savings["proxied_tokens"]) == (round(direct_bill), round(proxied_bill))
     assert (savings["route_answer_tokens"], savings["list_changes"], savings["trimmed_result_tokens"]) == (500, 1, 7000)
-    direct_usd = 50_000 * 3.75 + 100_000 * 0.3
-    proxied_usd = (1000 + 1800) * 3.75 + (1000 + 1800) * 0.3 + 2000 * (3.75 - 0.3)
-    assert savings["saved_usd"] == pytest.approx((direct_usd - proxied_usd) / 1e6)
-    assert savings["saved_usd_uncached"] == pytest.approx((direct - proxied) * 3 / 1e6)
+    assert savings["saved_usd"] == pytest.approx((direct_bill - proxied_bill) * 3 / 1e6)
+    assert savings["saved_usd_uncached"] == pytest.approx((sum(direct) - sum(proxied)) * 3 / 1e6)
 
 
 async def test_an_idle_connection_forgets_its_answers_and_another_never_had_them(home):
     traces = routed(ago=4000), made("call", "a", ago=3900), made("call", "b"), made("call", "c", on="two")
     await report(home, *traces)
-    assert [trace.definitions and trace.definitions["proxied"] for trace in traces] == [3300, 1900, 1400, None]
-    assert [trace.definitions["direct_fresh"] for trace in traces[:3]] == [50_000, 0, 50_000]
+    proxied = [trace.definitions and trace.definitions["proxied"] for trace in traces]
+    assert proxied == [12_400 + 12_920, 12_940, 12_400 + 12_420, None]
+    assert [trace.definitions["direct_fresh"] for trace in traces[:3]] == [65_000, 20, 65_020]
 
 
 async def test_with_few_tools_the_saving_is_negative_and_all_is_suggested(home):
@@ -80,20 +85,20 @@ async def test_with_few_tools_the_saving_is_negative_and_all_is_suggested(home):
         await engine.call("ce_route", {"query": "read a note"})
     savings = (await report(home))["savings"]
     assert max(savings["saved_tokens"], savings["saved_usd"]) < 0
-    assert 'set "exposure": "all"' in savings["verdict"]
+    assert 'set "exposure": "all"' in savings["next_step"]
 
 
 async def test_listing_every_tool_through_the_proxy_is_not_called_a_saving(home):
     savings = (await report(home, routed(), made("call", "a"), exposure="all"))["savings"]
     assert savings["saved_tokens"] < 0
-    assert "it lists them too" in savings["verdict"]
+    assert "lists every tool and adds its own" in savings["next_step"]
 
 
 async def test_list_changes_that_cost_more_than_they_save_are_named(home):
     routes = [routed(100, catalog_tokens=6000, subset_tokens=800, list_changed=True) for _ in range(9)]
     savings = (await report(home, *routes))["savings"]
-    assert savings["saved_usd"] < 0 < savings["saved_tokens"]
-    assert '9 list changes emptied the cache. Try "exposure": "stable"' in savings["verdict"]
+    assert max(savings["saved_usd"], savings["saved_tokens"]) < 0
+    assert '9 list changes emptied the cache. Try "exposure": "stable"' in savings["next_step"]
 
 
 async def test_an_unknown_model_has_no_price_rather_than_a_wrong_one(home):
@@ -137,6 +142,7 @@ async def test_a_servers_health_is_its_latest_news_from_any_kind_of_trace(home):
         trace.spans.append(Span("relay", {}, trace.root.id, error=error))
         return trace
 
+    home.servers = {name: {"command": name} for name in ("slow", "hosted", "silent", "mended", "crashed", "strict")}
     home.servers["typo"] = {"comand": "x"}
     found = await report(
         home,
@@ -253,6 +259,19 @@ def test_every_format_works_before_the_first_trace(home):
 
 def test_the_text_report_has_every_part(used):
     shown = command(used, "dashboard")
-    for part in ("# tools", "The proxy saved", "Assumptions", "never used in these traces: 62", "no call: 2 of 3"):
+    for part in ("# tools", "The proxy cost", "Assumptions", "never used in these traces: 62", "no call: 2 of 3"):
         assert part in shown
     assert re.search(r"notes__read_note +3 +1 ", shown)
+
+
+async def test_a_clients_name_is_matched_whole_and_literally_and_its_traces_are_paged(home):
+    clients = ['é "50%" \\_', 'é "50x" \\x', 'é "50%"']
+    traces = [made("call", f"tool{n}", ago=n) for n in range(9)]
+    for number, trace in enumerate(traces):
+        trace.client = clients[number % 3]
+    async with recording(home) as run:
+        await run.add(*traces)
+        for client, skip, names in ((clients[0], 0, ["tool0", "tool3"]), (clients[2], 2, ["tool8"])):
+            found, total = await run.reports.page(TraceFilter(Scope(), client=client), 2, skip)
+            assert ([trace["name"] for trace in found], total) == (names, 3)
+        assert await run.reports.page(TraceFilter(Scope(), name="\0", text="\0", client="\0"), 2, 0) == ([], 0)

@@ -1,4 +1,4 @@
-"""Serves the dashboard live: the page at `/`, its figures at `/summary`, and `/health`."""
+"""Serves the dashboard live: the overview at `/`, its figures at `/summary`, `/traces`, and `/health`."""
 
 import asyncio
 import hmac
@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 import uvicorn
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from contextengine.config.model import Config
@@ -22,7 +22,9 @@ from contextengine.core.scope import Scope
 from contextengine.runtime.reports import Reports, open_reports
 from contextengine.server.auth.authority import Authority, bearer_token
 from contextengine.server.auth.callers import Refused
-from contextengine.server.dashboard.page import POLICY, login_page, report_page
+from contextengine.server.dashboard.memory_pages import MemoryPages
+from contextengine.server.dashboard.page import POLICY, login_page, problem_page, report_page, traces_page
+from contextengine.server.dashboard.search import explain_trace, filters_in, find_traces
 from contextengine.server.http.address import Address, guarded, health
 from contextengine.store.tokens import TokenStore
 from contextengine.telemetry.wording import parse_since
@@ -79,7 +81,7 @@ class Access:
         if len(self._tickets) > _MAX_TICKETS:
             del self._tickets[next(iter(self._tickets))]
         # Relative, so that it holds behind a reverse proxy's prefix.
-        response = RedirectResponse(f"./?{request.url.query}".rstrip("?"), 303)
+        response = RedirectResponse(f".{request.url.path}?{request.url.query}".rstrip("?"), 303)
         secure = request.url.scheme == "https"
         response.set_cookie(self._cookie, ticket, httponly=True, samesite="strict", secure=secure)
         return response
@@ -136,11 +138,27 @@ def build_app(reports: Reports, access: Access) -> Starlette:
             return HTMLResponse(await asyncio.to_thread(report_page, summary, live=True, since=age), headers=_HEADERS)
         return Response(encode(summary), media_type="application/json", headers=_HEADERS)
 
+    async def show_traces(request: Request) -> Response:
+        try:
+            scope = await access.scope_of(request)
+        except Refused as refused:
+            return await access.refusal(refused, page=True)
+        address = request.query_params
+        read = explain_trace if address.get("trace") else find_traces
+        try:
+            shown, status = await read(reports.seen_by(scope), address), 200
+        except ContextEngineError as error:
+            shown, status = {"problem": str(error)}, 400 if isinstance(error, ConfigError) else 503
+        return HTMLResponse(await asyncio.to_thread(traces_page, filters_in(address), shown), status, _HEADERS)
+
+    traces = [Route("/traces", show_traces), Route("/traces", access.log_in, methods=["POST"])]
     login = Route("/", access.log_in, methods=["POST"])
-    return Starlette(routes=[Route("/", show), login, Route("/summary", show), Route("/health", health)])
+    memory = MemoryPages(lambda: reports.config, access, _HEADERS)
+    routes = [Route("/", show), login, Route("/summary", show), Route("/health", health), *traces, *memory.routes]
+    return Starlette(routes=routes, lifespan=memory.lifespan)
 
 
 def _problem(error: ContextEngineError, status: int, page: bool) -> Response:
     if page:
-        return PlainTextResponse(str(error), status, _HEADERS)
+        return HTMLResponse(problem_page(str(error)), status, _HEADERS)
     return JSONResponse({"error": str(error)}, status, _HEADERS)
