@@ -11,7 +11,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from contextengine.cli import index, memory, pack, routing, serve, servers, setup, token, traces
+from contextengine.cli import (
+    call,
+    index,
+    manage,
+    memory,
+    pack,
+    routing,
+    serve,
+    server_logs,
+    servers,
+    setup,
+    token,
+    traces,
+)
 from contextengine.config.environment import BLAS_THREADS
 from contextengine.core.errors import ContextEngineError
 from contextengine.core.redaction import redact
@@ -24,6 +37,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "hook": setup.hook,
     "catalog": routing.catalog,
     "run": routing.run,
+    "call": call.call,
     "learned": routing.learned,
     "demo": serve.demo,
     "login": servers.login,
@@ -70,6 +84,10 @@ def _group(commands: Mapping[str, Callable[..., None]], summary: str) -> typer.T
 
 app = _group(_COMMANDS, "One MCP server in front of many, showing only the tools a turn needs.")
 app.command("mcp-server", cls=_Command, hidden=True)(serve.serve)
+_SERVER = {**manage.COMMANDS, "logs": server_logs.logs}
+app.add_typer(
+    _group(_SERVER, "Add, list, remove and switch the servers behind the proxy, and read their logs."), name="server"
+)
 _MEMORY = {**memory.COMMANDS, "migrate": memory.migrate}
 app.add_typer(_group(_MEMORY, "Read, write, export and erase what is remembered."), name="memory")
 _TOKEN = {"create": token.create, "list": token.list_tokens, "revoke": token.revoke}

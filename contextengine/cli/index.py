@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from contextengine.retrieval.documents.upkeep import Report
 
 
-_FAILURES_SHOWN = 20
+_REASONS_SHOWN = 20
+_NAMES_SHOWN = 10
 
 
 @with_config()
 def index(
     config: Config,
     corpora: Annotated[list[str] | None, typer.Argument(help="The corpora to index. Default: all.")] = None,
-    refetch: Annotated[bool, typer.Option("--refetch", help="Fetch web pages even within their TTL.")] = False,
+    refetch: Annotated[
+        bool, typer.Option("--refetch", help="Fetch pages within their TTL, and retry failed files.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Index the document corpora for ce_search. If it is interrupted, the next run resumes."""
@@ -56,16 +59,20 @@ async def _index(config: Config, names: list[str], refetch: bool) -> tuple[list[
 
 
 def _print(config: Config, reports: list["Report"], embedder_problem: str | None) -> None:
+    from contextengine.retrieval.documents.unread import by_reason
+
     if not config.settings.corpora:
         example = '"corpora": {"docs": {"path": "docs"}}'
         print_text(f'No corpora are configured. Add {example} under "contextengine" in {config.file}.')
     for report in reports:
         found = f"{report.passages:,} passages from {report.sources:,} sources ({report.read:,} read now)"
         print_text(f"{report.name}: {report.problem or found}")
-        for source, why in list(report.failures.items())[:_FAILURES_SHOWN]:
-            print_text(f"  {source}: {why}")
-        if len(report.failures) > _FAILURES_SHOWN:
-            print_text(f"  and {len(report.failures) - _FAILURES_SHOWN:,} more, which --json lists")
+        for title, unread in (("Could not be read", report.failures), ("Skipped, whole or in part", report.skipped)):
+            if unread:
+                listed = "; --json lists them all" if len(unread) > _NAMES_SHOWN else ""
+                print_text(f"  {title} ({len(unread):,}{listed}):")
+            for line in by_reason(unread, _REASONS_SHOWN, _NAMES_SHOWN):
+                print_text(f"    {line}")
     for name, entry in config.settings.corpora.items():
         if entry.tool:
             print_text(f"{name}: searched live through {entry.tool}, so there is nothing to index")

@@ -19,6 +19,7 @@ from contextengine.config.database import IN_MEMORY, POSTGRESQL
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
+from contextengine.core.payloads import indented
 from contextengine.core.records import Record
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ async def _remember(
     stored = await memory.remember(text, key=key, entity=entity, time=time, speaker=speaker, expires=expires, **given)
     await memory.settle()  # a model draws its part of the graph in the background
     report = reports.of_write(stored, await memory.may_replace(stored))
-    return report, {"added": stored.added, "records": [exchange.as_json(stored.record)]}
+    return report, {"added": stored.added, "masked": stored.record.masked, "records": [exchange.as_json(stored.record)]}
 
 
 @command("recall", searches=True)
@@ -127,7 +128,7 @@ async def _handoff(
     from contextengine.memory.write import reports
 
     left = await memory.handoff(to, summary, entity=entity, open_items=item, records=record)
-    return reports.of_handoff(left, record or []), _listing([left])[1]
+    return reports.of_handoff(left, record or []), {"masked": left.masked, **_listing([left])[1]}
 
 
 @command("accept")
@@ -192,7 +193,7 @@ async def _export(
     if file is None:
         return "", exported
     try:
-        write_private(file, json.dumps(exported, indent=2, ensure_ascii=False).encode())
+        write_private(file, indented(exported, ensure_ascii=False).encode())
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}. Name another file.") from None
     return f"Wrote {len(exported['records']):,} records to {file}.", {"exported": len(exported["records"])}

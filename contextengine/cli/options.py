@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ import typer
 from contextengine.config.loading import load_config
 from contextengine.config.model import Config
 from contextengine.config.servers.resolving import entry_from_flag
+from contextengine.core.errors import ConfigError
 from contextengine.telemetry.logs import log_to_stderr
 
 ConfigFile = Annotated[
@@ -55,6 +57,14 @@ def with_config(*shared: str) -> Callable[[Callable[..., Any]], Callable[..., No
         return command
 
     return decorate
+
+
+def piped_text() -> str:
+    """Standard input, for a value that was given as `-`."""
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError("The input is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def configure(

@@ -1,6 +1,5 @@
 """Printing for the commands. Names, descriptions and queries are untrusted, and never act as markup or escape codes."""
 
-import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
-from contextengine.core.payloads import well_formed
+from contextengine.core.payloads import indented, well_formed
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _PIPED_WIDTH = 200
@@ -22,8 +21,14 @@ def print_text(text: str = "") -> None:
     typer.echo(inert(text))
 
 
+def print_quoted(text: str) -> None:
+    """Marks each line of another program's text, so that none can pose as ours."""
+    for line in text.splitlines():
+        print_text(f"  | {line}")
+
+
 def print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
+    typer.echo(indented(value))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,5 @@
 """`pack` and `pr-audit`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ from contextengine.cli.options import AsJson, with_config
 from contextengine.cli.output import inert, print_json, print_text
 from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
+from contextengine.core.payloads import indented
 
 Repo = Annotated[Path | None, typer.Option("--repo", help="The repository's folder. Default: this one.")]
 
@@ -72,7 +72,7 @@ def pr_audit(
     report = judged(audit(folder(as_path(repo or ".", "--repo")), base, head, counter), max_increase)
     if out_prefix:
         save_report(f"{out_prefix}.md", markdown(report))
-        save_report(f"{out_prefix}.json", json.dumps(report, indent=2) + "\n")
+        save_report(f"{out_prefix}.json", indented(report) + "\n")
     if as_json:
         print_json(report)
     elif out_prefix:

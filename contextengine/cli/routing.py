@@ -36,7 +36,9 @@ async def catalog(config: Config, as_json: AsJson = False) -> None:
         print_json({"servers": servers})
         return
     if not servers:
-        print_text(f'No servers are configured. Add them under "mcpServers" in {config.file}, or pass --mcp.')
+        print_text(f"No servers are configured in {config.file}. Run `contextengine server add`, or pass --mcp.")
+        for reason in config.why_no_servers():
+            print_text(reason)
     for server in servers:
         print_text(f"{server['name']}: {server['status']}, {len(server['tools'])} tools")
         for trouble in filter(None, [server["error"], *server["problems"]]):
@@ -46,12 +48,15 @@ async def catalog(config: Config, as_json: AsJson = False) -> None:
 
 
 async def _servers(config: Config) -> list[Json]:
+    from contextengine.calls.wrappers.policy import unmatched_rules
+
     async with _warm_runtime(config) as runtime:
         tools: dict[str, list[Json]] = {}
         for tool in runtime.catalog.inventory.tools:
             described = {"name": tool.name, "tool": tool.original, "description": tool.description}
             tools.setdefault(tool.server, []).append(described)
         ids = {server.name: server.id for server in runtime.fleet}
+        unmatched = {server.name: unmatched_rules(server) for server in runtime.fleet}
         changes = await runtime.stack.registry.changes()
         return [
             {
@@ -60,6 +65,7 @@ async def _servers(config: Config) -> list[Json]:
                 "error": status.error,
                 "problems": [
                     *status.problems,
+                    *unmatched.get(status.name, ()),
                     *(f"{c.summary}; see `contextengine approve`" for c in changes if c.server == ids.get(status.name)),
                 ],
                 "tools": tools.get(status.name, []),
@@ -78,11 +84,12 @@ async def run(
 
     async with _warm_runtime(config) as runtime:
         route = await runtime.router.route(message, runtime.context())
-        tokenizer = runtime.tokenizers.current
+        tokenizer, meta = runtime.tokenizers.current, route_result(route)["_meta"]
         report: Json = {
             "message": message,
             "ranking": route.ranking,
-            "tools": route_result(route)["_meta"]["contextengine/tools"],
+            "tools": meta["contextengine/tools"],
+            "more": meta["contextengine/more"],
             "text": route.text,
             "tokens": {
                 "list": tokenizer.count(compact(await Exposure(runtime).tools())),

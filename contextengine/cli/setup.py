@@ -16,7 +16,7 @@ from contextengine.config.model import Config
 from contextengine.config.paths import config_file, data_folder, download_dir, project_folder
 from contextengine.config.settings import Exposure
 from contextengine.core.advice import pasteable
-from contextengine.core.errors import ConfigError
+from contextengine.core.errors import ConfigError, StoreError
 from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json
 from contextengine.hooks.formats import EVENTS, PROMPT, START
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from contextengine.setup.clients import Client
     from contextengine.setup.init import Init
     from contextengine.setup.plan import InitRequest
+    from contextengine.store.database import Database
 
 
 def init(
@@ -74,16 +75,22 @@ def hook(
     run_hook(event, client, role, config, data_dir, new_deadline())
 
 
+Repair = Annotated[bool, typer.Option("--repair", help="Set a corrupt database aside, and rescue what can be read.")]
+
+
 @with_config("project")
-async def doctor(config: Config, as_json: AsJson = False) -> None:
-    """Check each server and the hooks, and say how to mend those that have a problem. Exits 1 if any has."""
+async def doctor(config: Config, as_json: AsJson = False, repair: Repair = False) -> None:
+    """Check each server, the database and the hooks, and say how to mend any problem. Exits 1 if there is one."""
     from contextengine.runtime.runtime import Runtime
     from contextengine.setup.health import doctor_report
 
-    async with Runtime(config) as runtime:
+    runtime = Runtime(config)
+    store = await _check_store(config, runtime.database, repair, asks=not as_json and sys.stdin.isatty())
+    await runtime.start_for(runtime.connection, is_window=True)
+    async with runtime:
         with progress_bar("Connecting to the servers"):
             report = await doctor_report(runtime)
-    servers = report["servers"]
+    servers, report["store"] = report["servers"], store
     if as_json:
         print_json(report)
     elif servers:
@@ -94,9 +101,35 @@ async def doctor(config: Config, as_json: AsJson = False) -> None:
         print_text(f"No servers are configured in {config.file}. Run `contextengine init`.")
         _print_paragraphs(report["remarks"])
     if not as_json:
-        _print_paragraphs([_hooks_line(row) for row in report["hooks"]])
-    if any(server["problems"] for server in servers) or any(row["status"] == "broken" for row in report["hooks"]):
+        _print_paragraphs([_hooks_line(row) for row in report["hooks"]], [store["detail"]] if store["detail"] else [])
+    hooks_are_broken = any(row["status"] == "broken" for row in report["hooks"])
+    if any(server["problems"] for server in servers) or hooks_are_broken or store["status"] in ("corrupt", "unusable"):
         raise typer.Exit(1)
+
+
+async def _check_store(config: Config, database: "Database", repair: bool, *, asks: bool) -> Json:
+    from contextengine.store.rescue import is_damaged, rescue
+
+    if (path := database.path) and is_damaged(path.absolute()):
+        damage = f"The database {path} is corrupt."
+        if not (repair or (asks and _agrees(f"{damage} Set it aside, and rescue what can be read?"))):
+            remedy = "Run `contextengine doctor --repair` to set it aside and rescue what can be read."
+            return {"status": "corrupt", "detail": f"{damage} {remedy}"}
+        blocking = [entry.id for entry in config.servers if (entry.on_change or config.settings.on_change) == "block"]
+        rescued = await rescue(path, blocking)
+        lost = f" Rows were lost from: {', '.join(rescued.damaged_tables)}." if rescued.damaged_tables else ""
+        if "records" in rescued.damaged_tables:
+            lost += " The `.recover` command of `sqlite3` may find more in the damaged file."
+        if blocking and "definitions" in rescued.damaged_tables:
+            lost += " Approvals were lost: review the tools again with `contextengine approve`."
+        aside = f"The damaged file is now {rescued.set_aside}. No erasure reaches it, so delete it once you are done."
+        return {"status": "repaired", "detail": f"Rescued {rescued.records:,} memory record(s).{lost} {aside}"}
+    try:
+        async with database:
+            await database.check_writable()
+    except StoreError as error:
+        return {"status": "unusable", "detail": str(error)}
+    return {"status": "ok", "detail": None}
 
 
 def _hooks_line(row: Json) -> str:
@@ -116,7 +149,7 @@ def _trusts_project(run: "Init", request: "InitRequest", *, asks: bool) -> bool:
         return request.project is not None
     print_text("This project has servers of its own:")
     print_table(
-        (), [(f"  {found.name}", found.source.client.title, what_it_runs(found)) for found in run.project_servers]
+        (), [(f"  {found.name}", found.source.client.title, what_it_runs(found.raw)) for found in run.project_servers]
     )
     return _agrees("Start them, to import them?")
 

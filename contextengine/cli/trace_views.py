@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from contextengine.cli.output import print_table, print_text
+from contextengine.cli.output import print_quoted, print_table, print_text
 from contextengine.core.payloads import Json
+from contextengine.core.trace import TOOL_ERROR
 from contextengine.packing.forms import clip
 from contextengine.telemetry.explain import subject, waterfall
 from contextengine.telemetry.report import KINDS
@@ -16,6 +17,7 @@ from contextengine.telemetry.wording import (
     ledger_table,
     moment,
     period,
+    saving_parts,
     savings_figures,
 )
 
@@ -44,20 +46,17 @@ def print_traces(found: Json) -> None:
 
 
 def print_summary(summary: Json) -> None:
-    calls, routes, savings = summary["calls"], summary["routes"], summary["savings"]
+    calls, routes = summary["calls"], summary["routes"]
     role = f", role {summary['role']}" if summary["role"] else ""
     times = f", {moment(summary['first'])} to {moment(summary['last'])}" if summary["traces"] else ""
     print_text(f"Workspace {summary['workspace']}{role}: {counted(summary['traces'], 'trace')}{times}")
     print_text(f"{counted(routes['count'], 'route')}, {counted(calls['count'], 'call')}, {calls['errors']:,} failed")
+    if summary["period_start"] is not None:
+        print_text(f"Period: {moment(summary['period_start'])} to {moment(summary['generated'])}")
     for note in summary["notes"]:
         print_text(clip(note, 300))
     _composition(summary["composition"])
-    _heading("Savings")
-    print_text(savings["verdict"])
-    compared = [("Listing every tool", savings["direct_tokens"]), ("Through the proxy", savings["proxied_tokens"])]
-    print_table((), [*((label, f"{amount(tokens)} tokens") for label, tokens in compared), *savings_figures(savings)])
-    _heading("Assumptions")
-    print_table((), [("-", assumption) for assumption in savings["assumptions"]])
+    _savings(summary["savings"])
     _heading("Model costs")
     _ledger(summary["ledger"])
     _heading("Servers, as last seen")
@@ -73,6 +72,19 @@ def print_summary(summary: Json) -> None:
     if shown := summary["trace"] or next(iter(summary["recent"]), None):
         _heading("Trace" if summary["trace"] else "Latest trace")
         _explain(shown)
+
+
+def _savings(savings: Json) -> None:
+    _heading("Savings, estimated in tokens at cache prices")
+    print_text(" ".join(filter(None, (savings["verdict"], savings["next_step"]))))
+    rows = []
+    if savings["proxied_tokens"]:
+        rows.append(("Connected directly", f"{amount(savings['direct_tokens'])} tokens"))
+        rows.append(("Through the proxy", f"{amount(savings['proxied_tokens'])} tokens"))
+        rows += [(f"- {label}", words) for label, words, _ in saving_parts(savings)]
+    print_table((), [*rows, *savings_figures(savings)])
+    _heading("Assumptions")
+    print_table((), [("-", assumption) for assumption in savings["assumptions"]])
 
 
 def _heading(text: str) -> None:
@@ -95,7 +107,12 @@ def _list(traces: Sequence[Json], empty: str) -> None:
     def row(trace: Json) -> tuple[object, ...]:
         root, tokens = trace["spans"][0], sum(trace["tokens"].values())
         what = (trace["kind"], clip(subject(trace), 70), duration(root["seconds"]), f"{tokens:,}" if tokens else "")
-        return trace["id"][:8], moment(root["started"]), *what, clip(root["error"] or "", 70)
+        return (
+            trace["id"][:8],
+            moment(root["started"]),
+            *what,
+            clip((root["error"] or "").removeprefix(f"{TOOL_ERROR}: "), 70),
+        )
 
     _table(("Id", "Time", "Kind", "What", "Took", "Tokens", "Error"), map(row, traces), empty)
 
@@ -111,14 +128,17 @@ def _explain(trace: Json) -> None:
         "Offered by route": (trace["route"] or "")[:8],
         "Caller's trace": trace["caller"] and trace["caller"]["trace_id"],
         "Tokens": ", ".join(f"{kind} {count:,}" for kind, count in trace["tokens"].items()),
-        "Error": root["error"],
     }
     _table((), [(label, value) for label, value in facts.items() if value])
+    for label, text in (("Error", root["error"]), ("Stderr", root["attributes"].get("stderr"))):
+        if text:
+            print_text(label)
+            print_quoted(str(text))
     print_text()
     rows = []
     for bar in waterfall(trace):
         line = "." * min(int(bar.offset * _TIMELINE), _TIMELINE - 1) + "#" * max(round(bar.width * _TIMELINE), 1)
-        details = f"failed: {bar.error}; {bar.details}" if bar.error else bar.details
+        details = f"failed: {clip(bar.error, 100)}; {bar.details}" if bar.error else bar.details
         rows.append(
             ("  " * bar.depth + bar.name, duration(bar.seconds), line[:_TIMELINE].ljust(_TIMELINE, "."), details)
         )
@@ -155,7 +175,8 @@ def _some(names: Sequence[str]) -> str:
 
 def _server(server: Json) -> tuple[object, ...]:
     counts = (server["tools"], server["calls"], server["errors"])
-    return server["name"], server["state"], *counts, duration(server["start_seconds"]), server["last_error"]
+    error = f"{moment(server['last_error_at'])} {server['last_error'] or ''}".strip()
+    return server["name"], server["state"], *counts, duration(server["start_seconds"]), error
 
 
 def _tool(tool: Json) -> tuple[object, ...]:

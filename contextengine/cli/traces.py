@@ -13,9 +13,9 @@ from contextengine.config.model import Config
 from contextengine.core.errors import ConfigError
 from contextengine.core.files import write_private
 from contextengine.core.payloads import Json
+from contextengine.core.trace import TraceKind
 from contextengine.telemetry.wording import parse_since
 
-Kind = Literal["route", "call", "list", "server", "turn", "hook"]
 Format = Literal["text", "html", "json"]
 Since = Annotated[str | None, typer.Option(help="Only this recent (30m, 2h, 7d), or from this date.")]
 TraceFile = Annotated[Path | None, typer.Argument(metavar="TRACES.jsonl", help="Read this, not the store.")]
@@ -28,7 +28,7 @@ async def traces(
     config: Config,
     trace: Annotated[str | None, typer.Argument(metavar="ID", help="Explain this trace, or the `last`.")] = None,
     why: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why a route did or did not offer it.")] = None,
-    kind: Annotated[Kind | None, typer.Option(help="Only this kind.")] = None,
+    kind: Annotated[TraceKind | None, typer.Option(help="Only this kind.")] = None,
     server: Annotated[str | None, typer.Option(help="Only this server's.")] = None,
     search: Annotated[str | None, typer.Option("--search", "--tool", help="Part of a tool's name or a query.")] = None,
     errors: Annotated[bool, typer.Option("--errors", help="Only those that failed.")] = False,

@@ -30,6 +30,8 @@ class Client:
     """The format of a variable reference in an entry's `env`, if the client passes on only those referred to."""
     hides_tool_switches: bool = False
     """Tools that are switched off in its window are recorded in no file that can be read."""
+    reads_every_file: bool = False
+    """Its other user files may hold servers too, which are copied and never edited."""
 
     @property
     def profile(self) -> Profile:
@@ -66,6 +68,20 @@ def _claude_desktop() -> list[Path]:
     return [*sorted(packages.glob(f"Claude_*/LocalCache/Roaming/{file}")), _applications() / file]
 
 
+def _windsurf() -> list[Path]:
+    """Since it became Devin Desktop it has a new file. An older build has no folder for that one."""
+    root = Path.home() / ".config" if sys.platform == "darwin" else _applications()
+    new, old = root / "devin/mcp_config.json", Path.home() / ".codeium/windsurf/mcp_config.json"
+    return [new, old] if new.parent.exists() and (_lists_servers(new) or not _lists_servers(old)) else [old, new]
+
+
+def _lists_servers(file: Path) -> bool:
+    try:
+        return bool(read_document(file).get("mcpServers"))
+    except (ConfigError, OSError):
+        return True  # so that it is read again, and its fault reported
+
+
 CLAUDE_DESKTOP = Client("claude-desktop", "Claude Desktop", _claude_desktop, hides_tool_switches=True)
 CLAUDE_CODE = Client(
     "claude-code",
@@ -90,9 +106,7 @@ VSCODE = Client(
     reference="${env:%s}",
     hides_tool_switches=True,
 )
-WINDSURF = Client(
-    "windsurf", "Windsurf", lambda: [Path.home() / ".codeium/windsurf/mcp_config.json"], reference="${env:%s}"
-)
+WINDSURF = Client("windsurf", "Windsurf", _windsurf, reference="${env:%s}", reads_every_file=True)
 CODEX = Client(
     "codex",
     "Codex",
@@ -135,7 +149,7 @@ class ServerList:
 
     @property
     def in_project_file(self) -> bool:
-        return self.file != self.client.user_file
+        return self.project is not None and self.file != self.client.user_file
 
     def servers(self, document: Json) -> Json:
         return section(document, self.place, self.file)
@@ -148,6 +162,11 @@ def read_document(file: Path) -> Json:
 
 def user_source(client: Client) -> ServerList:
     return ServerList(client, client.user_file, (client.key,))
+
+
+def other_user_sources(client: Client) -> list[ServerList]:
+    files = client.user_files() if client.reads_every_file else []
+    return [ServerList(client, file, (client.key,)) for file in files if file != client.user_file]
 
 
 def project_sources(client: Client, document: Json, project: Path) -> Iterator[ServerList]:
@@ -169,6 +188,8 @@ def known_projects(client: Client, document: Json, project: Path) -> list[Path]:
 def why_not_editable(source: ServerList) -> str | None:
     if source.in_project_file:
         return f"{source.file} belongs to the project and may be checked in, so it is never edited"
+    if source.file != source.client.user_file:
+        return f"the proxy goes in {source.client.user_file}, which a build that reads {source.file} may not read"
     return why_not_writable(source.file)
 
 

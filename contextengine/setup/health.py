@@ -3,9 +3,12 @@
 import asyncio
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from contextengine.calls.wrappers.policy import unmatched_rules
 from contextengine.config.settings import Settings
+from contextengine.core.errors import StoreError
 from contextengine.core.optional import what_is_off
 from contextengine.core.payloads import Json, as_object, compact
 from contextengine.core.redaction import redact
@@ -43,7 +46,9 @@ async def check_servers(runtime: Runtime) -> list[Health]:
         if not (tool.server == BUILTIN_SERVER and tool.original.startswith("ce_")):
             permitted.setdefault(tool.server, []).append(tool)
     registry = runtime.stack.registry
-    changes = await registry.changes()
+    changes = []
+    with suppress(StoreError):  # `doctor` names that itself
+        changes = await registry.changes()
     report = []
     for status in runtime.fleet.statuses():
         server = runtime.fleet.get(status.name)
@@ -69,16 +74,11 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
     if status.state in ("failed", "needs login") or not server.listed:
         return Health(status.name, status.state, problems=(status.error or "",), remedy=_remedy(status, server))
     offered = tuple(tool.original for tool in server.list())
-    unmatched_rules = [
-        f'"{key}" names "{name}", which is none of its tools.'
-        for key in ("allow", "deny", "pin", "ask", "read_only")
-        for name in getattr(server.entry, key) or ()
-        if name not in offered and not set(name) & set("*?[")
-    ]
+    unmatched = unmatched_rules(server, globs=False)  # a glob may be meant for tools to come, so it is no failure
     remedies = []
     if status.problems:
         remedies.append("Update the server, or tell its makers; its other tools work.")
-    if unmatched_rules:
+    if unmatched:
         remedies.append(
             "Correct the name: `contextengine catalog --json` shows the name that each tool has on its server."
         )
@@ -92,7 +92,7 @@ def _health(status: ServerStatus, server: Downstream | None, tools: list[Tool], 
         " ".join(remedies) or None,
         offered,
         any(_has_interface(tool) for tool in server.list()),
-        tuple(unmatched_rules),
+        tuple(unmatched),
     )
 
 
@@ -119,12 +119,13 @@ async def doctor_report(runtime: Runtime) -> Json:
     servers = await check_servers(runtime)
     tokens = sum(server.tokens or 0 for server in servers)
     tokenizer = runtime.tokenizers.current.name
-    remarks = [*config.remarks]
+    remarks = [*config.remarks, *([] if config.inactive else config.why_no_servers())]
     if tokens:
         remarks.append(f"Listing every tool would cost {tokens:,} tokens a turn ({tokenizer}).")
         if not routing_pays(tokens, config.settings) and config.settings.exposure != "all":
             where = " for Claude Desktop and Windsurf" if config.settings.exposure == "auto" else ""
             remarks.append(f'That is too few for routing to pay. Consider "exposure": "all"{where}.')
+    remarks += await runtime.library.status(config.settings.scope)
     remarks += await asyncio.to_thread(what_is_off, embeds=bool(config.settings.embedding_model))
     inactive = [Health(name, why) for name, why in config.inactive.items()]
     return {

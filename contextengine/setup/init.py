@@ -68,7 +68,10 @@ class Init:
 
     async def connect(self, request: InitRequest, runtime: Runtime) -> None:
         keys = {entry.name: key for key, entry in self.resolve(request).items()}
+        edits = self.plan(request).config.edits
+        dropped = {edit.place[-1] for edit in edits if edit.after is None and isinstance(edit.before, dict)}
         report = await check_servers(runtime)
+        self._trials.dead = dropped | {health.name for health in report if health.state == "failed"}
         self._trials.results.update((keys[health.name], health) for health in report if health.name in keys)
         self._trials.by_name = {health.name: health for health in report}
         self._trials.finished = True

@@ -71,6 +71,8 @@ class Journal(BaseModel):
     imports: list[Import] = []
     registrations: list[Registration] = []
     additions: list[Addition] = []
+    added: list[str] = []
+    """The servers from `server add`, which no client has an entry of its own for."""
 
     @classmethod
     def beside(cls, config: Path) -> Self:

@@ -1,4 +1,4 @@
-"""Imports the clients' servers into the proxy's own config: merging, naming and scoping them."""
+"""Edits the servers of the proxy's own config, and imports the clients': merging, naming and scoping them."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,6 +9,7 @@ from contextengine.config import layouts
 from contextengine.config.files.variables import expand_home
 from contextengine.config.servers.spellings import is_disabled, respell
 from contextengine.core.errors import ConfigError
+from contextengine.core.names import nearest
 from contextengine.core.payloads import Json, as_object
 from contextengine.core.tools import BUILTIN_SERVER
 from contextengine.setup.clients import Client, read_document
@@ -17,7 +18,8 @@ from contextengine.setup.journal import Import, Journal
 from contextengine.setup.rules.model import Effect
 from contextengine.setup.survey import FoundServer
 
-_AMENDED = dict.fromkeys(("clients", "deny", "ask"))
+_AMENDED = dict.fromkeys(("clients", "deny", "ask", "disabled", "enabled"))
+_CONNECTION_KEYS = ("command", "args", "env", "envFile", "cwd", "url", "headers", "transport", "oauth", "protocol")
 
 
 def free_name(wanted: str, taken: Collection[str]) -> str:
@@ -53,6 +55,57 @@ class OwnConfig:
             and client.name in self._servers[name].get("clients", [client.name])
             and ("projects" not in entry or any(layouts.is_within(project, expand_home(p)) for p in entry["projects"]))
         }
+
+    def check_is_free(self, name: str) -> None:
+        if name == BUILTIN_SERVER:
+            raise ConfigError(f'"{name}" is the name of the proxy\'s own tools. Choose another.')
+        if name in self._servers:
+            raise ConfigError(f'{self.file} already has "{name}". Choose another name, or `server remove` it first.')
+
+    def add(self, name: str, entry: Json) -> None:
+        self.check_is_free(name)
+        self._forget(name)  # one of this name may have been deleted by hand
+        self._servers[name] = entry
+        self.journal.added.append(name)
+
+    def remove(self, name: str) -> list[Import]:
+        """Returns the records of its imports, which go with it."""
+        self._check_has(name)
+        del self._servers[name]
+        return self._forget(name)
+
+    def switch(self, name: str, *, on: bool) -> None:
+        self._check_has(name)
+        server = self._servers[name]
+        if not isinstance(server, dict):
+            raise ConfigError(f'The entry of "{name}" in {self.file} is broken. `contextengine doctor` says how.')
+        if "enabled" in server:
+            server["enabled"] = on
+        if on:
+            server.pop("disabled", None)
+        elif "enabled" not in server:
+            server["disabled"] = True
+
+    def mend(self, found: FoundServer, entry: Json, dead: set[str]) -> str | None:
+        """Puts a client's working entry in place of its earlier import, if that is dead. Returns the name, if so.
+
+        The old entry's other keys stay, since the user or a client that shares it may have set them.
+        """
+        record = self._record(found)
+        if not record or not record.created or record.entry == entry or record.imported_as not in dead:
+            return None
+        name = record.imported_as
+        old = self.entry(name)
+        if not old or entry.get("allow") != record.entry.get("allow"):  # two lists of globs cannot be merged safely
+            return None
+        dead.remove(name)
+        kept = {key: value for key, value in old.items() if key not in _CONNECTION_KEYS}
+        rules = {key: sorted({*old[key], *entry.get(key, ())}) for key in ("deny", "ask") if key in old}
+        scope = {"clients": self._clients(name)} if "clients" in self._servers[name] else {}
+        self._servers[name] = {**entry, **kept, **rules, **scope}
+        self.mark_returned(record)
+        record.entry = entry
+        return name
 
     def effective_entry(self, found: FoundServer, entry: Json) -> Json:
         """The entry that would serve: an earlier import keeps what the user has changed in it since."""
@@ -140,6 +193,23 @@ class OwnConfig:
             else:
                 change.add((*place, name), before, after)
         return change
+
+    def save(self, *, backup: bool = False) -> Path | None:
+        """Writes the config and then the journal. Returns the config's backup, if one was made."""
+        copy = self.change().write(backup=backup)
+        self.journal.save(self.file)
+        return copy
+
+    def _check_has(self, name: str) -> None:
+        if name not in self._servers:
+            guess = "".join(f' Did you mean "{close}"?' for close in nearest(name, self._servers, limit=1))
+            raise ConfigError(f'{self.file} has no server "{name}".{guess} `contextengine server list` shows them.')
+
+    def _forget(self, name: str) -> list[Import]:
+        records = [record for record in self.journal.imports if record.imported_as == name]
+        self.journal.imports = [record for record in self.journal.imports if record.imported_as != name]
+        self.journal.added = [added for added in self.journal.added if added != name]
+        return records
 
     def _clients(self, name: str) -> list[str]:
         clients = self._servers[name]["clients"]

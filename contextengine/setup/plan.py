@@ -37,6 +37,8 @@ class Trials:
     """By `connection_key`: how connecting went, or why it could not be tried."""
     by_name: dict[str, Health] = field(default_factory=dict)
     """Of every server that was connected to, those that are in our config already among them."""
+    dead: set[str] = field(default_factory=set)
+    """The names in our config that did not connect, or that every client has changed since."""
     finished: bool = False
     """Until then, a plan supposes that every server connects."""
 
@@ -52,6 +54,8 @@ class ServerOutcome:
     stays: str | None = None
     """Why it cannot leave its client."""
     health: Health | None = None
+    replaces: bool = False
+    """It takes the place of a dead entry in our config."""
 
 
 @dataclass
@@ -82,7 +86,8 @@ def connection_key(entry: Json) -> str:
 
 def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Trials, settings: Settings) -> InitPlan:
     own = OwnConfig(request.proxy.config, copy.deepcopy(journal))
-    outcomes = [_decide(found, request, own, trials) for found in survey.found]
+    dead = set(trials.dead)
+    outcomes = [_decide(found, request, own, trials, dead) for found in survey.found]
     plan = InitPlan(own.journal, FileChange(own.file), outcomes)
     if request.target:
         user = user_source(request.target)
@@ -96,7 +101,7 @@ def make_plan(request: InitRequest, survey: Survey, journal: Journal, trials: Tr
     return plan
 
 
-def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Trials) -> ServerOutcome:
+def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Trials, dead: set[str]) -> ServerOutcome:
     source = found.source
     if source.project and not request.trusts_project and not found.obstacle:
         return ServerOutcome(
@@ -115,7 +120,8 @@ def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Tr
     except Untranslatable as reason:
         own.forget_unmoved(found)
         return ServerOutcome(found, stays=str(reason))
-    name = own.import_entry(found, entry)
+    mended = own.mend(found, entry, dead) if health and health.state == "ready" else None
+    name = mended or own.import_entry(found, entry)
     stays = why_not_editable(source) or found.rules.refuses_proxy
     if isinstance(trial, str):
         stays = trial
@@ -125,7 +131,7 @@ def _decide(found: FoundServer, request: InitRequest, own: OwnConfig, trials: Tr
         stays = f"it did not connect. {health.problems[0]}"
     elif health and health.problems:
         stays = f"the proxy would leave out a part of it. {health.problems[0]}"
-    return ServerOutcome(found, name, own.entry(name), stays, health)
+    return ServerOutcome(found, name, own.entry(name), stays, health, replaces=mended is not None)
 
 
 def _move(

@@ -20,15 +20,14 @@ from contextengine.setup.journal import command_of
 from contextengine.setup.plan import InitPlan, ServerOutcome
 from contextengine.setup.rules.allowances import ENTRY_LISTS
 from contextengine.setup.rules.model import as_list
-from contextengine.setup.survey import FoundServer
 
 _NAMES_SHOWN = 12
 
 
-def what_it_runs(found: FoundServer) -> str:
-    """For the user to judge before a project's server is started."""
+def what_it_runs(raw: Any) -> str:
+    """An entry's command or host, and the names of what it is given."""
     try:
-        entry = respell(found.raw)
+        entry = respell(raw)
     except ConfigError:
         return "(a broken entry)"
     arguments = tuple(entry.get("args", ()))
@@ -38,7 +37,7 @@ def what_it_runs(found: FoundServer) -> str:
         shown = f"{entry.get('command')} {pasteable(arguments)}".strip()
     given = [*entry.get("env", ()), *entry.get("headers", ()), *re.findall(r"\$\{file:[^}]*\}", compact(entry))]
     given += [f"your ${name}" for name in environment_names(entry)]
-    secrets = ServerEntry.model_construct(name=found.name, args=arguments).secrets
+    secrets = ServerEntry.model_construct(name="", args=arguments).secrets
     return redact(shown, secrets) + (f" (with {', '.join(given)})" if given else "")
 
 
@@ -49,6 +48,7 @@ def outcome_row(outcome: ServerOutcome, target: Client | None) -> tuple[str, str
     else:
         result = "moves behind the proxy" if found.source.client is target else "imported"
         result += f' as "{outcome.imported_as}"' if outcome.imported_as != found.name else ""
+        result += "; replaces its earlier entry" if outcome.replaces else ""
         result += "".join(f"; {key} {', '.join(entry[key])}" for key in ("allow", "deny", "ask") if entry.get(key))
     tools = outcome.health.tools if outcome.health else None
     return found.name, found.source.title, "" if tools is None else str(tools), result

@@ -45,7 +45,7 @@ class FoundServer:
             raise Untranslatable(self.obstacle)
         client, project = self.source.client, self.source.project
         try:
-            entry = _with_arguments_apart(respell(self.raw, bare_variables=client is clients.GEMINI))
+            entry = with_arguments_apart(respell(self.raw, bare_variables=client is clients.GEMINI))
         except ConfigError as error:
             raise Untranslatable(str(error)) from None
         if reason := _needs_its_client(self.source, self.raw, entry):
@@ -95,6 +95,12 @@ def _survey_client(client: Client, project: Path, result: Survey) -> None:
     projects = known_projects(client, document, project)
     rules = result.rules[client.name] = read_rules(client, projects)
     lists = {user: user.servers(document)}
+    for source in clients.other_user_sources(client):
+        try:
+            listed = source.servers(read_document(source.file))
+            lists[source] = {name: raw for name, raw in listed.items() if name not in lists[user]}
+        except (ConfigError, OSError) as error:
+            result.remarks.append(f"A file of {client.title} was passed over. {error}")
     for source in (source for folder in projects for source in project_sources(client, document, folder)):
         try:
             lists[source] = source.servers(read_document(source.file) if source.in_project_file else document)
@@ -150,7 +156,7 @@ def _needs_its_client(source: ServerList, raw: Json, entry: Json) -> str | None:
     return None
 
 
-def _with_arguments_apart(entry: Json) -> Json:
+def with_arguments_apart(entry: Json) -> Json:
     """So that a `command` with its arguments in it merges with the same server from another client."""
     command = entry.get("command")
     if not isinstance(command, str) or "$" in command:

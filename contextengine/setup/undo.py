@@ -5,11 +5,14 @@ from pathlib import Path
 
 from contextengine.config.layouts import value_at
 from contextengine.config.servers.proxies import command_line, flag_values, runs_the_proxy
+from contextengine.config.servers.spellings import respell
 from contextengine.core.errors import ConfigError
+from contextengine.setup.client_entry import client_entry
 from contextengine.setup.clients import Client, ServerList, client_named, read_document, why_not_editable
 from contextengine.setup.edits.changes import FileChange, write_all
-from contextengine.setup.journal import Journal, set_additions
+from contextengine.setup.journal import Import, Journal, set_additions
 from contextengine.setup.own_config import OwnConfig
+from contextengine.setup.rules.model import Untranslatable
 
 
 @dataclass
@@ -45,6 +48,7 @@ def plan_undo(config: Path, target: Client | None) -> UndoPlan:
             undoing.data_dir = flag_values(command_line(ours)).get("--data-dir")
             change.add((*place, registration.name), ours, registration.replaced)
         own.journal.registrations.remove(registration)
+        returning = {r.imported_as for r in own.journal.imports if r.original and (r.file, r.place) == (file, place)}
         for record in own.journal.imports:
             if record.original is None or (record.file, record.place) != (file, place):
                 continue
@@ -58,7 +62,28 @@ def plan_undo(config: Path, target: Client | None) -> UndoPlan:
             elif present != record.original:
                 undoing.remarks.append(f'{file} has a new "{record.name}", which is kept. The old one is in {config}.')
             own.mark_returned(record)
+        if registration.project is None and registration.replaced is None:  # else a proxy may still serve them
+            _hand_over(undoing, source, [name for name in own.journal.added if name not in returning])
     for client in {addition.client for addition in own.journal.additions}:
         if target is None or client == target.name:
             undoing.remarks += set_additions(own.journal, undoing.changes, client, {})
     return undoing
+
+
+def _hand_over(undoing: UndoPlan, source: ServerList, names: list[str]) -> None:
+    """Gives the client these servers from `server add`, which it would lose with the proxy."""
+    own, client, change = undoing.own, source.client, undoing.changes[source.file]
+    served, present = own.served(client, None), source.servers(change.applied(read_document(source.file)))
+    for name in (name for name in names if name in served):
+        try:
+            if name in present:
+                raise Untranslatable("it has a server of that name")
+            entry = client_entry(client, served[name])
+        except Untranslatable as reason:
+            undoing.remarks.append(f'{client.title} does not get "{name}", since {reason}. It stays in {own.file}.')
+            continue
+        change.add((*source.place, name), None, entry)
+        # So that a later `init` knows it again, in the client's spelling.
+        slot = {"client": client.name, "file": source.file, "place": source.place, "name": name}
+        record = Import.model_validate({**slot, "imported_as": name, "entry": respell(entry), "created": False})
+        own.journal.imports = [*(r for r in own.journal.imports if r.address != record.address), record]

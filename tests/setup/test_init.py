@@ -165,6 +165,18 @@ def test_all_exposure_is_offered_for_a_small_catalog_where_auto_would_route_it(u
     assert user.servers("claude-desktop")["contextengine"]["args"][-2:] == ["--exposure", "all"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the new file is under APPDATA there")
+def test_both_of_windsurfs_files_are_read_and_the_new_one_is_edited(user):
+    new = ".config/devin/mcp_config.json"
+    user.write(new, {"mcpServers": {"new": user.server("new")}})
+    before = user.write("windsurf", {"mcpServers": {"old": user.server("old")}}).read_bytes()
+    user.move("windsurf")
+    assert user.imported.keys() == {"new", "old"}
+    assert ([*user.servers(new)], user.file("windsurf").read_bytes()) == (["contextengine"], before)
+    assert user.run("init", "--undo", "--yes").code == 0
+    assert [*user.servers(new)] == ["new"]
+
+
 def test_one_clients_broken_file_does_not_stop_the_others(user):
     user.write("cursor", '{"mcpServers": {')
     user.write("windsurf", "")

@@ -28,7 +28,13 @@ def test_help_names_no_python_type_and_cuts_no_summary(words, command):
 def test_help_shows_a_value_only_for_an_option_that_takes_one():
     shown = CliRunner().invoke(app, ["traces", "--help"]).stdout
     options = {re.split(r"\s{2,}", line.strip())[0] for line in shown.splitlines()}
-    assert options >= {"--errors", "--limit LIMIT", "--why TOOL", "--kind <route|call|list|server|turn|hook>", "ID"}
+    assert options >= {
+        "--errors",
+        "--limit LIMIT",
+        "--why TOOL",
+        "--kind <route|call|list|server|turn|hook|stderr>",
+        "ID",
+    }
 
 
 def test_the_commands_load_without_the_runtime():

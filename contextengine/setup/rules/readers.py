@@ -151,7 +151,8 @@ def _vscode(rules: ClientRules, projects: Sequence[Path]) -> None:
 
 
 def _windsurf(rules: ClientRules, projects: Sequence[Path]) -> None:
-    shared = [clients.WINDSURF.user_file.with_name("hooks.json"), system_folder("windsurf", "Windsurf") / "hooks.json"]
+    folders = [*(file.parent for file in clients.WINDSURF.user_files()), system_folder("windsurf", "Windsurf")]
+    shared = [folder / "hooks.json" for folder in folders]
     for file, settings, _ in settings_documents(shared, projects, ".windsurf/hooks.json"):
         rules.add_hooks(settings, file, "", "", for_all=("pre_mcp_tool_use", "post_mcp_tool_use"))
 
