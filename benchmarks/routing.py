@@ -33,8 +33,8 @@ from contextengine.store.catalog.usage import UsageStore
 from contextengine.telemetry.logs import log_to_stderr
 
 LIMIT = 10
-PARTS = ("recall", "peer", "lists", "absent", "learning")
-APART = "livemcp-xl"  # the same requests as livemcp, so it is left out of the mean
+PARTS = ("recall", "named", "peer", "lists", "absent", "learning")
+APART = ("livemcp-xl", "mcpbench")  # left out of the mean: livemcp's requests again, and long requests
 LIST_SUITE = "livemcp"
 LEARNING_SUITE = "metatool"
 ABSENT_SAMPLE = 100
@@ -48,6 +48,8 @@ class Answer:
     found: list[Key]
     text: str
     seconds: float
+    more: Sequence[Key] = ()
+    """Named without a card."""
 
     @property
     def says_nothing_fits(self) -> bool:
@@ -77,8 +79,11 @@ async def route(engine: ContextEngine, query: Query, context: CallContext | None
     seconds = time.perf_counter() - began
     if result.get("isError"):
         raise SystemExit(result_text(result))
-    found = [(tool["server"], tool["tool"]) for tool in result["_meta"]["contextengine/tools"]]
-    return Answer(query, found, result_text(result), seconds)
+    found, more = (
+        [(tool["server"], tool["tool"]) for tool in result["_meta"][f"contextengine/{key}"]]
+        for key in ("tools", "more")
+    )
+    return Answer(query, found, result_text(result), seconds, more)
 
 
 def client(engine: ContextEngine, exposure: str = "stable") -> CallContext:
@@ -115,6 +120,20 @@ class Benchmark:
                     answers[suite.name] = [await route(engine, query) for query in suite.queries]
             self.report(label, answers)
 
+    async def named(self) -> None:
+        """How many of the needed tools a default answer names, beside those that its cards alone show."""
+        for label, settings in self.local.items():
+            rows = []
+            for suite in self.suites:
+                async with self.engine(suite, settings) as engine:
+                    answers = [await route(engine, query, limit=DEFAULT_LIMIT) for query in suite.queries]
+                named = [100 * answer.query.recall([*answer.found, *answer.more]) for answer in answers]
+                tokens = [self.count(answer.text) for answer in answers]
+                whole = share(percent == 100 for percent in named)
+                more = fmean(len(answer.more) for answer in answers)
+                rows.append([suite.name, recall(answers, LIMIT), fmean(named), whole, more, fmean(tokens), max(tokens)])
+            show((label, "% in cards", "% named", "% with all named", "more", "mean tokens", "most tokens"), rows)
+
     async def peer(self) -> None:
         answers = {}
         script = Path(__file__).with_name("fastmcp_search.py")
@@ -134,7 +153,7 @@ class Benchmark:
             tokens = [self.count(answer.text) for answer in own]
             milliseconds = 1000 * median(answer.seconds for answer in own)
             rows[name] = [*(recall(own, at) for at in (1, 5, 10)), fmean(tokens), max(tokens), milliseconds]
-        if len(pooled := [row for name, row in rows.items() if name != APART]) > 1:
+        if len(pooled := [row for name, row in rows.items() if name not in APART]) > 1:
             rows[f"mean of {len(pooled)}"] = [fmean(column) for column in zip(*pooled, strict=True)]
         headings = (label, "recall@1", "recall@5", "recall@10", "mean tokens", "most tokens", "median ms")
         show(headings, ([name, *row] for name, row in rows.items()))
@@ -162,7 +181,7 @@ class Benchmark:
         """Routes a sample of requests with their right servers removed, and again with them there."""
         for label, settings in self.local.items():
             rows = []
-            for suite in (suite for suite in self.suites if suite.name != APART):
+            for suite in (suite for suite in self.suites if suite.name not in APART):
                 names = [server["name"] for server in suite.servers]
                 catalogs = {suite.name: set()}
                 if len(names) > FEW_SERVERS:

@@ -20,6 +20,7 @@ from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import record_pack, record_tokens, span, trace
 from contextengine.downstream.fleet import Fleet
 from contextengine.models.embedder import Embedder
+from contextengine.models.known_counts import KnownCounts
 from contextengine.models.llm import LanguageModels
 from contextengine.models.tokens import Tokenizers
 from contextengine.packing.forms import clip
@@ -29,7 +30,7 @@ from contextengine.routing.index.tool_index import ToolIndex
 from contextengine.routing.llm.chooser import Chooser
 from contextengine.routing.llm.hierarchy import Hierarchies
 from contextengine.routing.rank.intent import with_intent
-from contextengine.routing.rank.ranking import NEAR_MISSES, Match, Ranking, rank
+from contextengine.routing.rank.ranking import NEAR_MISSES, STEP_PLACES, Match, Ranking, rank, worth_naming
 from contextengine.routing.rank.wording import steps
 from contextengine.routing.render import answer
 from contextengine.routing.render.answer import Composer, Route
@@ -72,6 +73,7 @@ class Router:
         database: Database,
         events: Events,
         tokenizers: Tokenizers,
+        counts: KnownCounts,
         embedder: Embedder,
         models: LanguageModels,
     ) -> None:
@@ -80,6 +82,7 @@ class Router:
         self._fleet = fleet
         self._events = events
         self._tokenizers = tokenizers
+        self._counts = counts
         self._learner = Learner(settings, UsageStore(database), events, embedder)
         self._database = database
         self._embedder = embedder
@@ -96,6 +99,7 @@ class Router:
         self._background.spawn(self._index_ahead())
 
     async def finish_indexing(self) -> None:
+        await self._embedder.wait()
         await self._state().hierarchies.prepare(await self.indexer.finished())
 
     async def close(self) -> None:
@@ -107,7 +111,17 @@ class Router:
     async def catalog_tokens(self, scope: Scope | None = None) -> int:
         """What it would cost to list every permitted downstream tool."""
         state = self._state(scope)
-        return await state.listing_cost.of(state.view.inventory, await self._tokenizers.ready())
+        return await state.listing_cost.of(state.view.inventory, self._counts, self._tokenizers.current.name)
+
+    async def catalog_size(self, scope: Scope | None = None) -> dict[str, int]:
+        """The catalog's tools and tokens, for a trace. It is empty while they are not known."""
+        state = self._state(scope)
+        statuses = state.view.servers.statuses()
+        unlisted = [status.state for status in statuses if status.tools is None]
+        # A server that has failed would give a client nothing directly either.
+        if {"stopped", "starting"} & set(unlisted) or (unlisted and len(unlisted) == len(statuses)):
+            return {}
+        return {"catalog_tokens": await self.catalog_tokens(scope), "catalog_tools": state.listing_cost.tools}
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
         """The router as a Source, for a caller that packs more than tools."""
@@ -129,7 +143,7 @@ class Router:
         """
         state, connection = self._state(context.scope), context.connection
         index, past_use = await self._index(state, None), self._learner.past_use(context.scope.workspace)
-        limit = len(steps(prompt)) + _SPARE_SUGGESTIONS
+        limit = min(len(steps(prompt)), STEP_PLACES) + _SPARE_SUGGESTIONS
         ranking = await rank(index, self._embedder, asyncio.ensure_future(past_use), prompt, limit, None)
         matches = [m for m in ranking.matches[:limit] if m.tool.server != BUILTIN_SERVER and not m.tool.pinned]
         ranking = replace(ranking, matches=[match for match in matches if match.tool.name not in known])
@@ -164,11 +178,11 @@ class Router:
                 most = min(limit, self._settings.route_budget // _SHORTEST_CARD)
                 ranking, near_misses = await self._find(state, query, most, server, index, context)
                 if not server and not any(match.named for match in ranking.matches):
-                    ranking = with_intent(ranking, near_misses, query, most, state.view.inventory)
+                    ranking = with_intent(ranking, query, most, state.view.inventory)
                 route = await state.composer.answer(ranking, near_misses, index, context)
                 # A tool is looked up by name after a route has shown it, so its use is credited to that route.
                 if not any(match.named for match in ranking.matches):
-                    self._learner.routed(redacted, (match.tool for match in route.matches), context)
+                    self._learner.routed(redacted, [*(match.tool for match in route.matches), *route.more], context)
             count = await state.composer.counter()
             listed = list(context.connection.routed)
             subset_tokens = self._remember(route, context, keep, count)
@@ -181,11 +195,12 @@ class Router:
                 ranking=route.ranking,
                 fit=route.confidence,
                 tokenizer=self._tokenizers.current.name,
-                catalog_tokens=await self.catalog_tokens(context.scope),
-                catalog_tools=state.listing_cost.tools,
+                **await self.catalog_size(context.scope),
+                local=context.connection.local,
                 subset_tokens=subset_tokens,
                 list_changed=list_changed,
                 near_misses=[[match.tool.name, round(match.score, 4)] for match in near_misses],
+                more=[tool.name for tool in route.more],
                 unavailable=list(route.unavailable),
             )
             return route
@@ -196,12 +211,13 @@ class Router:
         """The tools to show, and the next best."""
         # Past use is read while the query is embedded.
         past_use = asyncio.ensure_future(self._learner.past_use(context.scope.workspace))
-        candidates: list[Match] = []
+        whole = Ranking([], "none")
 
         async def local(text: str, most: int, within: str | None) -> Ranking:
+            nonlocal whole
             found = await rank(index, self._embedder, past_use, text, most, within)
             if (text, within) == (query, server):
-                candidates[:] = found.matches
+                whole = found
             return Ranking(found.matches[:most], found.method, found.confidence)
 
         try:
@@ -221,8 +237,10 @@ class Router:
         others = [match for match in ranking.matches if match.tool not in named and confidence != "none"]
         matches = [*(Match(tool, top, named=True) for tool in named), *others][:limit]
         chosen = {match.tool.name for match in matches}
-        near_misses = [match for match in candidates if match.tool.name not in chosen][:NEAR_MISSES]
-        return Ranking(matches, ranking.method, confidence, ranking.notice), near_misses
+        rest = [match for match in whole.matches if match.tool.name not in chosen]
+        is_search = confidence != "none" and not any(match.named for match in matches)
+        more = [match for match in worth_naming(whole, len(index.tools)) if is_search and match.tool.name not in chosen]
+        return Ranking(matches, ranking.method, confidence, ranking.notice, more=more), rest[:NEAR_MISSES]
 
     def _state(self, scope: Scope | None = None) -> RouterState:
         view = self._catalog.of(scope)
@@ -238,8 +256,13 @@ class Router:
 
     async def _index(self, state: RouterState, server: str | None) -> ToolIndex:
         with span("catalog"):
+            self._embedder.loading.begin()
+            self._tokenizers.loading.begin()
             await self._fleet.wait_until_known(s for s in state.view.servers if server in (None, s.name))
-            return await state.indexer.current()
+            index = await state.indexer.current()
+            if index.tool_vectors:
+                await self._embedder.usable()
+            return index
 
     def _known_server(self, view: View, name: str | None, query: str) -> str | None:
         if (not name and query.strip()) or name == BUILTIN_SERVER:
@@ -266,7 +289,6 @@ class Router:
 
     async def _warm_up(self) -> None:
         await self.catalog_tokens()
-        await self._tokenizers.finished()
         await self.indexer.finished()
         await asyncio.to_thread(release_freed_memory)
 

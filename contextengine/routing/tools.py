@@ -38,4 +38,5 @@ def route_result(route: Route) -> Json:
         {"name": m.tool.name, "server": m.tool.server, "tool": m.tool.original, "score": round(m.score, 4)}
         for m in route.matches
     ]
-    return text_result(route.text, tools=tools, ranking=route.ranking, intent=route.intents)
+    more = [{"name": tool.name, "server": tool.server, "tool": tool.original} for tool in route.more]
+    return text_result(route.text, tools=tools, more=more, ranking=route.ranking, intent=route.intents)

@@ -1,5 +1,7 @@
 """The one way that scores on different scales are combined."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,11 @@ def fuse(*weighted: tuple[float, Scores]) -> Scores:
         if len(scores) and (spread := scores.std()) > 0:
             total += weight * (scores - scores.mean()) / spread
     return total
+
+
+def weighted_sum(features: Mapping[str, Scores], weights: Mapping[str, float]) -> Scores:
+    """A linear model's scores. A script in `benchmarks/` fits each set of weights."""
+    return np.asarray(sum(weight * features[name] for name, weight in weights.items()), dtype=np.float32)
 
 
 def best(scores: Scores, limit: int) -> list[int]:

@@ -9,12 +9,12 @@ from contextlib import suppress
 import numpy as np
 
 from contextengine.catalog.inventory import Inventory, View
-from contextengine.core.background import Background
+from contextengine.core.background import Background, yielding_gil
 from contextengine.core.errors import StoreUnreachable
 from contextengine.core.payloads import digest
 from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.models.embedder import Embedder
-from contextengine.routing.index.tool_index import ToolIndex, ToolVectors, yielding_gil
+from contextengine.routing.index.tool_index import ToolIndex, ToolVectors
 from contextengine.search.analyser import keywords, spaced
 from contextengine.search.vectors import Progress, Vectors, embedding_batches, unit
 from contextengine.store.catalog.vectors import VectorCache
@@ -101,8 +101,7 @@ class Indexer:
             return self._index
 
     async def finished(self) -> ToolIndex:
-        """Waits for the model and the vectors too."""
-        await self._embedder.wait()
+        """Waits for the vectors too."""
         while True:
             index = await self.current()
             assert self._embedding
@@ -135,9 +134,12 @@ class Indexer:
         vectors = await self._stored(tool_texts.descriptions + tool_texts.details)
         index.tool_vectors = await asyncio.to_thread(tool_texts.tool_vectors, vectors)
         for texts in (tool_texts.descriptions, tool_texts.details):
-            if (missing := [text for text in texts if text not in vectors]) and await self._embedder.wait():
-                for batch in embedding_batches(missing, self.on_progress):
-                    vectors |= await self._computed(batch)
+            if any(text not in vectors for text in texts):
+                async with self._cache.job():
+                    vectors |= await self._stored([text for text in texts if text not in vectors])
+                    if (missing := [text for text in texts if text not in vectors]) and await self._embedder.wait():
+                        for batch in embedding_batches(missing, self.on_progress):
+                            vectors |= await self._computed(batch)
                 index.tool_vectors = await asyncio.to_thread(tool_texts.tool_vectors, vectors)
 
     async def _stored(self, texts: Sequence[str]) -> dict[str, Vectors]:

@@ -1,17 +1,17 @@
 """The search index of the catalog at one moment: by words, by vectors, and by names with typos."""
 
 import re
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from contextengine.core.background import yielding_gil
 from contextengine.core.payloads import as_object
 from contextengine.core.tools import Tool
+from contextengine.routing.index.prerequisites import prerequisites
 from contextengine.search.analyser import spaced, terms
 from contextengine.search.bm25 import Bm25
 from contextengine.search.vectors import Vectors
@@ -23,7 +23,6 @@ _WORD = re.compile(r"[A-Za-z]{3,64}")
 _SHORTEST_NAME = 5
 _SHORTEST_IN_PROSE = 7
 _MAX_CORRECTED = 8
-T = TypeVar("T")
 Key = tuple[str, str]
 """A server's name, and its own name for a tool."""
 
@@ -115,16 +114,10 @@ class ToolIndex:
             name: terms(f"{name} {descriptions.get(name, '')[:_SERVER_CHARACTERS]}") for name in self.server_numbers
         }
         self.lexical = Bm25([about[t.server] + terms(_searchable(t)) for t in yielding_gil(tools)], b=_LENGTH_PENALTY)
+        self.names = Bm25([terms(tool.original) for tool in yielding_gil(tools)])
+        self.prerequisites = prerequisites(tools)
         self.spelling = Spelling(yielding_gil(tools), self.lexical)
         self.tool_vectors: ToolVectors | None = None
-
-
-def yielding_gil(items: Iterable[T]) -> Iterator[T]:
-    """Iterates, and yields the GIL every few items, so that a long loop in a thread does not delay calls."""
-    for number, item in enumerate(items):
-        if number % 4 == 0:
-            time.sleep(0)
-        yield item
 
 
 def _searchable(tool: Tool) -> str:

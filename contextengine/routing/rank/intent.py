@@ -1,4 +1,4 @@
-"""Whether a request is one for memory, for documents or for a plan, and the built-in tools that then join its route."""
+"""Whether a request is one for memory, documents, a plan or a script, and the built-in tools that then join it."""
 
 import re
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from contextengine.catalog.inventory import Inventory
 from contextengine.core.tools import BUILTIN_SERVER, Tool
+from contextengine.routing.rank.ordering import Reserved, ordered
 from contextengine.routing.rank.ranking import Match, Ranking
 
 _REQUEST_CHARACTERS = 4000
@@ -31,43 +32,51 @@ _WORDINGS = {
     r"|(?:search|in|according to) (?:the|our|my) documents",
     "ce_plan": r"(?:make|create|draft|draw up|come up with|need|resume|continue|run|revise) (?:a|the|my|our) plan"
     r"|plan (?:out|how|and|the steps)|step[- ]by[- ]step|acceptance criteria|break (?:this|it) (?:down|into)",
+    "ce_script": r"(?:count|tally|sum|total|average|aggregate|group) [^.?!]{0,80}"
+    r"\b(?:per|for each|across all|large|huge|big|whole|entire)",
 }
+_NO_CORPUS = (
+    "No documents are set up to search here. The user can add a folder to contextengine's config, as "
+    '"corpora": {"docs": {"path": "FOLDER"}} under "contextengine"; ce_search then answers from it.'
+)
 _CUES = {name: re.compile(rf"\b(?:{words})(?:\b|(?<=:))") for name, words in _WORDINGS.items()}
 _SEQUENCE = re.compile(r"\b(?:then|after that|afterwards|finally|lastly)\b")
 _OPENS_WITH_PLAN = re.compile(r"(?:please )?plan\b")
 
 
-def with_intent(ranking: Ranking, near: Sequence[Match], request: str, limit: int, inventory: Inventory) -> Ranking:
+def with_intent(ranking: Ranking, request: str, limit: int, inventory: Inventory) -> Ranking:
     """Adds the built-in tools that the request calls for, and names them in `intents`.
 
-    One that is asked for explicitly may push out the last match. One that is only suggested, as `ce_plan` is by a
-    request with several steps, takes a place only if one is free.
+    One that is asked for explicitly has a place reserved. One that is only suggested, as `ce_plan` is by a request
+    with several steps, takes a place only if one is free.
     """
     words = " ".join(request[:_REQUEST_CHARACTERS].casefold().split())
-    asked = _tools([name for name, cue in _CUES.items() if cue.search(words)], inventory)
+    cued = [name for name, cue in _CUES.items() if cue.search(words)]
+    if "ce_search" in cued and not _tools(["ce_search"], inventory):
+        ranking = replace(ranking, notice=f"{ranking.notice} {_NO_CORPUS}".strip())
+    asked = _tools(cued, inventory)
     stepwise = len(_SEQUENCE.findall(words)) > 1 or _OPENS_WITH_PLAN.match(words)
     suggested = _tools(["ce_plan"] if stepwise else [], inventory)
     leaders = [match.tool for match in ranking.matches[:1] if ranking.confidence == "good" and _is_builtin(match.tool)]
-    offered = {tool.name: tool for tool in [*asked, *suggested, *leaders] if tool.original in _INTENTS}
+    offered = {tool.name: tool for tool in [*asked, *suggested, *(t for t in leaders if t.original in _INTENTS)]}
     if not offered:
         return ranking
     # The built-ins share many words, and the ones that were not meant must not crowd out the servers' tools.
-    candidates = [*ranking.matches[1:], *(match for match in near if not _is_builtin(match.tool))]
-    others = [match for match in candidates if match.tool.name in offered or not _is_builtin(match.tool)]
-    matches = [*ranking.matches[:1], *others][: len(ranking.matches)]
-    for tool in offered.values():
-        if any(match.tool.name == tool.name for match in matches):
-            continue
-        spare = [match for match in matches[1:] if match.tool.name not in offered]
-        if len(matches) >= limit and spare and tool in asked:
-            matches.remove(spare[-1])
-        if len(matches) < limit:
-            matches.append(Match(tool, matches[-1].score if matches else 0.0))
+    first, rest = ranking.matches[:1], [*ranking.matches[1:], *ranking.more]
+    meant = [*first, *(match for match in rest if match.tool.name in offered or not _is_builtin(match.tool))]
+    found = {match.tool.name: match for match in meant}
+    shown = list(found)[: len(ranking.matches)]
+    by_score = list(dict.fromkeys([*shown, *offered, *found]))
+    order = ordered(by_score, [Reserved(shown[:1], 1), Reserved([tool.name for tool in asked], limit)])
+    last = found[shown[-1]].score if shown else 0.0
+    matches = [found[name] if name in shown or name not in offered else Match(offered[name], last) for name in order]
+    places = min(limit, len({*shown, *offered}))
     intents: dict[str, list[str]] = {}
     for tool in offered.values():
-        intents.setdefault(_INTENTS[tool.original], []).append(tool.name)
+        if tool.original in _INTENTS:
+            intents.setdefault(_INTENTS[tool.original], []).append(tool.name)
     confidence = ranking.confidence if ranking.matches else "good"
-    return replace(ranking, matches=matches, confidence=confidence, intents=intents)
+    return replace(ranking, matches=matches[:places], more=matches[places:], confidence=confidence, intents=intents)
 
 
 def _tools(names: Sequence[str], inventory: Inventory) -> list[Tool]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from contextengine.search.analyser import terms
 
-_MAX_STEPS = 8
-_LAST_STEPS = 2
+_MAX_STEPS = 24
+_LAST_STEPS = 4
 _STEP_BREAK = re.compile(r"[.;?!] |[。，；？！\n]|,? (?:and then|then|and also|also|after that|and) ")
 
 # The everyday and the technical words for what software commonly does and holds.

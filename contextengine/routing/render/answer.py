@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from contextengine.catalog.inventory import View
@@ -10,8 +10,9 @@ from contextengine.config.settings import Settings
 from contextengine.core.blocks import Block, Pack
 from contextengine.core.context import CallContext, Connection
 from contextengine.core.errors import BudgetError
-from contextengine.core.tools import BUILTIN_SERVER
+from contextengine.core.tools import BUILTIN_SERVER, Tool
 from contextengine.core.trace import span
+from contextengine.core.turns import TurnContext
 from contextengine.downstream.server import Downstream, ServerStatus
 from contextengine.models.embedder import Embedder
 from contextengine.models.tokens import Tokenizers
@@ -25,14 +26,19 @@ from contextengine.routing.rank.ranking import Match, Ranking
 from contextengine.routing.render import directory
 from contextengine.routing.render.cards import SHORTENED, Count, card_forms
 from contextengine.routing.render.costs import remembering
+from contextengine.routing.render.more import more_tools
 
 _MAPPED_SERVERS = {"weak": 12, "none": 80}
 _NOTE_PRIORITY = 2
 _NAMED_TOOL_PRIORITY = 1
+_FULL_CARDS = 2
+_FRAME_TOKENS = 60
 _LAST = -1000.0  # below any tool's score
 
+_MORE = "more tools"
 _THROUGH_CE_CALL = "Call with ce_read if read-only, else ce_call, giving name and arguments."
 _SUGGESTED = "These tools may suit the request, and need no ce_route; for any other, use ce_route."
+_APPENDED = "These tools can now be called."
 _BY_NAME = "Call each by its own name; use ce_call only for one that is not in your tool list."
 _HOW_TO_EXPAND = f"For a {SHORTENED} tool's whole schema, ce_route its name."
 _NOTHING_FITS = "No tool matches. Try other words for what the tool should do, in English too."
@@ -56,6 +62,8 @@ class Route:
     unavailable: Sequence[str]
     """The servers whose tools are unknown or cannot be called."""
     intents: Sequence[str]
+    more: Sequence[Tool] = ()
+    """The tools that the text names without a card, best first."""
 
 
 @dataclass
@@ -75,7 +83,10 @@ class Composer:
     async def answer(self, ranking: Ranking, near_misses: list[Match], index: ToolIndex, context: CallContext) -> Route:
         count = await self.counter()
         not_introduced = (server for server in self.view.servers if server.name not in context.connection.introduced)
-        blocks = [*tool_cards(ranking, count), *instructions(not_introduced, ranking, count)]
+        cards = tool_cards(ranking, count)
+        if self._appends(context):  # their definitions follow with the next request
+            cards = [replace(card, forms=card.forms[-1:]) for card in cards]
+        blocks = [*cards, *instructions(not_introduced, ranking, count)]
         missing = unavailable(self.view.servers.statuses(context.connection))
         blocks += missing_servers(missing, count)
         blocks += intents(ranking, count)
@@ -90,9 +101,14 @@ class Composer:
             most = _MAPPED_SERVERS[ranking.confidence]
             blocks += directory.server_map(self.hierarchies.of(index), likely, most, count)
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
-        how = how_to_call(context.connection)
+        how = _APPENDED if self._appends(context) else how_to_call(context.connection)
         to_text = partial(render, how=how, low_confidence=ranking.confidence != "good", server_count=servers)
-        return self._packed(ranking, blocks, to_text, missing)
+        more = more_tools(ranking.more, _room_for_names(blocks, self.settings.route_budget), count)
+        if more.tools:
+            blocks.append(Block(_MORE, "note", counted({"full": more.text}, count), priority=_NAMED_TOOL_PRIORITY))
+        route = self._packed(ranking, blocks, to_text, missing)
+        is_shown = any(block.id == _MORE for block, _ in route.pack.chosen)
+        return replace(route, more=more.tools) if is_shown else route
 
     async def suggestion(self, ranking: Ranking, context: CallContext, budget: int) -> tuple[Pack, str] | None:
         """Cards and instructions that come with a prompt. None if the budget holds no card."""
@@ -116,6 +132,9 @@ class Composer:
         to_text = partial(render_contents, how=how_to_call(context.connection))
         return self._packed(Ranking([Match(tool, 0.0) for tool in tools], method), blocks, to_text, missing)
 
+    def _appends(self, context: CallContext) -> bool:
+        return isinstance(context, TurnContext) and self.settings.exposure != "stable"
+
     def _packed(
         self, ranking: Ranking, blocks: Sequence[Block], render: Callable[[Pack], str], missing: Sequence[ServerStatus]
     ) -> Route:
@@ -126,6 +145,21 @@ class Composer:
         matches = [match for match in ranking.matches if match.tool.name in shown]
         down = [status.name for status in missing]
         return Route(text, count(text), matches, ranking.method, packed, ranking.confidence, down, [*ranking.intents])
+
+
+def _room_for_names(blocks: Sequence[Block], budget: int) -> int:
+    """The tokens for naming more tools: up to a third of the budget, and whatever else the cards leave.
+
+    The best cards in full, the others' signatures and the notes come first. Names come before the others' schemas,
+    since one schema costs as much as ten names.
+    """
+    cards = [block for block in blocks if block.kind == "tool"]
+    notes = [block for block in blocks if block.priority == _NOTE_PRIORITY]
+    best = [card.forms[0].tokens for card in cards[:_FULL_CARDS] if card.forms[0].tokens < budget // 3]
+    first = sum(best) + sum(block.forms[-1].tokens for block in [*cards, *notes])
+    everything = sum(block.forms[0].tokens for block in blocks)
+    room = max(min(budget // 3, budget - first - _FRAME_TOKENS), budget - everything - _FRAME_TOKENS)
+    return max(room, 0)
 
 
 def how_to_call(connection: Connection) -> str:
@@ -142,7 +176,7 @@ def render(pack: Pack, *, how: str, low_confidence: bool, server_count: int) -> 
         heading = [_LOW_CONFIDENCE, how]
     else:
         heading = [how]
-    if any(decision.form and decision.form.name != "full" for decision in tools):
+    if how != _APPENDED and any(decision.form and decision.form.name != "full" for decision in tools):
         heading.append(_HOW_TO_EXPAND)
     owners = {decision.block.provenance for decision in tools}
     parts = [

@@ -35,7 +35,7 @@ def bare_schema(schema: Json) -> Json:
 
 def signature(tool: Tool) -> str:
     summary = clip(tool.description.strip(), 90)
-    heading = _heading(tool, SHORTENED, parameters=f"({_parameters(tool.schema)})")
+    heading = _heading(tool, SHORTENED, parameters=f"({_parameters(tool)})")
     return f"{heading} {summary}".rstrip()
 
 
@@ -74,9 +74,9 @@ def _heading(tool: Tool, *marks: str, parameters: str = "") -> str:
     return f"{tool.name}{parameters} [{', '.join(marks)}]" if marks else tool.name + parameters
 
 
-def _parameters(schema: Json) -> str:
-    required = set(schema.get("required", ()))
-    properties = as_object(schema.get("properties"))
+def _parameters(tool: Tool) -> str:
+    required = set(tool.required)
+    properties = as_object(tool.schema.get("properties"))
     shown: list[str] = []
     for name in sorted(properties, key=lambda name: name not in required):
         kind = as_object(properties[name]).get("type")

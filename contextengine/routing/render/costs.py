@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
 from contextengine.catalog.inventory import Inventory
+from contextengine.core.background import yielding_gil
 from contextengine.core.payloads import compact
 from contextengine.core.tools import BUILTIN_SERVER
-from contextengine.models.tokens import Tokenizer
-from contextengine.routing.index.tool_index import yielding_gil
+from contextengine.models.known_counts import KnownCounts
 
 _REMEMBERED_CHARACTERS = 4000
 _COUNTED_CHARACTERS = 500_000
@@ -34,23 +34,24 @@ class ListingCost:
     def __init__(self) -> None:
         self.tools = 0
         self._counting = asyncio.Lock()
-        self._counted: tuple[Inventory, Tokenizer] | None = None
+        self._counted: tuple[Inventory, str] | None = None
         self._shares: dict[tuple[str, ...], int] = {}
 
-    async def of(self, inventory: Inventory, tokenizer: Tokenizer) -> int:
+    async def of(self, inventory: Inventory, counts: KnownCounts, tokenizer: str) -> int:
+        """`tokenizer` names the one that is in use."""
         async with self._counting:
             if self._counted != (inventory, tokenizer):
-                self._shares = await asyncio.to_thread(self._count, inventory, tokenizer)
+                self._shares = await counts.run(partial(self._count, inventory, tokenizer))
                 self._counted = (inventory, tokenizer)
                 self.tools = sum(tool.server != BUILTIN_SERVER for tool in inventory.tools)
             return sum(self._shares.values())
 
-    def _count(self, inventory: Inventory, tokenizer: Tokenizer) -> dict[tuple[str, ...], int]:
+    def _count(self, inventory: Inventory, tokenizer: str, count: Callable[[str], int]) -> dict[tuple[str, ...], int]:
         shares = {}
         for server, tools in groupby(inventory.tools, lambda tool: tool.server):
             if server != BUILTIN_SERVER:
                 own = list(tools)
-                key = (tokenizer.name, *(tool.name + tool.revision for tool in own))
+                key = (tokenizer, *(tool.name + tool.revision for tool in own))
                 definitions = (compact(tool.listed) for tool in yielding_gil(own))
-                shares[key] = self._shares.get(key) or tokenizer.count(",".join(definitions))
+                shares[key] = self._shares.get(key) or count(",".join(definitions))
         return shares

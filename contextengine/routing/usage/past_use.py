@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from contextengine.routing.index.tool_index import Key, ToolIndex, ToolVectors, yielding_gil
+from contextengine.core.background import yielding_gil
+from contextengine.routing.index.tool_index import Key, ToolIndex, ToolVectors
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25, idf
 from contextengine.search.fusion import Scores, best
@@ -22,7 +23,7 @@ _REQUEST_WORD_WEIGHT = 0.6
 _ALIKE_IN_MEANING = (0.6, 0.9)
 _ALIKE_IN_WORDS = (0.25, 0.75)
 _MAX_REPEATS = 3
-_MAX_FOLLOWERS = 2
+_MAX_COMPANIONS = 2
 _LEADERS = 2
 _OFTEN_TIMES = 2
 _OFTEN_SHARE = 0.3
@@ -120,43 +121,47 @@ class PastUse:
             repeats[use.query, use.tool] += use.times
             if use.previous:
                 pairs[use.previous][use.tool] += use.times
+                pairs[use.tool][use.previous] += use.times
             for term in words[number]:
                 self._postings[term].append(number)
         self._repeats = [repeats[use.query, use.tool] for use in uses]
-        self._followers = dict(pairs)
+        self._companions = dict(pairs)
         self._embedded = [number for number, use in enumerate(uses) if use.vector]
         self._vectors = np.array([np.frombuffer(use.vector, dtype=np.float32) for use in uses if use.vector])
         served = [self._tools[number] for number in self._embedded]
         self.tool_vectors = LearnedVectors(served, self._vectors) if served else None
         self.words = LearnedWords(zip(self._tools, words, strict=True))
 
-    def lift_repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> Repeat:
-        """Boosts the tools that served similar requests, in proportion to the similarity. Returns the closest."""
+    def repeats(self, scores: Scores, index: ToolIndex, request: str, vector: Vectors | None) -> tuple[Scores, Repeat]:
+        """What takes each tool that served a similar request towards first place, and the closest such request."""
         similarity = self._similarity(request, vector)
-        lifts: dict[int, Repeat] = {}
+        served: dict[int, Repeat] = {}
         for number in np.flatnonzero(similarity):
             position = index.positions.get(self._tools[number])
             if position is not None and np.isfinite(scores[position]):
                 repeat = Repeat(float(similarity[number]), self._repeats[number])
-                lifts[position] = max(lifts.get(position, repeat), repeat)
-        top = scores.max()
-        for position in sorted(lifts, key=lifts.__getitem__, reverse=True)[:_MAX_REPEATS]:
-            share, times = lifts[position]
-            scores[position] += share * (top + np.log1p(times) - scores[position])
-        return max(lifts.values(), default=Repeat())
+                served[position] = max(served.get(position, repeat), repeat)
+        gains = np.zeros_like(scores)
+        for position in sorted(served, key=served.__getitem__, reverse=True)[:_MAX_REPEATS]:
+            share, times = served[position]
+            gains[position] = share * (scores.max() + np.log1p(times) - scores[position])
+        return gains, max(served.values(), default=Repeat())
 
-    def lift_followers(self, scores: Scores, index: ToolIndex) -> None:
-        """Lifts the tools that are often used after the best ones towards them, never past them."""
-        lifts: list[tuple[float, int, float]] = []
-        for leader in best(scores, _LEADERS) if self._followers else ():
+    def companions(self, scores: Scores, index: ToolIndex) -> Scores:
+        """What takes the tools that are often called just before or after the best ones towards those, never past."""
+        found: list[tuple[float, int, float]] = []
+        for leader in best(scores, _LEADERS) if self._companions else ():
             key = (index.tools[leader].server, index.tools[leader].original)
-            for follower, times in self._followers.get(key, {}).items():
+            for other, times in self._companions.get(key, {}).items():
                 share = times / (max(self._times[key], times) + 0.5)
-                if times >= _OFTEN_TIMES and share >= _OFTEN_SHARE and follower in index.positions:
-                    lifts.append((share, index.positions[follower], scores[leader]))
-        for share, position, ceiling in sorted(lifts, reverse=True)[:_MAX_FOLLOWERS]:
-            if -np.inf < scores[position] < ceiling:
-                scores[position] += share * (ceiling - scores[position])
+                position = index.positions.get(other)
+                is_below = position is not None and -np.inf < scores[position] < scores[leader]
+                if is_below and times >= _OFTEN_TIMES and share >= _OFTEN_SHARE:
+                    found.append((share, index.positions[other], scores[leader]))
+        gains = np.zeros_like(scores)
+        for share, position, ceiling in sorted(found, reverse=True)[:_MAX_COMPANIONS]:
+            gains[position] = max(gains[position], share * (ceiling - scores[position]))
+        return gains
 
     def _similarity(self, request: str, vector: Vectors | None) -> Scores:
         words = set(terms(request))

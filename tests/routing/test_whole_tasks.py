@@ -1,0 +1,175 @@
+import re
+
+import pytest
+
+from contextengine.core.tools import result_text
+from contextengine.core.trace import Trace
+from tests.routing.test_answers import shop
+from tests.routing.test_learning import add_pager, use
+from tests.support.home import tool
+
+
+async def more(routes, query, **arguments):
+    result = await routes.call("ce_route", {"query": query, **arguments})
+    meta = result["_meta"]
+    return [entry["name"] for entry in meta["contextengine/tools"]], meta["contextengine/more"], result_text(result)
+
+
+def described(name, description, parameter, about):
+    definition = tool(name, description, required=[parameter], **{parameter: "string"})
+    definition["inputSchema"]["properties"][parameter]["description"] = about
+    return definition
+
+
+async def test_more_tools_are_named_by_server_with_their_required_arguments(home, start, ranking):
+    for name in ("north", "south"):
+        kinds = ("paid", "late", "void", "draft", "sent", "open")
+        tools = [
+            tool(f"list_{kind}_invoices", f"List {kind} invoices.", required=["year"], year="integer", page="integer")
+            for kind in kinds
+        ]
+        home.scripted(name, tools, entry={"deny": ["*void*"]})
+    async with start() as routes:
+        cards, named, text = await more(routes, "list invoices", limit=3)
+    invoices = [entry for entry in named if entry["server"] in ("north", "south")]
+    assert len(cards) == 3 and len({*cards, *(entry["name"] for entry in invoices)}) == 10
+    assert "void" not in text
+    for entry in invoices:
+        assert entry == {
+            "name": f"{entry['server']}__{entry['tool']}",
+            "server": entry["server"],
+            "tool": entry["tool"],
+        }
+        assert re.search(rf"^- {entry['server']}:.* {entry['name']}\(year\)", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("budget", [100, 300, 700, 2000])
+async def test_the_names_keep_to_the_budget_and_never_cost_a_card(home, start, count_tokens, budget):
+    home.scripted("shop", shop())
+    async with start(route_budget=budget) as routes:
+        cards, named, text = await more(routes, "a documented invoice")
+    assert count_tokens(text) <= budget
+    assert [entry["name"] for entry in named if entry["name"] not in text] == []
+    assert set(re.findall(r"shop__\w+", text)) <= {*cards, *(entry["name"] for entry in named)}
+    assert len(cards) == 8 or not named
+    if budget == 2000:
+        assert len(named) >= 20
+        assert not text.split("\n\n")[1].partition("\n")[0].endswith("[shortened]")
+
+
+async def test_a_lookup_by_name_and_a_request_that_nothing_fits_name_no_more(four_servers, start, ranking):
+    async with start() as routes:
+        for query in ("git_status", "knit woollen socks"):
+            assert (await more(routes, query, limit=1))[1] == []
+
+
+async def test_a_call_of_a_named_tool_is_traced_to_its_route(four_servers, start):
+    async with start() as routes:
+        traces = []
+        routes.engine.events.subscribe(Trace, traces.append)
+        _, named, _ = await more(routes, "the directory", limit=1)
+        await routes.call(named[0]["name"])
+    route, call = traces
+    assert route.root.attributes["more"] == [entry["name"] for entry in named]
+    assert call.route == route.id
+
+
+REFUND = ("refund_payment", "Pay money back to a buyer.")
+WITH_OUTPUT = {"outputSchema": {"type": "object", "properties": {"rows": {"items": {"properties": {"orderId": {}}}}}}}
+NEEDS = {
+    "a finder of that thing": (tool("search_orders", "By date."), described(*REFUND, "order_id", "")),
+    "a description of what it returns": (
+        tool("whats_new", "The latest. Returns each order's ID."),
+        described(*REFUND, "order_id", ""),
+    ),
+    "an output schema": (tool("whats_new", "The latest.") | WITH_OUTPUT, described(*REFUND, "order_id", "")),
+    "a path": (
+        tool("export_ledger", "Writes it out, and returns the path."),
+        described(*REFUND, "path", ""),
+    ),
+    "its name in a description": (tool("open_till", "Unlocks."), tool(REFUND[0], f"{REFUND[1]} Call open_till first.")),
+    "the source of an argument": (
+        tool("snapshot", "Captures."),
+        described(*REFUND, "row", "Its reference from the snapshot"),
+    ),
+}
+
+
+@pytest.mark.parametrize("evidence", NEEDS)
+async def test_a_tool_brings_the_one_that_gives_what_it_takes(home, four_servers, start, ranking, evidence):
+    first, later = NEEDS[evidence]
+    others = [tool(f"print_{thing}", f"Print a {thing}.") for thing in ("label", "poster", "badge", "menu", "sign")]
+    home.scripted("till", [*others, first, later])
+    async with start() as routes:
+        assert await routes.names("pay the buyer back", limit=2) == ["till__refund_payment", f"till__{first['name']}"]
+
+
+async def test_an_alternative_or_a_later_step_is_no_prerequisite(home, start):
+    later = tool(REFUND[0], f"{REFUND[1]} Call this before close_till. For cash, first try void_sale instead.")
+    home.scripted("till", [later, tool("close_till", "Locks."), tool("void_sale", "Undoes.")])
+    async with start() as routes:
+        assert await routes.names("pay the buyer") == ["till__refund_payment"]
+
+
+async def test_committing_brings_staging_and_a_form_brings_its_page(home, four_servers, start, ranking):
+    home.scripted("git", [tool(f"git_{name}", about) for name, about in GIT.items()])
+    ref = "Exact target element reference from the page snapshot"
+    browser = [
+        tool("browser_navigate", "Navigate to a URL", required=["url"], url="string"),
+        tool("browser_snapshot", "Capture accessibility snapshot of the current page"),
+        tool("browser_fill_form", "Fill multiple form fields", required=["fields"], fields="array"),
+        described("browser_click", "Perform click on a web page", "ref", ref),
+        *(tool(f"browser_{name}", f"{name.title()} the browser") for name in ("close", "resize", "install")),
+    ]
+    home.scripted("web", browser)
+    async with start() as routes:
+        assert "git__git_add" in await routes.names("commit my changes", limit=4)
+        cards, named, _ = await more(routes, "check that the signup form works")
+    assert "web__browser_navigate" in cards
+    assert "web__browser_snapshot" in [*cards, *(entry["name"] for entry in named)]
+
+
+GIT = {
+    "status": "Shows the working tree status",
+    "diff": "Shows differences between branches or commits",
+    "diff_staged": "Shows changes that are staged for commit",
+    "commit": "Records changes to the repository",
+    "add": "Adds file contents to the staging area",
+    "reset": "Unstages all staged changes",
+    "log": "Shows the commit logs",
+}
+
+
+async def test_a_tool_that_is_often_called_first_is_offered_with_the_later_one(home, four_servers, start, ranking):
+    add_pager(home)
+    async with start() as routes:
+        assert "pager__audit" not in await routes.names("upload a branch", limit=3)
+        for query in ("wrap up for today", "finish this job", "checkpoint"):
+            await use(routes, query, "pager__audit", "git__git_push")
+        names = await routes.names("upload a branch", limit=3)
+    assert names[0] == "git__git_push" and "pager__audit" in names
+
+
+async def test_a_need_in_the_middle_of_a_long_request_is_heard(four_servers, start, embedding_model):
+    chatter = [f"My colleague number {n} has been wondering about this for quite a while now." for n in range(14)]
+    request = " ".join([*chatter[:10], "Will it rain in Bergen tomorrow?", *chatter[10:]])
+    async with start(embedding_model=embedding_model) as routes:
+        assert "weather__get_forecast" in await routes.names(request, limit=2)
+
+
+async def test_counting_over_a_large_result_brings_a_script(four_servers, start, ranking):
+    async with start() as routes:
+        for request in ("count errors per endpoint in a large log", "sum the sizes across all files in a directory"):
+            assert "ce_script" in await routes.names(request, limit=3)
+        assert "ce_script" not in await routes.names("show the commit history", limit=3)
+
+
+async def test_a_route_for_documents_says_how_to_add_a_corpus_until_there_is_one(home, four_servers, start):
+    request = "what does our handbook say about refunds"
+    async with start() as routes:
+        assert '"corpora": {"docs": {"path": "FOLDER"}}' in await routes.text(request)
+        assert "corpora" not in await routes.text("read a file")
+    (home.path / "docs").mkdir()
+    async with start(corpora={"docs": {"path": str(home.path / "docs")}}) as routes:
+        names, text, _ = await routes.ask(request)
+    assert "ce_search" in names and "FOLDER" not in text
