@@ -4,6 +4,7 @@ python benchmarks/repos.py DATA                # a folder with tasks.jsonl and a
 python benchmarks/repos.py DATA --sample 0     # without redcon
 python benchmarks/repos.py DATA --only-sample  # only the tasks that redcon is given
 python benchmarks/repos.py DATA --speed        # whole commands, cold and warm, on the largest repository
+python benchmarks/repos.py --named             # whether a function that the task names is whole, in seven languages
 """
 
 import argparse
@@ -18,15 +19,18 @@ import sys
 import tarfile
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import cache, partial
 from pathlib import Path
 
+import named_functions
 import peers
 
 from contextengine import BudgetGuard
 from contextengine.config.model import Config
+from contextengine.core.redaction import MASK
 from contextengine.models.tokens import Tiktoken
+from contextengine.packing.policy import RISKS
 from contextengine.retrieval.files.walking import read, walk
 from contextengine.search.analyser import terms
 from contextengine.search.bm25 import Bm25
@@ -35,6 +39,8 @@ from contextengine.search.fusion import best
 ARCHIVES = peers.TOOLS / "repos"
 BUDGETS = (8_000, 30_000)
 PRESENT = 0.9
+NAMED_PACKAGES = Path(__file__).with_name("named_packages.txt")
+LONG_FUNCTION = 60
 
 
 def archive(package, hashes):
@@ -42,25 +48,30 @@ def archive(package, hashes):
     registry, _, spec = package.partition(":")
     name, version = re.split("==|(?<=.)@", spec)
     stem = re.sub(r"[-_./]", "[-_.]", name.lstrip("@"))
-    file = next(ARCHIVES / file for file in hashes if re.match(rf"(?i){stem}-{re.escape(version)}\.(tar|tgz)", file))
+    file = next(ARCHIVES / file for file in hashes if re.match(rf"(?i){stem}[-_]{re.escape(version)}(\.t|_all)", file))
     if not file.exists():
         ARCHIVES.mkdir(parents=True, exist_ok=True)
         if registry == "npm":
             command = ["npm", "pack", "--ignore-scripts", "--silent", "--no-update-notifier", spec]
+        elif registry == "debian":
+            command = ["apt-get", "download", "-q", f"{name}={version}"]
         else:
             (ARCHIVES / "wanted.txt").write_text(f"{spec} --hash=sha256:{hashes[file.name]}\n")
             source_only = ["--no-deps", "--no-binary", name]
             command = [sys.executable, "-m", "pip", "download", "-q", *source_only, "-r", "wanted.txt"]
         subprocess.run(command, cwd=ARCHIVES, env=peers.environment(), stdout=sys.stderr, check=True)
     if hashlib.sha256(file.read_bytes()).hexdigest() != hashes[file.name]:
-        sys.exit(f"{file} does not have the hash in archives.sha256. Delete it and run this again.")
+        sys.exit(f"{file} does not have the hash that is listed for it. Delete it and run this again.")
     return file
 
 
 def unpacked(file, folder):
     """A copy for each program, since redcon writes into the repository."""
-    with tarfile.open(file) as tar:
-        tar.extractall(folder, filter="data")
+    if file.suffix == ".deb":
+        subprocess.run(["dpkg-deb", "--extract", file, folder], check=True)
+    else:
+        with tarfile.open(file) as tar:
+            tar.extractall(folder, filter="data")
     return next(Path(folder).iterdir())
 
 
@@ -79,7 +90,7 @@ def ours(root, scratch):
 
     def pack(task, budget):
         run = guard.pack_context(task, root, max_tokens=budget)
-        return run["files_included"], run["compressed_context"]
+        return run["files_included"], run["compressed_context"], run["quality_risk"]
 
     return pack
 
@@ -96,7 +107,7 @@ def plain_bm25(root, count):
             if cost(path) <= budget:
                 budget -= cost(path)
                 parts.append({"path": path, "text": texts[path]})
-        return ranked, parts
+        return ranked, parts, None
 
     return pack
 
@@ -104,7 +115,7 @@ def plain_bm25(root, count):
 def redcon(root, scratch, task, budget):
     command = [peers.program("redcon", "redcon"), *pack_arguments(task, root, budget)]
     run = json.loads(subprocess.check_output(command, cwd=scratch, env=peers.environment()))
-    return run["files_included"], run["compressed_context"]
+    return run["files_included"], run["compressed_context"], None
 
 
 def pack_arguments(task, root, budget):
@@ -114,7 +125,7 @@ def pack_arguments(task, root, budget):
 def score(pack, task, root, count):
     functions, scores = [edited_lines(root, symbol) for symbol in task["symbols"]], {}
     for budget in BUDGETS:
-        ranked, parts = pack(task["task"], budget)
+        ranked, parts, risk = pack(task["task"], budget)
         shown = defaultdict(set)
         for part in parts:
             shown[part["path"]].update(line.strip() for line in part["text"].split("\n"))
@@ -122,6 +133,9 @@ def score(pack, task, root, count):
         scores.setdefault("top 5", bool(set(ranked[:5]) & set(task["relevant"])))
         if packed:
             scores[f"any {budget}"], scores[f"all {budget}"] = any(packed), all(packed)
+        if risk:
+            included = {part["path"] for part in parts}
+            scores[f"risk {budget}"] = risk["level"], any(packed) if packed else bool(included & set(task["relevant"]))
         scores[f"over {budget}"] = count("\n".join(part["text"] for part in parts)) > budget
     return scores
 
@@ -149,6 +163,47 @@ def quality(tasks, archives, sample, only_sample):
         values = ([scores[column] for scores in scored if column in scores] for column in columns)
         cells = "".join(f"{100 * statistics.mean(found):11.1f}" if found else f"{'':11}" for found in values)
         print(f"{group:22}{name:16}{len(scored):6}{cells}")
+    print("Packs at each risk, and how many of them missed: they hold no edited function or, if none is labelled, file")
+    for budget in BUDGETS:
+        seen = Counter(scores[f"risk {budget}"] for scores in rows["sample" if only_sample else "all", "contextengine"])
+        cells = (f"{level} {seen[level, True] + seen[level, False]}, missed {seen[level, False]}" for level in RISKS)
+        print(f"{budget:6}   {'   '.join(cells)}")
+
+
+def is_whole(function, parts):
+    """Every line is there, in order. A line in which a secret was masked stands for any."""
+    shown = [line for part in parts if part["path"] == function.path for line in part["text"].split("\n")]
+    runs = (shown[start : start + len(function.lines)] for start in range(len(shown) - len(function.lines) + 1))
+    return any(all(own == line or MASK in own for own, line in zip(run, function.lines, strict=True)) for run in runs)
+
+
+def named(seed):
+    count, rows = Tiktoken().count, defaultdict(list)
+    for row in NAMED_PACKAGES.read_text().splitlines()[1:]:
+        language, package, file, digest = row.split()
+        with tempfile.TemporaryDirectory() as folder:
+            root = unpacked(archive(package, {file: digest}), Path(folder) / "ours")
+            own, plain = ours(root, Path(folder)), plain_bm25(root, count)
+            for task, function in named_functions.tasks(root, language, seed):
+                _, parts, risk = own(task, BUDGETS[0])
+                whole = is_whole(function, parts)
+                if not whole:
+                    print(
+                        f"Not whole: {task} ({function.path}). Risk: {risk['level']}. {risk['reason']}", file=sys.stderr
+                    )
+                scores = {
+                    "tasks": 1,
+                    "long": len(function.lines) >= LONG_FUNCTION,
+                    "whole": whole,
+                    "plain BM25": is_whole(function, plain(task, BUDGETS[0])[1]),
+                    "not, said so": not whole and risk["level"] != "low" and function.name in risk["reason"],
+                    "whole, high": whole and risk["level"] == "high",
+                }
+                rows[language].append(scores)
+    print(f"Tasks that name a function, at {BUDGETS[0]:,} tokens; a long one has {LONG_FUNCTION} lines or more")
+    print(f"{'':8}" + "".join(f"{column:>14}" for column in scores))
+    for language, scored in rows.items():
+        print(f"{language:8}" + "".join(f"{sum(row[column] for row in scored):14}" for column in scores))
 
 
 def timed(command, **options):
@@ -187,12 +242,19 @@ def speed(tasks, archives, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--named", action="store_true")
+    parser.add_argument("--seed", type=int, default=named_functions.SEED, help="chooses the named functions")
     parser.add_argument("--sample", type=int, default=4, help="tasks of each repository that redcon is given")
     parser.add_argument("--only-sample", action="store_true")
     parser.add_argument("--speed", action="store_true")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
+    if arguments.named:
+        named(arguments.seed)
+        return
+    if not arguments.data:
+        parser.error("give the folder of tasks, or --named")
     tasks = [json.loads(line) for line in (arguments.data / "tasks.jsonl").read_text(encoding="utf-8").splitlines()]
     hashes = dict(line.split()[::-1] for line in (arguments.data / "archives.sha256").read_text().splitlines())
     archives = {package: archive(package, hashes) for package in sorted({task["package"] for task in tasks})}

@@ -98,3 +98,12 @@ async def test_assemble_packs_the_sources_code_within_the_turns_budget(home, sho
     assert json.dumps(REFUND)[1:-1] in json.dumps(turn.messages)
     assert "forecast_" not in json.dumps(turn.messages)
     assert turn.total_tokens <= 2000
+
+
+async def test_the_tool_makes_room_for_a_long_reason(home, shop, count_tokens):
+    skipped = [f"shop/a_folder_with_a_long_name/and_another_one_inside_it/blob_{n}.py" for n in range(4)]
+    write(shop, dict.fromkeys(skipped, "\0"))
+    async with engine_for(home, shop) as engine:
+        answer = await engine.call("ce_pack_repo", {"task": f"{TASK}: {' '.join(skipped)}", "max_tokens": 600})
+    assert all(f"{path} was skipped: it is binary." in text(answer) for path in skipped)
+    assert count_tokens(text(answer)) <= 600

@@ -27,6 +27,36 @@ def test_ignore_rules_are_read_as_git_reads_them(guard, repo):
     assert packed(guard, repo / "sub") == ["a.log.py", "top.py"]
 
 
+@pytest.mark.parametrize("checkout", [True, False])
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ("* !*/ !*.py", "a.py src/b.py src/deep/c.py"),
+        ("** !**/ !*.py deep/", "a.py src/b.py"),
+        ("/* !/src/", "src/b.py src/b.txt src/deep/c.py"),
+        ("* !src/ !src/**", "src/b.py src/b.txt src/deep/c.py"),
+        ("* !src/ !src/*", "src/b.py src/b.txt"),
+        ("* !*.py", "a.py"),
+        ("*.txt !src src/**/", "a.py src/b.py"),
+    ],
+)
+def test_an_allow_list_lets_through_what_git_does(guard, repo, checkout, rules, expected):
+    write(repo, dict.fromkeys(["a.py", "a.txt", "src/b.py", "src/b.txt", "src/deep/c.py"], NEEDLE))
+    write(repo, {".gitignore": rules.replace(" ", "\n")})
+    if checkout:
+        git(repo, "init", "-q")
+        assert git(repo, "ls-files", "--others", "--exclude-standard", "*.py", "*.txt").split() == expected.split()
+    assert packed(guard, repo) == expected.split()
+
+
+def test_what_git_tracks_is_packed_whatever_it_ignores(guard, new_guard, repo):
+    commit(repo, dict.fromkeys(["a.py", "gen/deep/é.py", "gen/gone.py", ".env"], NEEDLE))
+    write(repo, {".gitignore": "*.py\ngen/\n", "b.py": NEEDLE, "gen/deep/new.txt": NEEDLE, "gen/gone.py": None})
+    assert packed(guard, repo) == ["a.py", "gen/deep/é.py"]
+    assert packed(guard, repo.parent) == ["repo/a.py", "repo/gen/deep/é.py"]
+    assert packed(new_guard(exclude=["gen/"]), repo) == ["a.py"]
+
+
 def test_secret_binary_generated_and_huge_files_are_skipped(guard, repo):
     by_name = [".env", ".env.local", "prod.env", "id_rsa", "tls/server.key", "tls/server.pem", "credentials.json"]
     by_name += [".npmrc", ".aws/config", "package-lock.json", "app.min.js", "api_pb2.py", "node_modules/x/a.js"]
@@ -69,6 +99,12 @@ def test_secrets_are_redacted_in_every_form(guard, repo, budget):
         ("db.go", 'func db() { password := "SECRET" }'),
         ("db.rs", 'const API_KEY: &str = "SECRET";'),
         ("db.php", "['password' => 'SECRET']"),
+        ("db.php", "<?php $db = <<<INI\npassword=SECRET\nINI;"),
+        ("db.rb", "DB = <<~INI\n  password=SECRET\nINI"),
+        ("db.c", '#define DB "host=a password=SECRET"'),
+        ("db.cs", 'class Db { string s = @"Server=a;Password=SECRET"; }'),
+        ("db.kt", 'val db = "host=a password=SECRET"'),
+        ("db.swift", 'let db = "host=a password=SECRET"'),
     ],
 )
 def test_a_secret_is_redacted_however_its_language_assigns_it(guard, repo, name, line):
@@ -81,10 +117,20 @@ def test_code_that_only_handles_secrets_is_left_as_it_is(guard, repo):
     assert prompt(guard.pack_context("login", write(repo, {"a.py": code}))) == f"==> a.py <==\n{code}"
 
 
-def test_files_that_cannot_be_parsed_or_decoded_do_not_stop_the_pack(guard, repo):
+def test_a_file_says_so_if_a_secret_in_it_was_masked(guard, repo):
+    plain = 'login(credentials="include", eos_token="<|im_end|>", mask="[redacted]")\npassword  =  entered\n'
+    write(repo, {"a.py": plain, "b.py": 'login(password=b"tiger")\n'})
+    parts = guard.pack_context("login", repo)["compressed_context"]
+    assert {part["text"]: part["masked"] for part in parts} == {
+        f"==> a.py <==\n{plain}": False,
+        '==> b.py <==\nlogin(password=b"[redacted]")\n@@ secrets masked: [redacted] is not in the file\n': True,
+    }
+
+
+def test_files_that_cannot_be_parsed_do_not_stop_the_pack(guard, repo):
     odd = {
         "broken.py": "def basket(:\n  ]]] class\n",
-        "latin.py": "# caf\xe9 basket\n".encode("latin-1"),
+        "Cut.kt": "class Basket {\n val a = 1\n @Inject",
         "deep.js": "basket = " + "[\n" * 3000 + "]\n" * 3000,
         "with space é.py": NEEDLE,
     }

@@ -23,6 +23,10 @@ IMPORTS = {
     "go": ("cmd/entry.go", 'package main\nimport "example.com/app/zeta"\n', "zeta/one.go"),
     "rust": ("src/entry.rs", "use crate::zeta::Thing;\n", "src/zeta.rs"),
     "java": ("src/app/Entry.java", "package app;\nimport app.more.Zeta;\n", "src/app/more/Zeta.java"),
+    "c": ("src/entry.c", '#include "more/zeta.h"\n', "include/more/zeta.h"),
+    "kotlin": ("src/app/Entry.kt", "package app\nimport app.more.Zeta\n", "src/app/more/Zeta.kt"),
+    "ruby": ("lib/entry.rb", "require_relative 'more/zeta'\n", "lib/more/zeta.rb"),
+    "php": ("src/Entry.php", "<?php\nuse App\\More\\Zeta;\n", "src/More/Zeta.php"),
 }
 
 
@@ -41,7 +45,7 @@ def test_one_function_is_cut_out_of_a_long_file_with_its_line_numbers(guard, rep
 
 def test_any_other_language_is_cut_into_windows(guard, repo):
     lines = ["apply_discount(basket)" if n == 420 else f"puts {n}" for n in range(1, 900)]
-    run = guard.pack_context("apply_discount", write(repo, {"till.rb": "\n".join(lines)}), max_tokens=300)
+    run = guard.pack_context("apply_discount", write(repo, {"till.lua": "\n".join(lines)}), max_tokens=300)
     [[start, end]] = run["compressed_context"][0]["lines"]
     assert start <= 420 <= end
     assert "\n".join(lines[start - 1 : end]) in prompt(run)

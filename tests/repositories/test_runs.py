@@ -12,6 +12,7 @@ from contextengine import (
     BudgetPolicyViolationError,
     ConfigError,
     enforce_budget,
+    make_policy,
     prepare_context,
     record_run,
 )
@@ -205,3 +206,27 @@ def test_a_guard_holds_a_run_from_elsewhere_to_its_own_limits(guard, new_guard, 
 def test_what_is_no_path_is_refused_in_words(guard, shop, name, path):
     with pytest.raises(ConfigError):
         guard.pack_context(TASK, **{"repo": shop, name: path})
+
+
+def test_a_policy_is_made_once_and_held_against_a_result(guard, shop, home, tmp_path):
+    result = prepare_context(TASK, repo=shop, max_tokens=500, data_dir=home.data)
+    assert enforce_budget(result, policy=make_policy(max_estimated_input_tokens=500), strict=True)["passed"]
+    policy = guard.make_policy(max_estimated_input_tokens=10, max_files_included=1, max_context_size_bytes=10)
+    checked = enforce_budget(result, policy=policy)
+    assert len(checked["violations"]) == 3
+    assert checked == checked.policy_result == result.policy_result == guard.enforce_budget(result, policy)
+    assert json.loads(record_run(checked, tmp_path / "run.json").read_text()) == result.run_artifact
+    with pytest.raises(BudgetPolicyViolationError) as caught:
+        enforce_budget(result, policy, max_files_included=99, strict=True)
+    assert caught.value.policy_result["violations"] == checked["violations"][::2]
+    assert caught.value.run_artifact == result.run_artifact | {"policy": caught.value.policy_result}
+    with pytest.raises(ConfigError, match="make_policy"):
+        enforce_budget(result, policy={"max_tokens": 1})
+    with pytest.raises(ConfigError, match="max_estimated_input_tokens"):
+        make_policy(max_estimated_input_tokens="many")
+
+
+def test_the_metadata_says_whether_there_is_a_delta(shop, home):
+    first = prepare_context(TASK, repo=shop, data_dir=home.data)
+    second = prepare_context(TASK, repo=shop, data_dir=home.data, delta_from=first)
+    assert (first.metadata["delta_enabled"], second.metadata["delta_enabled"]) == (False, True)

@@ -15,7 +15,7 @@ from contextengine.models.tokens import Tokenizer
 from contextengine.retrieval.code.index.imports import Modules, imported_names
 from contextengine.retrieval.code.pack.runs import HEADER
 from contextengine.retrieval.files.git import git
-from contextengine.retrieval.files.skipping import MAX_FILE_BYTES, skips_path, source_text
+from contextengine.retrieval.files.skipping import size_limit, skips_path, source_text
 
 _INSTRUCTIONS = re.compile(
     r"(?:^|/)(?:(?:AGENTS?|CLAUDE|GEMINI)(?:\.\w+)?\.md|\.(?:cursor|windsurf|cline)rules(?:/.+)?"
@@ -43,7 +43,7 @@ class Revision:
             mode, _, blob, size = described.split()
             if mode.startswith("100"):
                 self.blobs[path] = blob
-                if size.isdigit() and int(size) <= MAX_FILE_BYTES and not skips_path(path):
+                if size.isdigit() and int(size) <= size_limit(path) and not skips_path(path):
                     self._readable.add(path)
 
     @cached_property
@@ -203,7 +203,7 @@ def markdown(report: Json) -> str:
     if len(files) > _MOST_ROWS:
         lines += ["", f"{len(files) - _MOST_ROWS:,} more files are in the JSON report."]
     if skipped := len(report["files"]) - len(files):
-        lines += ["", f"Not counted, being binary, generated, huge or secret: {skipped:,} of the files."]
+        lines += ["", f"Not counted, being binary, generated, huge, secret or not UTF-8: {skipped:,} of the files."]
     return "\n".join([*lines, ""])
 
 

@@ -13,7 +13,7 @@ from contextengine.core.errors import ConfigError
 from contextengine.core.payloads import Json
 from contextengine.models.prices import price
 from contextengine.models.profiles import profile_of
-from contextengine.packing.policy import Risk
+from contextengine.packing.policy import BudgetPolicy, Risk
 from contextengine.retrieval.code.index.repository import CHUNKS
 from contextengine.retrieval.code.index.roles import Role
 from contextengine.retrieval.code.pack.counting import tokenizer
@@ -23,9 +23,11 @@ from contextengine.retrieval.code.pack.render import Part
 from contextengine.retrieval.code.pack.runs import (
     AnyRun,
     PreparedContext,
+    Verdict,
     delta_between,
     enforce_budget,
     load_run,
+    make_policy,
     plain_metadata,
 )
 
@@ -76,10 +78,13 @@ class BudgetGuard:
         """The run. Here and below, `options` are `workspace` and the guard's own."""
         return self._pack(task, repo, delta_from, metadata, options)[1]
 
-    def enforce_budget(self, run: AnyRun, **options: Any) -> Json:
-        """Holds any run or its file to this guard's limits, wherever it was packed."""
+    make_policy = staticmethod(make_policy)
+
+    def enforce_budget(self, run: AnyRun, policy: BudgetPolicy | None = None, **options: Any) -> Verdict:
+        """Holds any run or its file to this guard's limits, wherever it was packed. A policy takes their place."""
         limits = self._merged(Options(), **options)
-        return enforce_budget(run, **limits.model_dump(include={"max_tokens", "strict", *_POLICY}))
+        applied = {"max_tokens", *_POLICY} if policy is None else {"max_tokens", *_POLICY} & options.keys()
+        return enforce_budget(run, policy, **limits.model_dump(include={"strict", *applied}))
 
     def profile_run(
         self,
@@ -144,7 +149,7 @@ class BudgetGuard:
         if previous is not None:
             run["delta"] = delta_between(previous, run, job.tokenizer.count)
         limits = job.options.model_dump(include=_POLICY)
-        run["policy"] = enforce_budget(run, **limits)
+        run["policy"] = enforce_budget(run, **limits).policy_result
         if job.options.strict:
             enforce_budget(run, **limits, strict=True)
         return job, run
@@ -188,6 +193,10 @@ def prepare_context(
         "max_tokens": run["budget"]["max_tokens"],
         "estimated_input_tokens": run["budget"]["estimated_input_tokens"],
         "quality_risk": run["quality_risk"]["level"],
+        "delta_enabled": "delta" in run,
+        "files_included_count": len(run.get("delta", run)["compressed_context"]),
+        "files_removed_count": len(run.get("delta", {}).get("removed", ())),
+        "request_metadata": run["metadata"],
     }
     return PreparedContext(run, summary | run["metadata"], run["policy"])
 

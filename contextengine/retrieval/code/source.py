@@ -36,6 +36,6 @@ class CodeSource:
     def _blocks(self, task: str) -> list[Block]:
         job = Job(task, self._repositories, self._options, self._data_dir, partial(tokenizer, downloads=False))
         selector = job.selector
-        files = [] if selector.ranking.guessed else selector.related()[: self._options.top_files]
+        files = [] if selector.ranking.guessed else selector.related(self._options.top_files)
         blocks = (block for block, _ in selector.offers(files, job.budget, alone=True))
         return sorted(blocks, key=lambda block: -block.score)

@@ -53,12 +53,17 @@ def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) 
             top_files = given.top_files or defaults.top_files
             options = Options(max_tokens=budget, top_files=top_files, exclude=defaults.exclude)
             job = Job(given.task, repositories, options, config.data_dir, lambda _: tokenizer)
-            return job.select(reserve=_NOTE_TOKENS if budget >= _SMALLEST_NOTED_BUDGET else 0), budget
+            if budget < _SMALLEST_NOTED_BUDGET:
+                return job.select(), budget
+            selection = job.select(reserve=_NOTE_TOKENS)
+            if (needed := tokenizer.count(_note(selection, budget))) > _NOTE_TOKENS:
+                selection = job.select(reserve=min(needed + _NOTE_TOKENS, budget // 2))
+            return selection, budget
 
         selection, budget = await in_daemon_thread(pack)
         if not selection.parts:
             raise CallRefused(selection.reason)
-        noted = f"{selection.text}\n[Packed to {budget:,} tokens. Risk of a gap: {selection.risk}. {selection.reason}]"
+        noted = selection.text + _note(selection, budget)
         tokens = await in_daemon_thread(lambda: tokenizer.count(noted))
         if tokens > budget:
             noted, tokens = selection.text, selection.tokens
@@ -72,6 +77,10 @@ def code_tools(config: Config, projects: ProjectFinder, tokenizers: Tokenizers) 
         return text_result(noted, pack=summary)
 
     return [Builtin("ce_pack_repo", _DESCRIPTION, PackArguments, run, "reads")]
+
+
+def _note(selection: "Selection", budget: int) -> str:
+    return f"\n[Packed to {budget:,} tokens. Risk of a gap: {selection.risk}. {selection.reason}]"
 
 
 def _permitted(repo: str, roots: list[Path]) -> Path:

@@ -1,9 +1,12 @@
 """Cuts a file into function-sized chunks. Every line belongs to exactly one."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-from contextengine.retrieval.files.syntax import definitions, language_of, parse
+from contextengine.retrieval.files.notebooks import cell_starts, is_notebook
+from contextengine.retrieval.files.syntax import definitions, language_of, parse_for_definitions
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -14,6 +17,7 @@ _LONG_FUNCTION_LINES = 120  # past this, the functions inside it stand alone
 _LONGEST_FUNCTION_CHARACTERS = 12_000
 _DEEPEST = 8
 _PREAMBLE_STARTS = ("#", "//", "/*", "*", "@")  # the comments and attributes above a definition
+_TYPE_OR_MACRO = re.compile(r"\w[\w *&]*(?:\(.*\))?")  # in C, on a line of its own above a function's name
 
 
 class Chunk(NamedTuple):
@@ -25,6 +29,8 @@ class Chunk(NamedTuple):
     """What it defines or stands inside, as `Class.method`."""
     signature: int = 0
     """The line on which it defines that name, if it does."""
+    function_end: int = 0
+    """If what it defines is a function, the last line of that. A long one goes on in later chunks."""
 
     def text(self, lines: Sequence[str]) -> str:
         return "\n".join(lines[self.start - 1 : self.end])
@@ -38,7 +44,22 @@ def lines_of(text: str) -> list[str]:
 def chunk(path: str, text: str) -> list[Chunk]:
     """By definition where the language has a grammar, and in windows of lines elsewhere."""
     lines = lines_of(text)
-    whole, tree = Chunk(1, len(lines)), parse(path, text)
+    if not is_notebook(path):
+        return _chunks(path, text, lines)
+    chunks = []
+    for start, stop in pairwise(sorted({1, *cell_starts(lines), len(lines) + 1})):
+        cell = lines[start - 1 : stop - 1]
+        chunks += [_moved(piece, start - 1) for piece in _chunks(path, "\n".join(cell), cell)]
+    return chunks
+
+
+def _moved(piece: Chunk, by: int) -> Chunk:
+    signature, function_end = (line + by if line else 0 for line in (piece.signature, piece.function_end))
+    return Chunk(piece.start + by, piece.end + by, piece.name, signature, function_end)
+
+
+def _chunks(path: str, text: str, lines: list[str]) -> list[Chunk]:
+    whole, tree = Chunk(1, len(lines)), parse_for_definitions(path, text)
     chunks: list[Chunk] = []
     for piece in _divide(whole, tree, language_of(path), lines, 0) if tree else _windows(whole, lines):
         if chunks and not piece.signature and not piece.text(lines).strip("\n\t )]};,"):
@@ -54,11 +75,13 @@ def _divide(span: Chunk, node: "Node", language: str | None, lines: list[str], d
         if found.start < max(free, span.signature + 1) or not found.start <= found.end <= span.end:
             continue  # it shares a line with another
         start = found.start
-        while start > max(free, span.signature + 1) and lines[start - 2].lstrip().startswith(_PREAMBLE_STARTS):
+        while start > max(free, span.signature + 1) and _is_preamble(lines[start - 2], language):
             start -= 1
         yield from _windows(span._replace(start=free, end=start - 1), lines)
         name = ".".join(filter(None, (span.name, found.name)))
-        inner = Chunk(start, found.end, name, found.signature if found.name else 0)
+        inner = Chunk(start, found.end, name)
+        if found.name:
+            inner = inner._replace(signature=found.signature, function_end=found.end if found.is_function else 0)
         if depth < _DEEPEST and (found.is_container or _is_long_with_functions(inner, found.node, language)):
             yield from _divide(inner, found.node, language, lines, depth + 1)
         elif len(inner.text(lines)) > _LONGEST_FUNCTION_CHARACTERS:
@@ -67,6 +90,12 @@ def _divide(span: Chunk, node: "Node", language: str | None, lines: list[str], d
             yield inner
         free = found.end + 1
     yield from _windows(span._replace(start=free), lines)
+
+
+def _is_preamble(line: str, language: str | None) -> bool:
+    return line.lstrip().startswith(_PREAMBLE_STARTS) or (
+        language in ("c", "cpp") and bool(_TYPE_OR_MACRO.fullmatch(line))
+    )
 
 
 def _is_long_with_functions(span: Chunk, node: "Node", language: str | None) -> bool:
@@ -86,5 +115,5 @@ def _windows(span: Chunk, lines: list[str]) -> Iterator[Chunk]:
                 gap = end
         if end < span.end and gap > (start + end) // 2:  # rather between paragraphs than inside one
             end = gap
-        yield Chunk(start, end, span.name, span.signature if start <= span.signature <= end else 0)
+        yield span._replace(start=start, end=end) if start <= span.signature <= end else Chunk(start, end, span.name)
         start = end + 1

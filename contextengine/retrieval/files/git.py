@@ -27,6 +27,19 @@ def git(root: Path, *arguments: str, given: bytes = b"", timeout: float = 120, o
     return done.stdout
 
 
+def tracked(folder: Path) -> set[str]:
+    """The files that git tracks below a folder, and the folders on the way to them, which end in a slash."""
+    try:
+        listed = git(folder, "ls-files", "--cached", "-z", timeout=30, offline=True)
+    except ConfigError:
+        return set()
+    paths = set(os.fsdecode(listed).split("\0")[:-1])
+    for path in list(paths):
+        while (path := path.rpartition("/")[0]) and f"{path}/" not in paths:
+            paths.add(f"{path}/")
+    return paths
+
+
 def recency(root: Path) -> dict[str, float]:
     """From 1 for a file of the latest commit towards 0. A sweeping commit says little about any one of its files."""
     if checkout_of(root) is None:

@@ -1,45 +1,57 @@
 """Git's ignore rules, applied without git, so that they also hold in a folder that is no checkout."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from contextengine.retrieval.files.skipping import MAX_FILE_BYTES
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
+_Rule = tuple[re.Pattern[str], bool]
+"""What a line matches, and whether it ignores that or brings it back."""
+
+_LAST_STARS = re.compile(r"(^!?|/)(\*\*?)(/?)$")
 
 
 @dataclass(frozen=True, slots=True)
 class Ignores:
-    """The rules in force in one folder, innermost first, each with the length of its own folder's path."""
+    """The rules in force in one folder, innermost and last first, each file's with the length of its folder's path."""
 
-    levels: tuple[tuple[int, "GitIgnoreSpec"], ...] = ()
+    levels: tuple[tuple[int, tuple[_Rule, ...]], ...] = ()
     above: str = ""
     """The way from the top of the checkout to the folder that is being walked."""
 
-    def match(self, path: str) -> bool:
-        """A folder's path ends in a slash."""
+    def verdict(self, path: str) -> bool | None:
+        """Whether the path itself is ignored, whatever its folders are. A folder's path ends in a slash."""
         path = self.above + path
         for start, rules in self.levels:
-            if (ignored := rules.check_file(path[start:]).include) is not None:
-                return ignored
-        return False
+            below = path[start:]
+            for pattern, ignores in rules:
+                if pattern.fullmatch(below):
+                    return ignores
+        return None
+
+    def match(self, path: str) -> bool:
+        """The verdict on a path, or else on the nearest of its folders that has one."""
+        while (verdict := self.verdict(path)) is None and "/" in path[:-1]:
+            path = path[: path.rindex("/", 0, -1) + 1]
+        return bool(verdict)
 
     def with_lines(self, lines: Iterable[str], folder: str = "") -> "Ignores":
-        patterns: list[Any] = []
+        rules: list[_Rule] = []
         for line in lines:
             from pathspec import GitIgnoreSpec
 
-            # To git, `logs/**` is what the folder holds and not the folder, so a later line can bring a file back.
-            written = line.rstrip() + "/*" if line.rstrip().endswith("/**") else line
+            # pathspec shortens a pattern that ends in bare stars to one that finds only the start of a path.
+            written = _LAST_STARS.sub(_spelled_out, line if line.endswith("\\ ") else line.rstrip())
             with suppress(Exception):  # git passes over a malformed line too
-                patterns += GitIgnoreSpec.from_lines([written]).patterns
-        if not patterns:
+                for pattern in GitIgnoreSpec.from_lines([written]).patterns:
+                    if pattern.regex and pattern.include is not None:
+                        rules.append((pattern.regex, pattern.include))
+        if not rules:
             return self
-        return Ignores(((len(self.above + folder), GitIgnoreSpec(patterns)), *self.levels), self.above)
+        return Ignores(((len(self.above + folder), tuple(reversed(rules))), *self.levels), self.above)
 
     def with_file(self, file: Path, folder: str = "") -> "Ignores":
         try:
@@ -48,6 +60,10 @@ class Ignores:
             return self.with_lines(file.read_text("utf-8-sig", "replace").split("\n"), folder)
         except OSError:
             return self
+
+
+def _spelled_out(stars: re.Match[str]) -> str:
+    return f"{stars[1]}{'**/' if stars[2] == '**' else ''}?*{stars[3]}"
 
 
 def checkout_of(folder: Path) -> Path | None:
@@ -63,6 +79,6 @@ def inherited(root: Path) -> Ignores:
     for name in root.relative_to(top).parts:
         ignores = ignores.with_file(top / way / ".gitignore", way)
         way += f"{name}/"
-        if ignores.match(way):
+        if ignores.verdict(way):
             return Ignores()
     return Ignores(ignores.levels, way)

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 _BARRIER = "\v\0"  # no pattern of the redactor reaches across it, and no packed file holds a NUL
 _KEY_START = re.compile(r"(?=-----BEGIN [A-Z ]{0,30}PRIVATE KEY)")
 _KEY_BODY = re.compile(r"[A-Za-z0-9+/]{16}")
-_BARE_VALUE = re.compile(rb"""(?:=|: (?!&?\w{1,12} ?= ?["'])|= )(?=[A-Za-z_$*&!{-])""")  # not a literal's type
-_PLACEHOLDER = re.compile(r"""(?<=[=:"' ])(?=\$\{|\{\{|\{[A-Za-z_][\w.]{0,80}\}|%\(|%s|<[a-z_-]{1,40}>|\$[A-Z_]+\b)""")
-_PROSE = re.compile("string|comment|text|regex|ERROR")
+# Not a literal's type or prefix.
+_BARE_VALUE = re.compile(rb"""(?:=>?|:(?! ?&?\w{1,12} ?= ?["'])) *(?![br]["'])(?=[A-Za-z_$*&!{-])""")
+_PROSE = re.compile("string|comment|text|regex|heredoc|nowdoc|preproc_arg|uninterpreted|ERROR")
 
 
 def without_keys(text: str) -> str:
@@ -57,7 +57,7 @@ class Masker:
                 return found[0] + _BARRIER.encode() if is_code else found[0]
 
             text = _BARE_VALUE.sub(protect_code, text.encode()).decode()
-        text = _PLACEHOLDER.sub(_BARRIER, text).replace("-----BEGIN ", f"-----BEGIN{_BARRIER} ")
+        text = text.replace("-----BEGIN ", f"-----BEGIN{_BARRIER} ")
         return redact(text).replace(_BARRIER, "")
 
     @cached_property

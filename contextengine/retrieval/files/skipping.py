@@ -1,13 +1,36 @@
 """Which files are never read into a prompt: secrets, binaries, and what a program wrote."""
 
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from enum import Enum
+
+from contextengine.retrieval.files.notebooks import is_notebook, notebook_text
 
 MAX_FILE_BYTES = 1024 * 1024
+MAX_NOTEBOOK_BYTES = 50 * MAX_FILE_BYTES  # nearly all of a large one is outputs, which are left out
+
+
+class Skip(Enum):
+    """Why a file is not read. Each value goes on from "it is"."""
+
+    IGNORED = "ignored by git and not tracked"
+    EXCLUDED = "matched by `exclude`"
+    SECRET = "a kind of file that holds secrets"
+    FOREIGN = "in a folder of dependencies, caches or keys"
+    GENERATED = "generated"
+    MINIFIED = "minified"
+    BINARY = "binary"
+    TOO_LARGE = "too large (over 1 MiB)"
+    NOT_UTF8 = "not UTF-8; save it as UTF-8"
+    BAD_NOTEBOOK = "not a valid notebook"
+    LINK = "a link or a special file"
+    UNREADABLE = "not readable"
+
 
 _FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".jj", "node_modules", "bower_components", "site-packages", "__pycache__"}
     | {".venv", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".next", ".nuxt", ".gradle"}
-    | {".terraform", ".ssh", ".aws", ".gnupg", ".kube", ".docker"}
+    | {".ipynb_checkpoints", ".terraform", ".ssh", ".aws", ".gnupg", ".kube", ".docker"}
 )
 _SECRET = re.compile(
     r"\.env(?:rc|[._-].*)?|\.dev\.vars|[._]netrc|\.(?:npmrc|pypirc|pgpass|htpasswd|git-credentials|s3cfg|dockercfg)"
@@ -19,12 +42,12 @@ _SECRET_ENDS = (".env", ".pem", ".key", ".p8", ".p12", ".pfx", ".ppk", ".jks", "
 _SECRET_ENDS_OF_TERRAFORM = (".tfvars", ".tfvars.json", ".tfstate", ".tfstate.backup")
 _GENERATED_ENDS = (
     *(".lock", "-lock.json", "-lock.yaml", ".lockb", "npm-shrinkwrap.json", "go.sum"),
-    *(".min.js", ".min.mjs", ".min.css", ".bundle.js", ".js.map", ".css.map", ".ts.map"),
+    *(".js.map", ".css.map", ".ts.map"),
     *("_pb2.py", "_pb2.pyi", "_pb2_grpc.py", ".pb.go", ".pb.cc", ".pb.h"),
 )
 # Most binaries are known by their bytes. These are common enough to be worth not opening, or can pass for text.
 _BINARY_ENDS = (".png", ".jpg", ".jpeg", ".gif", ".ico", ".svg", ".pdf", ".eps", ".mo", ".pyc", ".npz", ".woff2")
-_ENDS = (*_SECRET_ENDS, *_SECRET_ENDS_OF_TERRAFORM, *_GENERATED_ENDS, *_BINARY_ENDS)
+_MINIFIED_ENDS = (".min.js", ".min.mjs", ".min.css", ".bundle.js")
 
 _GENERATED_MARK = re.compile(
     r"^[ \t]*(?:#|//|/?\*|<!--|--|;|\"\"\").{0,200}?(?:@generated\b|generated\b.{0,200}\bdo not (?:edit|modify)"
@@ -41,9 +64,19 @@ def skips_folder(name: str) -> bool:
     return name in _FOLDERS or name.endswith(".egg-info")
 
 
-def skips_file(name: str) -> bool:
+def skipped_by_name(name: str) -> Skip | None:
     name = name.lower()
-    return name.endswith(_ENDS) or name == ".git" or _SECRET.fullmatch(name) is not None
+    if name.endswith(_SECRET_ENDS + _SECRET_ENDS_OF_TERRAFORM) or _SECRET.fullmatch(name):
+        return Skip.SECRET
+    if name.endswith(_MINIFIED_ENDS):
+        return Skip.MINIFIED
+    if name.endswith(_GENERATED_ENDS) or name == ".git":
+        return Skip.GENERATED
+    return Skip.BINARY if name.endswith(_BINARY_ENDS) else None
+
+
+def skips_file(name: str) -> bool:
+    return skipped_by_name(name) is not None
 
 
 def skips_path(path: str) -> bool:
@@ -51,10 +84,36 @@ def skips_path(path: str) -> bool:
     return skips_file(name) or any(map(skips_folder, folders))
 
 
+def size_limit(path: str) -> int:
+    return MAX_NOTEBOOK_BYTES if is_notebook(path) else MAX_FILE_BYTES
+
+
+def text_or_skip(path: str, content: bytes) -> str | Skip:
+    """The text with plain line ends, or why there is none. A notebook gives its cells."""
+    if len(content) > size_limit(path):
+        return Skip.TOO_LARGE
+    if b"\0" in content:
+        return Skip.NOT_UTF8 if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else Skip.BINARY
+    try:
+        text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError:
+        return Skip.NOT_UTF8
+    if is_notebook(path):
+        cells = notebook_text(text)
+        if cells is None:
+            return Skip.BAD_NOTEBOOK
+        return Skip.TOO_LARGE if len(cells) > MAX_FILE_BYTES else cells
+    if len(text) > _MINIFIED_LINE * (text.count("\n") + 4) and not path.lower().endswith(_PROSE_ENDS):
+        return Skip.MINIFIED
+    return Skip.GENERATED if _GENERATED_MARK.search(text, 0, _HEAD) else text
+
+
 def source_text(path: str, content: bytes) -> str | None:
-    """The text with plain line ends, or None if the content is huge, binary, generated or minified."""
-    if len(content) > MAX_FILE_BYTES or b"\0" in content:
-        return None
-    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
-    minified = len(text) > _MINIFIED_LINE * (text.count("\n") + 4) and not path.lower().endswith(_PROSE_ENDS)
-    return None if minified or _GENERATED_MARK.search(text, 0, _HEAD) else text
+    """Like `text_or_skip`, for a caller that needs no reason."""
+    text = text_or_skip(path, content)
+    return None if isinstance(text, Skip) else text
+
+
+def ascii_part(content: bytes) -> bytes:
+    """What can be told of a file in an unknown encoding: enough to see that a task concerns it, never to show."""
+    return content.translate(None, bytes([0, *range(128, 256)]))

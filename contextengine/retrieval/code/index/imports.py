@@ -14,12 +14,16 @@ _SCRIPT = re.compile(r"""(?:from|import|require)[ (]{0,3}["']((?:\.|[@~]/)[^"'\n
 _GO = re.compile(r"\nimport +(\([^)]{0,20000}\)|[^\n]+)")
 _RUST = re.compile(r"\n[ \t]*(?:pub(?:\(\w+\))? +)?(?:mod +(\w+);|use +([\w:]+)(?:\{([^;]{0,4000}))?)")
 _JAVA = re.compile(r"\nimport +(?:static +)?([\w.]+)")
+_INCLUDE = re.compile(r"""\n[ \t]*#[ \t]*include *["<]([^">\n]{1,300}\.\w+)[">]""")
+_RUBY = re.compile(r"""\n[ \t]*(?:require(_relative)?|autoload[ (]+:\w+,)[ (]+["']([\w./-]{1,300})["']""")
+_PHP_USE = re.compile(r"\nuse +\\?([\w\\]+)(?:\{([^;}]{0,4000}))?")
+_PHP_REQUIRE = re.compile(r"""\b(?:require|include)(?:_once)?[ (]+(?:__DIR__ *\. *)?["']/?([\w./-]{1,300})\.php["']""")
 _STANDS_FOR_ITS_FOLDER = frozenset({"__init__", "index", "mod"})
-_FAMILY = {"typescript": "javascript"}
+_FAMILY = {"typescript": "javascript", "cpp": "c", "kotlin": "java"}
 
 
 def imported_names(path: str, text: str) -> list[str]:
-    """As paths with no extension. One that starts with a slash is from the root; any other may be anywhere.
+    """As paths, with no extension but in C and C++. One with a slash first is from the root; others may be anywhere.
 
     `a/b|a` means `a/b`, or else `a`: an import does not say where the module ends and the name inside it begins.
     """
@@ -37,8 +41,15 @@ def imported_names(path: str, text: str) -> list[str]:
         names = ("|".join("/".join(parts[start:]) for start in range(1, len(parts))) for parts in packages)
     elif language == "rust":
         names = _rust(path, text)
-    elif language == "java":
+    elif language in ("java", "kotlin"):
         names = (_or_shorter(name.strip(".").split("."), 1) for name in _JAVA.findall(text))
+    elif language in ("c", "cpp"):
+        names = (f"{normpath(join('/', folder, name))}|{name.lstrip('./')}" for name in _INCLUDE.findall(text))
+    elif language == "ruby":
+        required = ((relative, name.removesuffix(".rb")) for relative, name in _RUBY.findall(text))
+        names = (normpath(join("/", folder, name)) if relative else name for relative, name in required)
+    elif language == "php":
+        names = _php(folder, text)
     return list(dict.fromkeys(names))
 
 
@@ -79,8 +90,11 @@ class Modules:
 
 
 def _module(path: str) -> str:
+    family = _family(path)
+    if family == "c":  # `#include` gives the extension, which tells a header from its source
+        return f"/{path}"
     stem = splitext(path)[0].removesuffix(".d")
-    whole_folder = basename(stem) in _STANDS_FOR_ITS_FOLDER or path.endswith(".go")
+    whole_folder = family == "go" or (basename(stem) in _STANDS_FOR_ITS_FOLDER and family not in ("ruby", "php"))
     return "/" + (dirname(stem) if whole_folder else stem)
 
 
@@ -114,3 +128,14 @@ def _rust(path: str, text: str) -> Iterator[str]:
         if base := {"crate": crate, "self": own, "super": dirname(own)}.get(first):
             for member in re.findall(r"(?:^|,)\s*(\w+)", members) or [""]:
                 yield _or_shorter([base, *rest, *filter(None, [member])], 2)
+
+
+def _php(folder: str, text: str) -> Iterator[str]:
+    """A namespace's first parts often stand for a folder of another name, as `App` does for `src`."""
+    for used, members in _PHP_USE.findall(text):
+        for member in re.findall(r"(?:^|,)\s*([\w\\]+)", members) or [""]:
+            parts = (used + member).split("\\")
+            if len(parts) > 1:
+                yield "|".join("/".join(parts[start:]) for start in range(min(len(parts), 3)))
+    for name in _PHP_REQUIRE.findall(text):
+        yield f"{normpath(join('/', folder, name))}|{name}"

@@ -30,7 +30,8 @@ from contextengine.retrieval.code.index.repository import (
 )
 from contextengine.retrieval.code.index.roles import role_of
 from contextengine.retrieval.files.chunking import chunk, lines_of
-from contextengine.retrieval.files.walking import FileEntry, read, walk
+from contextengine.retrieval.files.skipping import MAX_FILE_BYTES, Skip, ascii_part, source_text
+from contextengine.retrieval.files.walking import FileEntry, first_bytes, read_or_skip, walk
 from contextengine.store.code_index import IndexFile
 
 _Item = TypeVar("_Item")
@@ -41,7 +42,7 @@ _MOST_WORKERS = 4
 _BATCH = 50
 
 _work: Callable[[Any], Any]
-_FORMAT = f"{VERSION}/3"
+_FORMAT = f"{VERSION}/4"
 _SECOND = 10**9
 # In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
 _TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')
@@ -80,14 +81,16 @@ def _run_in_worker(item: Any) -> Any:
     return _work(item)
 
 
-def refreshed(root: Path, data_dir: Path, exclude: Sequence[str] = ()) -> tuple[Index, int]:
-    """The index, and how many files had to be read for it."""
+def refreshed(
+    root: Path, data_dir: Path, exclude: Sequence[str] = (), skipped: dict[str, Skip] | None = None
+) -> tuple[Index, int]:
+    """The index, and how many files had to be read for it. `skipped` is filled as by `walk`."""
     stored, began = IndexFile(data_dir, root, _FORMAT), time.time_ns()
     arrays = stored.load()
     old = Index.from_arrays(arrays) if arrays else Index.of([], [])
     stamps = enumerate(zip(old.paths, old.files[:, :ROLE].tolist(), strict=True))
     known = {(path, size, changed): file for file, (path, (size, changed)) in stamps}
-    entries = walk(root, exclude)
+    entries = walk(root, exclude, skipped=skipped)
     stale = [entry for entry in entries if entry not in known]
     if not stale and len(entries) == len(known):
         return old, 0
@@ -104,7 +107,7 @@ class _Reader:
         self._text, self._names, self._paths = map(Vocabulary, (TEXT, NAME, PATH))
 
     def index(self, entry: FileEntry) -> IndexedFile:
-        text = read(self._root, entry.path) or ""
+        text = self._text_of(entry.path)
         lines, chunks = lines_of(text), chunk(entry.path, text) if text.strip() else []
         keys: list[int] = []
         ends: list[int] = []
@@ -113,17 +116,17 @@ class _Reader:
             before = len(keys)
             body = piece.text(lines)
             keys += self._text.keys_in(_TRANSLATION.sub("", body) if entry.path.endswith(".po") else body)
-            rows.append((piece.start, piece.end, piece.signature, len(keys) - before))
+            rows.append((piece.start, piece.end, piece.signature, piece.function_end, len(keys) - before))
             keys += self._names.keys_in(piece.name)
             if piece.signature:
-                parts = piece.name.split(".")
+                parts = piece.name.rstrip("?!=").split(".")
                 keys += {key(DEFINES, parts[-1]), key(DEFINES, ".".join(parts[-2:]))}
             if not ends:
                 keys += self._paths.keys_in(splitext(entry.path)[0])
             ends.append(len(keys))
         numbers = np.repeat(np.arange(len(chunks)), np.diff([0, *ends]))
         pairs, counts = np.unique(numbers << 32 | np.array(keys, np.int64), return_counts=True)
-        table = np.column_stack((np.array(rows, np.int64).reshape(-1, 4), np.bincount(pairs >> 32, None, len(chunks))))
+        table = np.column_stack((np.array(rows, np.int64).reshape(-1, 5), np.bincount(pairs >> 32, None, len(chunks))))
         return IndexedFile(
             entry.path,
             (entry.size, self._cache_stamp(entry.changed), role_of(entry.path), len(chunks)),
@@ -133,6 +136,13 @@ class _Reader:
             pairs.astype(np.uint32),
             counts.clip(max=0xFFFF).astype(np.uint16),
         )
+
+    def _text_of(self, path: str) -> str:
+        """A file that is not UTF-8 is ranked too, so that a pack can say when it would have been wanted."""
+        text = read_or_skip(self._root, path)
+        if text is Skip.NOT_UTF8:
+            return source_text(path, ascii_part(first_bytes(self._root / path, MAX_FILE_BYTES) or b"")) or ""
+        return "" if isinstance(text, Skip) else text
 
     def _cache_stamp(self, changed: int) -> int:
         """The time to store. A file that could change again within one clock tick gets 0, and so is read again."""

@@ -27,7 +27,7 @@ _COMPOUND = re.compile(r"_*[A-Za-z0-9]+(?:_+[A-Za-z0-9]+)+_*")
 _REMEMBERED_WORDS = 300_000
 # The columns of `Index.files` and of `Index.chunks`.
 SIZE, CHANGED, ROLE, CHUNKS = range(4)
-START, END, SIGNATURE, LENGTH, POSTINGS = range(5)
+START, END, SIGNATURE, FUNCTION_END, LENGTH, POSTINGS = range(6)
 
 _LISTS = ("paths", "imports", "names")
 
@@ -94,7 +94,7 @@ class Index:
             files=np.array([entry.row for entry in indexed], np.int64).reshape(-1, 4),
             imports=[entry.imports for entry in indexed],
             names=list(chain.from_iterable(entry.names for entry in indexed)),
-            chunks=np.concatenate([np.empty((0, 5), np.int64), *(entry.chunks for entry in indexed)]),
+            chunks=np.concatenate([np.empty((0, 6), np.int64), *(entry.chunks for entry in indexed)]),
             terms=np.concatenate([np.empty(0, np.uint32), *(entry.terms for entry in indexed)]),
             counts=np.concatenate([np.empty(0, np.uint16), *(entry.counts for entry in indexed)]),
             edges=np.array(edges, np.int64).reshape(-1, 2),
@@ -129,9 +129,16 @@ class Index:
     def chunks_of(self, file: int) -> range:
         return range(self._first_chunks[file], self._first_chunks[file + 1])
 
+    def chunks_between(self, file: int, start: int, end: int) -> tuple[int, ...]:
+        """Those that hold any of these lines, or the file's last if it has grown since it was indexed."""
+        numbers = self.chunks_of(file)
+        starts = self.chunks[numbers.start : numbers.stop, START]
+        first, last = (starts.searchsorted([start, end], "right") - 1).tolist()
+        return tuple(numbers[first : last + 1])
+
     def chunk(self, number: int) -> Chunk:
-        start, end, signature = self.chunks[number, :LENGTH].tolist()
-        return Chunk(start, end, self.names[number], signature)
+        start, end, signature, function_end = self.chunks[number, :LENGTH].tolist()
+        return Chunk(start, end, self.names[number], signature, function_end)
 
     def file(self, file: int) -> IndexedFile:
         chunks = slice(self._first_chunks[file], self._first_chunks[file + 1])

@@ -14,6 +14,8 @@ class Role(IntEnum):
     BUILD = 3
     OTHER = 4
     """Data, translations, templates, examples, type stubs and other people's code."""
+    COPY = 5
+    """Built from another file of the repository. No path shows that by itself, so `copies.py` finds it."""
 
 
 _OTHER_CODE = frozenset(
@@ -21,15 +23,32 @@ _OTHER_CODE = frozenset(
     | {".rb", ".php", ".swift", ".dart", ".ex", ".exs", ".erl", ".hs", ".ml", ".lua", ".pl", ".pm", ".r", ".jl"}
     | {".zig", ".nim", ".pyx", ".vue", ".svelte", ".astro", ".sh", ".bash", ".ps1", ".sql", ".proto", ".sol", ".tf"}
 )
-_TEST_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|conftest\.py)$|[._-](?:tests?|spec|test-d)\.\w+$|[a-z]Tests?\.\w+$")
-_TEST_FOLDER = re.compile(r"(?:^|[/_-])(?:tests?|testing|testdata|specs?|__tests__|__mocks__|e2e)(?:/|\.\w+$)")
-_DOC = re.compile(r"(?i)(?:^|/)(?:docs?/|(?:readme|changelog|changes|authors|license)$)|\.(?:mdx?|rst|txt|adoc)$")
+_TEST_NAME = re.compile(
+    r"(?:^|/)(?:test_[^/]*|conftest\.py|spec_helper\.rb|test-[^/]*\.(?:c|cc|cpp|cxx))$"
+    r"|[._-](?:tests?|spec|test-d|unittests?)\.\w+$|[a-z\d]Tests?\.\w+$|[A-Z]Tests?\.(?:java|kt|cs|swift|php)$|\.phpt$"
+)
+_TEST_FOLDER = re.compile(
+    r"(?:^|[/_-])(?:(?:unit)?tests?|testing|testdata|testsuite|specs?|__tests__|__mocks__|e2e)(?:/|\.\w+$)"
+    # Swift's and PHP's `Tests`, .NET's `Shop.Tests`, Xcode's `ShopUITests` and Gradle's `src/commonTest`
+    r"|Tests/|(?:^|[/.])(?:Unit)?Test/|\.Specs/|(?:^|/)src/(?:[a-z]\w*Test|testFixtures)/"
+)
+_DOC = re.compile(
+    r"(?i)(?:^|/)(?:docs?/|(?:readme|changelog|changes|authors|license)$)|\.docc/|\.(?:mdx?|rst|txt|adoc|rdoc)$"
+)
 _BUILD = re.compile(
     r"(?:^|/)(?:pyproject\.toml|setup\.(?:py|cfg)|tox\.ini|noxfile\.py|pytest\.ini|requirements[\w-]*\.txt|go\.mod"
-    r"|package\.json|tsconfig\.json|Cargo\.toml|pom\.xml|build\.gradle(?:\.kts)?|CMakeLists\.txt|Makefile|[Jj]ustfile"
+    r"|package\.json|tsconfig\.json|Cargo\.toml|pom\.xml|gradle\.properties|gradlew(?:\.bat)?|libs\.versions\.toml"
+    r"|CMakeLists\.txt|CMakePresets\.json|(?:GNUm|[Mm])akefile(?:\.(?:am|in))?|configure(?:\.ac)?|meson\.build"
+    r"|meson_options\.txt|(?:BUILD|WORKSPACE|MODULE)\.bazel|BUILD|conanfile\.(?:py|txt)|vcpkg\.json"
+    r"|Directory\.\w+\.(?:props|targets)|global\.json|(?i:nuget\.config)|Package(?:@swift-[\d.]+)?\.swift|Podfile"
+    r"|Gemfile|Rakefile|extconf\.rb|composer\.json|phpunit\.xml(?:\.dist)?|[Jj]ustfile"
     r"|Dockerfile|\.gitlab-ci\.yml|\.pre-commit-config\.yaml|\.github/workflows/[^/]+)$"
+    r"|\.(?:gradle(?:\.kts)?|cmake|mk|csproj|vcxproj|slnx?|nuspec|pbxproj|xcconfig|podspec|gemspec)$"
 )
-_EXTRAS = re.compile(r"^(?:examples?|samples?|dist|build)/|(?:^|/)(?:bench(?:es|marks?)|_?vendor|third_party)/")
+_EXTRAS = re.compile(
+    r"^(?:[Ee]xamples?|[Ss]amples?|build)/"
+    r"|(?:^|/)(?:dist|bench(?:es|marks?)|Benchmarks?|_?vendor|third[_-]?party|3rdparty|Pods)/"
+)
 
 
 def role_of(path: str) -> Role:
@@ -52,9 +71,4 @@ def is_named_as_test(path: str) -> bool:
 
 def is_stub(path: str) -> bool:
     """It declares what another file implements."""
-    return path.endswith((".pyi", ".d.ts", ".d.mts", ".d.cts"))
-
-
-def subject_of(test: str) -> str:
-    """`cache` for `test_cache.py`, `cache_test.go` and `cache.spec.ts`."""
-    return re.sub(r"^tests?_|[_-](?:tests?|spec)$|Tests?$", "", test.rpartition("/")[2].partition(".")[0])
+    return path.endswith((".pyi", ".d.ts", ".d.mts", ".d.cts", ".js.flow", ".rbs", ".rbi"))

@@ -44,16 +44,17 @@ class Job:
             self.codebase = Codebase(self.repositories, data_dir)
         with self.timed("rank"):
             ranking = self.codebase.rank(task)
+            wanted = self.codebase.wanted(task, ranking)
         with self.timed("tokenizer"):
             self.tokenizer = tokenizer_for(profile.tokenizer if profile else DEFAULT_VOCABULARY)
         compression = profile.compression if profile else "balanced"
-        self.selector = Selector(self.codebase, ranking, self.tokenizer.count, compression)
+        self.selector = Selector(self.codebase, ranking, wanted, self.tokenizer.count, compression)
 
     def select(self, reserve: int = 0) -> Selection:
-        files = self.selector.related()[: self.options.top_files]
+        files = self.selector.related(self.options.top_files)
         if (limit := self.options.max_files_included) is not None:
             # A policy trims the long tail. It does not hide a likely answer: that is reported as a violation.
-            files = files[: max(limit, self.selector.needed())]
+            files = self.selector.related(min(len(files), max(limit, self.selector.needed())))
         with self.timed("pack"):
             return self.selector.select(files, max(self.budget - reserve, 0))
 
@@ -68,7 +69,8 @@ class Job:
         return {
             **self.heading(),
             "files_included": [part.path for part in selection.parts],
-            "compressed_context": [part._asdict() for part in selection.parts],
+            "compressed_context": [part.as_json() for part in selection.parts],
+            "files_skipped": [{"path": path, "reason": why.value} for path, why in selection.skipped.items()],
             "budget": {
                 "max_tokens": self.budget,
                 "estimated_input_tokens": selection.tokens,

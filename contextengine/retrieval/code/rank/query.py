@@ -59,11 +59,16 @@ class TaskQuery:
         """The first line, where people put the gist."""
         return self.task.strip().partition("\n")[0][:_TITLE_CHARACTERS]
 
+    @property
+    def prose(self) -> str:
+        """Without snippets and the frames of tracebacks."""
+        return _SNIPPET.sub("\n", self.task)
+
     def words(self, field: str) -> dict[int, float]:
         """Each term's weight. A snippet that shows a fault says less about its place than the prose around it."""
         vocabulary = Vocabulary(field)
         counts = Counter(vocabulary.keys_in(self.task))
-        prose = _SNIPPET.sub("\n", self.task)
+        prose = self.prose
         emphasis = dict.fromkeys(vocabulary.keys_in(prose), 1.0)
         emphasis |= dict.fromkeys(vocabulary.keys_in(self.title), _TITLE)
         weights = {term: (1 + math.log(count)) * emphasis.get(term, _IN_SNIPPET) for term, count in counts.items()}
