@@ -1,6 +1,9 @@
-"""nDCG@10 through `index` and `ce_search`, beside plain FTS5; and what feedback does to the choice of corpus.
+"""nDCG@10 through `index` and `ce_search`, beside plain FTS5; which queries get nothing; and what feedback does.
 
-python benchmarks/documents.py DATA [--work DIR]    # a folder with items.jsonl and queries.jsonl, or a folder of such
+python benchmarks/documents.py DATA [--off-topic DIR...] [--work DIR]
+
+DATA is a folder with items.jsonl and queries.jsonl, or a folder of such. Off-topic queries are small talk, and some
+from each queries.jsonl under `--off-topic`: by default, under the folders `memory` and `routing` beside DATA.
 """
 
 import argparse
@@ -13,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import tomllib
 import uuid
 from collections import Counter
 from contextlib import asynccontextmanager, closing
@@ -25,6 +29,9 @@ from contextengine.core.scope import Scope
 LIMIT = 10
 CORPORA = 4
 FOLDS = 5
+OFF_TOPIC_EACH = 50
+WRITTEN = tomllib.loads(Path(__file__).with_name("document_questions.toml").read_text(encoding="utf-8"))
+MODELS = ({"embedding_model": None}, {})
 
 
 def rows(file):
@@ -47,8 +54,9 @@ async def indexed(work, corpora, **settings):
     for name, items in corpora.items():
         (work / name).mkdir(parents=True, exist_ok=True)
         for number, item in enumerate(items):
-            if not (file := work / name / f"d{number}.txt").exists():
-                file.write_text(item["text"], encoding="utf-8")
+            file = work / name / f"d{number}{item.get('suffix', '.txt')}"
+            if not file.exists() or file.read_bytes() != item["text"].encode():
+                file.write_bytes(item["text"].encode())
     config, data = work / "config.json", work / "data"
     config.write_text(json.dumps({"contextengine": {"corpora": {n: {"path": n} for n in corpora}, **settings}}))
     command = [sys.executable, "-m", "contextengine", "index", "--config", config, "--data-dir", data]
@@ -63,7 +71,7 @@ async def indexed(work, corpora, **settings):
             )
             search.ranking = result["_meta"]["contextengine/ranking"]
             shown = result["_meta"]["contextengine/passages"]
-            return [(corpora[each["corpus"]][int(each["source"][1:-4])]["id"], each) for each in shown]
+            return [(corpora[each["corpus"]][int(Path(each["source"]).stem[1:])]["id"], each) for each in shown]
 
         yield search
 
@@ -78,12 +86,41 @@ def plain_fts5(items, queries):
             yield ndcg([id for (id,) in found], query["relevant"])
 
 
-async def ranking(work, items, queries):
+def off_topic_queries(folders):
+    """Evenly spaced ones from each data set, so that a large set does not outweigh the rest."""
+    queries = list(WRITTEN["small_talk"])
+    for file in sorted(file for folder in folders for file in folder.rglob("queries.jsonl")):
+        texts = [row["query"][:10_000] for row in rows(file)]
+        queries += texts[:: math.ceil(len(texts) / OFF_TOPIC_EACH)]
+    return list(dict.fromkeys(queries))
+
+
+async def ranking(work, items, queries, off_topic):
     print(f"  {'plain FTS5':<22}nDCG@10 {with_error(list(plain_fts5(items, queries)))}")
-    for settings in ({"embedding_model": None}, {}):
+    for settings in MODELS:
         async with indexed(work, {"docs": items}, **settings) as search:
-            scores = [ndcg([id for id, _ in await search(query)], query["relevant"]) for query in queries]
-            print(f"  {f'ce_search, {search.ranking}':<22}nDCG@10 {with_error(scores)}")
+            found = [[id for id, _ in await search(query)] for query in queries]
+            scores = [ndcg(ids, query["relevant"]) for ids, query in zip(found, queries, strict=True)]
+            refused = [not await search({"query": query}) for query in off_topic]
+            print(
+                f"  {f'ce_search, {search.ranking}':<22}nDCG@10 {with_error(scores)}; nothing for "
+                f"{found.count([]) / len(found):.1%} of its own queries, and {statistics.mean(refused):.1%} of "
+                f"{len(refused)} off-topic ones"
+            )
+
+
+async def written_corpora(work, off_topic):
+    """Two quite unlike a collection of abstracts: a few short notes, and this project's manual."""
+    manual = {file.name: file.read_text("utf-8") for file in sorted(Path(__file__).parents[1].glob("docs/*.md"))}
+    handbook = WRITTEN["handbook"]
+    for name, files, asked in (
+        ("handbook", handbook["files"], handbook["questions"]),
+        ("manual", manual, WRITTEN["manual"]),
+    ):
+        items = [{"id": id, "text": text, "suffix": ".md"} for id, text in files.items()]
+        queries = [{"query": query, "relevant": [id]} for query, id in asked.items()]
+        print(f"{name}: {len(items)} documents, {len(queries)} model-labelled queries")
+        await ranking(work / name, items, queries, off_topic)
 
 
 async def feedback(work, items, queries):
@@ -128,17 +165,21 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, help="keeps the files and the index for the next run")
+    parser.add_argument("--off-topic", type=Path, nargs="+", help="folders of data sets on other subjects")
     options = parser.parse_args()
     folders = [file.parent for file in sorted(options.data.rglob("queries.jsonl"))]
     if not folders:
         parser.error(f"there is no queries.jsonl in {options.data}")
+    beside = [options.data.resolve().parent / name for name in ("memory", "routing")]
+    off_topic = off_topic_queries(options.off_topic or beside)
     with tempfile.TemporaryDirectory() as temporary:
         for folder in folders:
             items, queries = rows(folder / "items.jsonl"), rows(folder / "queries.jsonl")
             work = (options.work or Path(temporary)) / folder.name
             print(f"{folder.name}: {len(items):,} documents, {len(queries):,} queries; ± is one standard error")
-            await ranking(work / "whole", items, queries)
+            await ranking(work / "whole", items, queries, off_topic)
             await feedback(work / "parts", items, queries)
+        await written_corpora(options.work or Path(temporary), off_topic)
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ SPEC = {
 
 def cut(name, content):
     content = content.encode() if isinstance(content, str) else content
-    return [tuple(passage) for passage, _ in analysed(name, content, listed=False)]
+    return [passage[:4] for passage, _ in analysed(name, content, listed=False)]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ async def test_a_repository_is_cut_by_function_and_its_secrets_stay_out(home, li
     corpus = write(home.path / "repo", files) | {"exclude": ["drafts/"], "include": ["*.md", "*.html", "src/", ".env"]}
     (home.path / "repo/link.md").symlink_to(home.path / "outside.md")
     async with library({"repo": corpus}) as reader:
-        answer = await reader.search("charge card")
+        answer = await reader.search("charge")
     assert sorted(answer.sources) == ["README.md", "page.html", "src/pay.py"]
     assert (
         "[repo:src/pay.py:4-5] charge_card\ndef charge_card(card):\n    return login(password=card.code2)"
@@ -150,13 +150,13 @@ async def test_a_large_document_is_indexed_or_named_and_a_corpus_with_no_text_sa
         "huge.md": b" " * (17 << 20),
         "film.mp4": b"\0" * (17 << 20),
     }
-    corpora = {"docs": write(home.path / "docs", files), "scans": write(home.path / "scans", {"a.pdf": "%PDF"})}
+    corpora = {"docs": write(home.path / "docs", files), "scans": write(home.path / "scans", {"a.png": "PNG"})}
     async with library(corpora) as reader:
         docs, scans = reader.engine.reports
         answer = await reader.search("needle or pet")
     assert set(answer.sources) == {"long.txt", "api.json"}
     assert docs.failures == {"huge.md": "it is over 16 MB; split it"}
-    assert "PDF and Office files have to be converted" in scans.problem
+    assert "it holds no PDF, DOCX, Markdown" in scans.problem
     assert f"`scans` is empty: {scans.problem}" in answer.text
 
 
@@ -174,6 +174,7 @@ async def test_no_file_stops_the_index(home, library):
         "shapes.json": '{"openapi": "3.0.0", "paths": {"/a": {"get": {"parameters": [1], "responses": []}}, "/b": 2}}',
         "deep.html": "<div>" * 3000 + "needle",
         "quotes.md": ">" * 5000 + " quoted",
+        "scripts.mdx": "export const a = {" + "/* " * 50_000 + "<!---->" * 20_000,
         "line.txt": "z" * 100_000 + " needle",
         "noise.txt": random.Random(1).randbytes(4001),
         "image.bin": b"\0\1needle",
@@ -184,9 +185,94 @@ async def test_no_file_stops_the_index(home, library):
         answer = await reader.search("needle")
     assert sorted(answer.sources) == ["deep.html", "line.txt"]
     assert list(report.failures) == ["broken.yaml", "deep.json", "deep.yaml", "noise.txt"]
-    assert "4 source(s) of `docs` could not be read (broken.yaml: it is not valid JSON or YAML" in answer.text
+    assert list(report.skipped) == ["blank.md", "image.bin"]
+    assert "4 source(s) of `docs` could not be read (noise.txt: " in answer.text
+    assert "| broken.yaml: it is not valid JSON or YAML" in answer.text
 
 
 def test_an_empty_main_element_does_not_hide_the_page():
     page = b"<body><main> <script>load()</script></main><h1>Fruit</h1><p>Durians smell.</p>"
     assert [passage.text for passage, _ in analysed("a.html", page, listed=False)] == ["Durians smell."]
+
+
+@pytest.mark.parametrize(
+    ("aside", "is_shown"),
+    [
+        ("{/*\n\n# Ghost\n\n*/}", False),
+        ("Words {/* a note\n## Ghost\n*/} go on.", False),
+        ("<!--\n\n# Ghost\n\n-->", False),
+        ("Words <!-- a note\nGhost\n===\n--> go on.", False),
+        ("Words <!-- a note\n\n# Ghost\n--> go on.", True),
+        ("{/* a note */ Ghost} and {/* another */}", True),
+        ("{% comment %}\n# Ghost\n{% endcomment %}", False),
+        ("import {\n  Ghost,\n} from './parts'\n---", False),
+        ("export const script = `\n\n# Ghost\n\n`", True),
+        ("<Code text={`\n\n# Ghost\n`} />", True),
+        ("<Tab>\n```sh\nls\n\n# Ghost\n```\n</Tab>", True),
+        ("$$\nGhost\n=\nx\n$$", True),
+        ("```html\n<!-- Ghost -->\n```", True),
+        ("Write `<!--` before a Ghost, and `-->` after.", True),
+        ("An unclosed {/* Ghost, and an unclosed <!-- too.", True),
+    ],
+)
+def test_only_a_real_heading_is_one_and_comments_are_not_read(aside, is_shown):
+    text = f"---\n# Not one\ntitle: Guide\n---\n# Start\n\nFirst.\n\n{aside}\n\nSecond.\n\n## End\n\nLast."
+    start, end = cut("a.mdx", text)
+    assert (start[0], end[0]) == ("Guide > Start", "Guide > Start > End")
+    assert ("Ghost" in start[1], "Second." in start[1]) == (is_shown, True)
+    assert text.split("\n")[end[2] - 1] == "## End"
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.html"])
+def test_each_piece_of_a_long_table_has_whole_rows_under_the_columns_names(name):
+    rows = [("Part", "Note"), *((f"p{n}", "It fits. It also turns. It is blue") for n in range(200))]
+    if name == "a.md":
+        text = "# Parts\n\n" + "\n".join(" | ".join(row) for row in rows)
+    else:
+        text = "<h1>Parts</h1><table>" + "".join(f"<tr><td><p>{a}</p><td><p>{b}</p>" for a, b in rows)
+    pieces = [(heading, body.removeprefix("# Parts\n\n").split("\n")) for heading, body, *_ in cut(name, text)]
+    assert len(pieces) > 3
+    assert {(heading, lines[0]) for heading, lines in pieces} == {("Parts", "Part | Note")}
+    assert [line for _, lines in pieces for line in lines[1:]] == [" | ".join(row) for row in rows[1:]]
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.md", "# @\n## Next\nBody"), ("a.html", "<h1>@</h1><p>Body")])
+def test_the_end_of_a_long_heading_is_kept(name, text):
+    assert any("needle" in passage[1] for passage in cut(name, text.replace("@", "word " * 40 + "needle")))
+
+
+async def test_every_part_of_a_long_operation_can_be_found(home, library):
+    def named(name):
+        return {"$ref": f"#/components/schemas/{name}"}
+
+    def holding(schema):
+        return {"content": {"application/json": {"schema": schema}}}
+
+    padding = "It does something. " * 15
+    fields = {f"option{n}": {"type": "string", "description": padding} for n in range(120)}
+    fields |= {
+        "temperature": {"anyOf": [{"type": "number", "description": f"{padding} Randomness."}, {"type": "null"}]},
+        "voice": {"enum": [*(f"v{n}" for n in range(100)), "baritone"]},
+        "inner": named("Level0"),
+    }
+    schemas = {f"Level{n}": {"properties": {"next": named(f"Level{n + 1}")}} for n in range(12)}
+    schemas |= {
+        "Level12": {"properties": {"bedrock": {"type": "string"}}},
+        "Base": {"properties": fields},
+        "Request": {"allOf": [named("Base")]},
+        "Fault": {"properties": {"culprit": {"type": "string"}}},
+    }
+    operation = {
+        "description": f"{padding * 20} Epilogue.",
+        "parameters": [{"name": name, "in": "query"} for name in (*(f"q{n}" for n in range(100)), "cursor")],
+        "requestBody": holding(named("Request")),
+        "responses": {"400": holding(named("Fault")), "200": holding({"$ref": "other.yaml#/Reply"})},
+    }
+    spec = {"openapi": "3.1.0", "paths": {"/chat": {"post": operation}}, "components": {"schemas": schemas}}
+    expected = dict.fromkeys(("temperature", "randomness", "baritone", "epilogue", "cursor"), "POST /chat")
+    async with library({"api": write(home.path / "api", {"a.json": json.dumps(spec)})}) as reader:
+        for word, heading in (expected | {"bedrock": "Schema Level12", "culprit": "Schema Fault"}).items():
+            answer = await reader.search(word)
+            assert answer.body.startswith(f"[api:a.json] {heading}\n")
+            assert word in answer.body.lower()
+        assert "other files are not followed" in reader.engine.reports[0].skipped["a.json"]

@@ -120,7 +120,7 @@ async def test_fetching_stays_within_its_hosts_size_and_time(library, sites):
         "/away": (302, {"Location": f"{other.url}/"}, b""),
         "/loop": (302, {"Location": "/loop"}, b""),
         "/huge": (200, {"Content-Encoding": "gzip"}, gzip.compress(b" " * (17 << 20), 1)),
-        "/pdf": (200, {"Content-Type": "application/pdf"}, b"%PDF"),
+        "/png": (200, {"Content-Type": "image/png"}, b"PNG"),
     }
     async with library({"web": {"urls": [site.url + path for path in site.pages if path != "/new"]}}) as reader:
         [report] = reader.engine.reports
@@ -130,7 +130,7 @@ async def test_fetching_stays_within_its_hosts_size_and_time(library, sites):
         "/away": f"it redirects to 127.0.0.1:{other.server_port}",
         "/loop": "it redirects more than 5 times",
         "/huge": "it is over 16 MB",
-        "/pdf": "it is application/pdf",
+        "/png": "it is image/png",
     }
     site.pages["/slow"] = lambda: site.released.wait() and "<p>Late"
     async with library({"slow": {"urls": [f"{site.url}/slow"]}}, call_timeout=0.2) as reader:

@@ -80,8 +80,7 @@ async def test_the_query_chooses_the_corpus_unless_one_is_named(home, library):
     async with library(corpora) as reader:
         answer = await reader.search("let sourdough starter rise overnight")
         assert answer.corpora == ["kitchen"]
-        assert "Weaker matches are in: garage." in answer.text
-        assert (await reader.search("let sourdough starter rise overnight", corpus="Garage")).sources == ["car.md"]
+        assert (await reader.search("starter", corpus="Garage")).sources == ["car.md"]
         unknown = await reader.search("starter", corpus="attic")
         assert (unknown.failed, unknown.text) == (
             True,
@@ -161,7 +160,7 @@ async def test_odd_queries_are_answered_or_refused_in_words(home, library):
     async with library({"handbook": write(home.path / "docs", HANDBOOK)}) as reader:
         for query in ('"dogs" OR (NEAR* -', "dogs \ud83d\0", "dogs " * 1999):
             assert (await reader.search(query)).sources == ["pets.txt"]
-        assert (await reader.search("the of ?")).text == "No passage matches. Try other words."
+        assert (await reader.search("the of ?")).text.startswith("No passage matches.")
         for arguments in ({"query": "  "}, {"query": "x" * 10_001}, {"query": "dogs", "limit": 0}):
             assert "Invalid arguments" in (await reader.search(**arguments)).text
 

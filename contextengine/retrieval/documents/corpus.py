@@ -1,7 +1,7 @@
 """A configured corpus, and who may search it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,17 +12,13 @@ from contextengine.core.errors import CallRefused, ContextEngineError
 from contextengine.core.payloads import digest
 from contextengine.core.scope import Scope
 
-MAX_SOURCE_BYTES = 16 * 1024 * 1024
-FORMAT = 2
+FORMAT = 3
 """Part of every stamp. Raise it when passages or terms are made differently, and all sources are read again."""
 
-MARKDOWN = (".md", ".markdown", ".mdx")
-HTML = (".html", ".htm", ".xhtml")
-PROSE = (*MARKDOWN, *HTML, ".txt", ".text", ".rst", ".adoc")
-DATA = (".json", ".yaml", ".yml")
-"""The suffixes of what may be an OpenAPI file."""
+EMPTY = "it holds no PDF, DOCX, Markdown, text, HTML, OpenAPI or code"
 
-EMPTY = "it holds no Markdown, text, HTML, OpenAPI or code; PDF and Office files have to be converted first"
+Omit = Callable[[str], None]
+"""Takes what of a source is not read, and why."""
 
 _FILE_TTL = 30.0
 _PAGE_TTL = 24 * 3600.0
@@ -31,6 +27,14 @@ _TOOL_TTL = 300.0
 
 class UnreadableSource(ContextEngineError):
     """A source, or a whole corpus, cannot be read now. What was stored of it stays, marked stale."""
+
+
+class BadContent(UnreadableSource):
+    """The fault is in the source's bytes, so a file is not read again until they change."""
+
+
+class Gone(UnreadableSource):
+    """The server says that there is no such page, so its passages go."""
 
 
 @dataclass(frozen=True)

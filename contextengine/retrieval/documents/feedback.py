@@ -31,7 +31,7 @@ _ALIKE_IN_WORDS = (0.2, 0.8)
 _CORPUS_BOOST = 0.5
 _SOURCE_BOOST = 1.0
 _SMOOTHING = 0.5
-_LINES = re.compile(r":\d+(?:-\d+)?$")
+_LINES_OR_PAGE = re.compile(r":\d+(?:-\d+)?$|#page=\d+$")
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Feedback:
 
         def is_named(name: str) -> Callable[[str, str], bool]:
             bare = name.strip().removeprefix("[").removesuffix("]")
-            spellings = {name, bare, _LINES.sub("", bare)}
+            spellings = {name, bare, _LINES_OR_PAGE.sub("", bare)}
             return lambda corpus, source: source in spellings or f"{corpus}:{source}" in spellings
 
         return [name for name in names if not await self._credit(is_named(name), context, every_search=False)]

@@ -34,9 +34,13 @@ class PassageHit:
     score: float
     stale: str | None = None
     """Why it may be out of date."""
+    is_doubtful: bool = False
+    """Whether only its search tool's choice speaks for it: it has few of the query's words, and there is no model."""
 
     @property
     def citation(self) -> str:
+        if self.passage.page:
+            return f"{self.corpus.name}:{self.source}#page={self.passage.page}"
         first, last = self.passage.first_line, self.passage.last_line
         lines = "" if first is None else f":{first}" if first == last else f":{first}-{last}"
         return f"{self.corpus.name}:{self.source}{lines}"

@@ -36,7 +36,8 @@ class PassageTerms:
     def __init__(self, rows: Sequence[tuple[int, str, str, str, str]]) -> None:
         self.entries = [PassageEntry(seq, *map(sys.intern, names)) for seq, *names, _ in rows]
         self.terms = [tuple(map(sys.intern, row[-1].split())) for row in rows]
-        self._words = Bm25(self.terms)
+        self.words = Bm25(self.terms)
+        self.length = sum(map(len, self.terms))
         ids = np.array([entry.corpus for entry in self.entries])
         self.members = {id: np.flatnonzero(ids == id) for id in {entry.corpus for entry in self.entries}}
 
@@ -52,7 +53,7 @@ class PassageTerms:
 
         It uses pseudo-relevance feedback: the query is run again with the terms and vectors of its best passages added.
         """
-        lexical = self._words.scores(words)
+        lexical = self.words.scores(words)
         similarity = None if vector is None or embedded is None else self._similarity(vector, embedded, lexical)
         matched = lexical > 0 if similarity is None else (lexical > 0) | (similarity >= _RELATED)
         if not matched.any():
@@ -76,7 +77,7 @@ class PassageTerms:
         chosen = sorted(likely, key=lambda term: -likely[term])[:_EXPANSION_TERMS]
         scores, total = np.zeros(len(self.terms), dtype=np.float32), sum(likely[term] for term in chosen) or 1
         for term in chosen:
-            scores += likely[term] / total * self._words.scores([term])
+            scores += likely[term] / total * self.words.scores([term])
         return scores
 
     def _similarity(self, vector: Vectors, embedded: PassageVectors, lexical: Scores) -> Scores:

@@ -7,10 +7,11 @@ from contextengine.calls.builtin import Builtin
 from contextengine.config.model import Config
 from contextengine.core.blocks import Block
 from contextengine.core.context import CallContext
-from contextengine.core.errors import CallRefused
+from contextengine.core.errors import CallRefused, StoreError
 from contextengine.core.events import Events, SettingsChanged
 from contextengine.core.payloads import Json, well_formed
 from contextengine.core.redaction import redact
+from contextengine.core.scope import Scope
 from contextengine.core.tools import text_result
 from contextengine.core.trace import record_pack, span
 from contextengine.models.embedder import Embedder
@@ -29,6 +30,7 @@ from contextengine.retrieval.documents.tool import (
     description,
 )
 from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Report
+from contextengine.search.analyser import is_small_talk
 from contextengine.store.database import Database
 
 
@@ -44,7 +46,7 @@ class Library:
         self._stop_following: Callable[[], None] = lambda: None
         self._upkeep = CorpusUpkeep(config, database, embedder)
         self._feedback = Feedback(database, embedder.name)
-        self._searcher = Searcher(database, embedder, self._upkeep, SearchTools(call, events), self._feedback)
+        self._searcher = Searcher(database, embedder, self._upkeep, SearchTools(call, events, embedder), self._feedback)
 
     def tools(self) -> list[Builtin]:
         """With no corpus there is none, so that it takes no place in a route."""
@@ -61,16 +63,17 @@ class Library:
         await self._upkeep.close()
 
     async def offer(self, query: str, context: CallContext) -> Sequence[Block]:
-        """Passages for `assemble`. Each form starts with its citation.
+        """Passages for `assemble`, if any answer the query. Each form starts with its citation.
 
         The query is a user's own message, which nobody asked to have sent out, so a search tool has to opt in.
         """
         corpora = [corpus for corpus in permitted(self._config, context.scope) if corpus.entry.is_assembled]
-        if not corpora or not query.strip():
+        if not corpora or is_small_talk(query):
             return []
         found = await self._search(redact(query[:MAX_QUERY_CHARACTERS]), corpora, DEFAULT_LIMIT, context)
-        self._feedback.shown(found.query, found.hits, context)
-        return await asyncio.to_thread(as_blocks, found.hits, found.query, (await self._tokenizers.ready()).count)
+        hits = [hit for hit in found.hits if not hit.is_doubtful]
+        self._feedback.shown(found.query, hits, context)
+        return await asyncio.to_thread(as_blocks, hits, found.query, (await self._tokenizers.ready()).count)
 
     async def cited(self, answer: str, context: CallContext) -> int:
         """Learns from a model's answer which of the passages lately offered it cites. Returns how many sources."""
@@ -83,11 +86,23 @@ class Library:
         refetch: bool = False,
         on_progress: Callable[[str, int, int], None] = lambda label, done, total: None,
     ) -> list[Report]:
-        """Finishes the named corpora, or those of every scope. Pages within their TTL are fetched only on `refetch`."""
+        """Finishes the named corpora, or those of every scope.
+
+        Pages within their TTL are fetched, and unchanged files that failed are tried again, only on `refetch`.
+        """
         every = configured(self._config)
         corpora = [named(every, name) for name in dict.fromkeys(names)] or every
         await self._upkeep.prepare_to_build()
         return [await self._upkeep.build(c, on_progress, refetch=refetch) for c in corpora if not c.entry.tool]
+
+    async def status(self, scope: Scope) -> list[str]:
+        """Lines on each stored corpus that the scope may search: its size, and which sources were not read."""
+        corpora = [corpus for corpus in permitted(self._config, scope) if not corpus.entry.tool]
+        await self._upkeep.freshen([corpus for corpus in corpora if corpus.path])
+        try:
+            return [line for corpus in corpora for line in await self._upkeep.state(corpus)]
+        except StoreError as error:
+            return [f"The state of the corpora is not known: {error}"]
 
     async def _search(self, query: str, corpora: Sequence[Corpus], limit: int, context: CallContext) -> Findings:
         with span("search") as step:

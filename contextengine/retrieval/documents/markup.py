@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from contextengine.retrieval.documents.prose import Headings, text_passages
+from contextengine.retrieval.documents.prose import HEADING_CHARACTERS, Headings, text_passages
 from contextengine.store.documents.passages import Passage
 
 _NOT_CONTENT = frozenset({"script", "style", "template", "svg", "nav", "iframe", "select", "noscript"})
@@ -16,6 +16,7 @@ _SEPARATORS = {
     **dict.fromkeys(("div", "li", "tr", "dt", "dd", "br", "hr", "summary", "caption", "header", "footer"), "\n"),
     **dict.fromkeys(("aside", "details", "figcaption", "address", "form", "button", "label"), "\n"),
 }
+_CELL = " | "
 _SPACE = re.compile(r"\s+")
 
 
@@ -27,18 +28,21 @@ def as_declared(page: bytes) -> bytes:
 def html_passages(html: str) -> Iterator[Passage]:
     page = LexborHTMLParser(html)
     title = page.css_first("head > title")
-    outline = Headings(title.text() if title else "")
+    bare = title.text() if title else ""
+    outline = Headings(bare)
     main = page.css_first("main, [role=main]")
     # An empty one is a placeholder that a script fills, and what can be read stands around it.
     root = main if main and any(_content(main)) else page.body
     parts: list[str] = []
-    level, bare = 0, str(outline)
+    level = 0
     for part in [*(_content(root) if root else ()), (0, "")]:
         if isinstance(part, str):
             parts.append(part)
             continue
-        text = "".join(parts).strip() or (bare if part[0] <= level else "")
-        yield from text_passages(text, str(outline), None)
+        text = "".join(parts).strip()
+        if len(bare) > HEADING_CHARACTERS or not (text or part[0] > level):  # or no passage would show all of it
+            text = f"{' '.join(bare.split())}\n\n{text}"
+        yield from text_passages(text, str(outline), None, tables=True)
         outline.enter(*part)
         parts, (level, bare) = [], part
 
@@ -47,9 +51,13 @@ def _content(root: LexborNode) -> Iterator[str | tuple[int, str]]:
     """Text, and headings with their levels. It keeps its own stack, since pages nest deeper than Python does."""
     waiting: list[LexborNode | str] = [root]
     gap = "\n\n"  # what is owed before the next text
+    marker = ""  # likewise, for an item of a list
+    markers: dict[int, str] = {}
     while waiting:
         node = waiting.pop()
-        if isinstance(node, str):
+        if node is _CELL and "\n" not in gap:
+            gap = gap.rstrip() + _CELL  # one for each cell, so that an empty one keeps its column
+        elif isinstance(node, str):
             gap = max(gap, node, key=lambda mark: (mark.count("\n"), len(mark)))
         elif node.is_text_node or node.tag == "pre":
             if node.is_text_node:
@@ -58,18 +66,38 @@ def _content(root: LexborNode) -> Iterator[str | tuple[int, str]]:
             else:
                 text, before, after = node.text(), "\n\n", "\n\n"
             if text.strip():
-                yield (gap if len(gap) >= len(before) else before) + text.strip()
-                gap = after
+                yield (gap if len(gap) >= len(before) else before) + marker + text.strip()
+                gap, marker = after, ""
             else:
                 gap = gap or before
         elif not node.is_element_node or _is_furniture(node):
             continue
         elif node.tag in _HEADINGS:
             yield _HEADINGS[node.tag], node.text().strip().rstrip("¶#")
+            marker = ""
         else:
-            separator = _SEPARATORS.get(node.tag or "", "")
-            children = reversed(list(node.iter(include_text=True)))
-            waiting += [" | " if node.tag in ("td", "th") else separator, *children, separator]
+            children = list(node.iter(include_text=True))
+            if node.tag in ("ol", "ul"):
+                markers |= _markers(node, children)
+            elif node.tag == "li" and node.text().strip():
+                marker = markers.pop(node.mem_id, "")
+            separator = _separator(node)
+            waiting += [_CELL if node.tag in ("td", "th") else separator, *reversed(children), separator]
+
+
+def _separator(node: LexborNode) -> str:
+    """A row of a table stays on one line, and a list has no blank lines."""
+    parent = node.parent.tag if node.parent else None
+    if node.tag == "p" and parent in ("td", "th"):
+        return " "
+    return "\n" if node.tag in ("ul", "ol") and parent == "li" else _SEPARATORS.get(node.tag or "", "")
+
+
+def _markers(listing: LexborNode, children: list[LexborNode]) -> dict[int, str]:
+    start = listing.attributes.get("start") or ""
+    items = enumerate((child for child in children if child.tag == "li"), int(start[:9]) if start.isdecimal() else 1)
+    indent = "  " if listing.parent and listing.parent.tag == "li" else ""
+    return {item.mem_id: f"{indent}{number}. " if listing.tag == "ol" else f"{indent}- " for number, item in items}
 
 
 def _is_furniture(node: LexborNode) -> bool:

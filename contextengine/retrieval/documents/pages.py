@@ -9,16 +9,31 @@ import httpx2
 
 from contextengine.core.redaction import redact
 from contextengine.core.version import VERSION
-from contextengine.retrieval.documents.corpus import MAX_SOURCE_BYTES, UnreadableSource
+from contextengine.downstream.http.proxies import ProxyAwareTransport
+from contextengine.retrieval.documents.corpus import Gone, UnreadableSource
+from contextengine.retrieval.documents.kinds import size_limit
 
 _MAX_REDIRECTS = 5
 _GONE = (404, 410)
 _HEADERS = {"User-Agent": f"contextengine/{VERSION}", "Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
-_SUFFIXES = {"html": ".html", "markdown": ".md", "json": ".json", "yaml": ".yaml", "openapi": ".yaml"}
-
-
-class Gone(UnreadableSource):
-    """The server says that there is no such page, so its passages go."""
+_SUFFIXES = {
+    "html": ".html",
+    "markdown": ".md",
+    "json": ".json",
+    "yaml": ".yaml",
+    "openapi": ".yaml",
+    "pdf": ".pdf",
+    "wordprocessingml": ".docx",
+    "msword": ".doc",
+    "rtf": ".rtf",
+}
+_ANY_FILE = (
+    "",
+    "application/octet-stream",
+    "binary/octet-stream",
+    "application/download",
+    "application/force-download",
+)
 
 
 class Page(NamedTuple):
@@ -30,7 +45,7 @@ class Page(NamedTuple):
 
 def web_client() -> httpx2.AsyncClient:
     """Slow to make, so call it off the event loop."""
-    return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False)
+    return httpx2.AsyncClient(headers=_HEADERS, timeout=None, follow_redirects=False, transport=ProxyAwareTransport())
 
 
 async def fetch(client: httpx2.AsyncClient, url: str, listed: Sequence[str], seconds: float) -> Page:
@@ -62,13 +77,17 @@ async def _page(response: httpx2.Response) -> Page:
     if response.status_code != 200:
         raise (Gone if response.status_code in _GONE else UnreadableSource)(f"it answered HTTP {response.status_code}")
     kind = response.headers.get("content-type", "").partition(";")[0].lower()
+    name = response.url.path.rpartition("/")[2]
+    # Servers often know a DOCX file only as a zip file, or as Word's.
+    if name.lower().endswith(".docx") and kind in ("application/zip", "application/msword"):
+        kind = ""
     suffix = next((suffix for word, suffix in _SUFFIXES.items() if word in kind), "")
-    if not suffix and not kind.startswith("text/") and kind not in ("", "application/octet-stream"):
-        raise UnreadableSource(f"it is {kind[:60]}, not text")
-    content = bytearray()
+    if not suffix and not kind.startswith("text/") and kind not in _ANY_FILE:
+        raise UnreadableSource(f"it is {kind[:60]}, a type that is not read")
+    content, limit = bytearray(), size_limit(name + suffix)
     async with aclosing(response.aiter_bytes()) as chunks:
         async for chunk in chunks:
             content += chunk
-            if len(content) > MAX_SOURCE_BYTES:
-                raise UnreadableSource(f"it is over {MAX_SOURCE_BYTES >> 20} MB")
-    return Page(response.url.path.rpartition("/")[2] + suffix, bytes(content), response.charset_encoding)
+            if len(content) > limit:
+                raise UnreadableSource(f"it is over {limit >> 20} MB")
+    return Page(name + suffix, bytes(content), response.charset_encoding)

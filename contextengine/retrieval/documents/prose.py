@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from markdown_it import MarkdownIt
 
 from contextengine.packing.forms import clip
+from contextengine.retrieval.documents.asides import shown_and_prose
 from contextengine.store.documents.passages import Passage
 
 PASSAGE_CHARACTERS = 1800
-_HEADING_CHARACTERS = 100
+HEADING_CHARACTERS = 100
 _BREAKS = ("\n\n", ".\n", ". ", "。", "\n", " ")
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(?=[\w#\"'])(.{0,20000}?)\n(?:\1|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
+_ROW = re.compile(r"[ \t]*[-|] |[^\n]* \| |\|")  # of a table or a list
+_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(?=[\w#\"'])(.*?)\n(?:\1|\.\.\.)[ \t]*(?:\n|\Z)", re.DOTALL)
 _TITLE = re.compile(r"^title ?[:=] *(.+)", re.MULTILINE | re.IGNORECASE)
 _FIELD = re.compile(r"^[\w\"'-]+ ?[:=]", re.MULTILINE)
 _markdown = MarkdownIt("commonmark").disable(["inline", "reference"])
@@ -26,7 +29,7 @@ class Headings:
 
     def enter(self, level: int, heading: str) -> None:
         self._open = {above: text for above, text in self._open.items() if above < level}
-        self._open[level] = clip(heading, _HEADING_CHARACTERS)
+        self._open[level] = clip(heading, HEADING_CHARACTERS)
 
     def __str__(self) -> str:
         return " > ".join(dict.fromkeys(filter(None, self._open.values())))
@@ -40,34 +43,45 @@ def pieces(text: str, size: int) -> Iterator[tuple[int, str]]:
         piece = text[start : start + (size if left <= size else min(size, left * 2 // 3))]
         if len(piece) < left:
             cuts = (at + len(mark) for mark in _BREAKS if (at := piece.rfind(mark, len(piece) // 2)) >= 0)
-            piece = piece[: next(cuts, len(piece))]
+            cut = next(cuts, len(piece))
+            line = piece.rfind("\n", 0, cut) + 1
+            piece = piece[: line if line > len(piece) // 4 and _ROW.match(piece, line) else cut]
         if piece.strip():
             body = piece.lstrip("\n")
             yield start + len(piece) - len(body), body.rstrip()
         start += len(piece)
 
 
-def text_passages(text: str, heading: str = "", line: int | None = 1) -> Iterator[Passage]:
-    """`line` is where the text starts in its file, if it stands there as it is."""
-    counted = 0
+def text_passages(text: str, heading: str = "", line: int | None = 1, *, tables: bool = False) -> Iterator[Passage]:
+    """`line` is where the text starts in its file, if it stands there as it is.
+
+    With `tables`, a passage that starts inside a table is given the table's first row, which names its columns.
+    """
+    counted, columns = 0, ""
     for start, piece in pieces(text, PASSAGE_CHARACTERS):
+        rows = piece.split("\n")
+        continues = columns and "|" in rows[0] and not text.endswith("\n\n", 0, start)
+        body = f"{columns}\n{piece}" if continues else piece
+        if tables:
+            table = list(takewhile(lambda row: "|" in row, reversed(body.split("\n"))))
+            columns = table[-1] if table and len(table[-1]) <= PASSAGE_CHARACTERS // 4 else ""
         if line is None:
-            yield Passage(heading, piece)
+            yield Passage(heading, body)
         else:
             line, counted = line + text.count("\n", counted, start), start
-            yield Passage(heading, piece, line, line + piece.count("\n"))
+            yield Passage(heading, body, line, line + len(rows) - 1)
 
 
 def markdown_passages(text: str) -> Iterator[Passage]:
-    lines = text.split("\n")
     outline, skipped = Headings(), 0
     if (front := _FRONT_MATTER.match(text)) and (fields := len(_FIELD.findall(front[2]))):
-        skipped = front[0].rstrip("\n").count("\n") + 1
+        text, skipped = text[front.end() :], front[0].count("\n")
         if title := _TITLE.search(front[2]):
             outline = Headings(title[1].strip("\"' "))
-        if fields > bool(title) or not "".join(lines[skipped:]).strip():
+        if fields > bool(title) or len(front[2]) > HEADING_CHARACTERS or not text.strip():
             yield from text_passages(front[2], str(outline), 2)
-    tokens = _markdown.parse("\n".join(lines[skipped:]))
+    shown, prose = shown_and_prose(text)
+    lines, tokens = [""] * skipped + shown.split("\n"), _markdown.parse(prose)
     headings = [
         (int(token.tag[1]), tokens[number + 1].content, token.map[0] + skipped, token.map[1] + skipped)
         for number, token in enumerate(tokens)
@@ -76,8 +90,9 @@ def markdown_passages(text: str) -> Iterator[Passage]:
     start = body = skipped
     level = 0
     for next_level, heading, next_start, next_body in [*headings, (0, "", len(lines), 0)]:
-        # A heading with nothing under it is carried by its subsections, if it has any.
-        if next_level <= level or any(line.strip() for line in lines[body:next_start]):
-            yield from text_passages("\n".join(lines[start:next_start]), str(outline), start + 1)
+        # A heading with nothing under it is carried by its subsections, if it has any and they can show all of it.
+        is_long = sum(map(len, lines[start:body])) > HEADING_CHARACTERS
+        if next_level <= level or is_long or any(line.strip() for line in lines[body:next_start]):
+            yield from text_passages("\n".join(lines[start:next_start]), str(outline), start + 1, tables=True)
         outline.enter(next_level, heading)
         level, start, body = next_level, next_start, next_body

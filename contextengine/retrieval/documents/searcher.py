@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from contextengine.core.context import CallContext
 from contextengine.models.embedder import Embedder
+from contextengine.retrieval.documents.answering import answering
 from contextengine.retrieval.documents.corpus import EMPTY, Corpus, UnreadableSource
 from contextengine.retrieval.documents.feedback import Boosts, Feedback
 from contextengine.retrieval.documents.files import Files
 from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
 from contextengine.retrieval.documents.index import IndexCache, PassageTerms
 from contextengine.retrieval.documents.live import SearchTools, coverage_score
+from contextengine.retrieval.documents.unread import REASONS_NAMED, unread_notes
 from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Refresh
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
@@ -26,7 +28,7 @@ _WELL_ANSWERED = 0.5
 # More of what has been shown already is worth less than something new.
 _SAME_SECTION = 0.6
 _SAME_SOURCE = 0.85
-_FAILURES_NAMED = 2
+_REASONS_BESIDE_HITS = 2
 
 
 class Candidate(NamedTuple):
@@ -114,7 +116,7 @@ class Searcher:
     async def search(self, text: str, corpora: Sequence[Corpus], limit: int, context: CallContext) -> Findings:
         stored = [corpus for corpus in corpora if not corpus.entry.tool]
         await self._upkeep.freshen(stored)
-        vector = (await self._embedder.embed_queries([text]))[0] if self._embedder.ready else None
+        vector = (await self._embedder.embed_queries([text]))[0] if await self._embedder.usable() else None
         query = DocumentQuery(text, terms(text), vector)
         boosts = await self._feedback.boosts(query, context.scope.workspace, [corpus.id for corpus in corpora])
 
@@ -129,7 +131,13 @@ class Searcher:
         asked = tools_to_ask(live, query, boosts, answered)
         found.hits = [replace(hit, score=hit.score * coverage_score(answered)) for hit in found.hits]
         await asyncio.gather(*(self._search_tool(corpus, found, boosts, context) for corpus in asked))
-        found.hits = sorted(found.hits, key=lambda hit: -hit.score)[:limit]
+        sure = [hit for hit in found.hits if not hit.is_doubtful]
+        found.hits = sorted(sure or found.hits, key=lambda hit: -hit.score)[:limit]
+        for refresh in map(self._upkeep.latest, stored):  # the answer may be in one of these
+            skipped, reasons = ({}, _REASONS_BESIDE_HITS) if sure else (refresh.skipped, REASONS_NAMED)
+            if refresh.failures or skipped:
+                name = refresh.corpus.name
+                found.notes += await asyncio.to_thread(unread_notes, name, refresh.failures, skipped, reasons)
         if unasked := [corpus.name for corpus in live if corpus not in asked]:
             found.notes.append(f"Not asked: {', '.join(unasked)}. Name one as `corpus` to search it.")
         return found
@@ -143,11 +151,14 @@ class Searcher:
         model = None if query.vector is None else self._embedder.name
         passages, embedded = await self._indexes.get(frozenset(refreshes), model)
         notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in passages.members))]
-        candidates, weaker = await asyncio.to_thread(
-            lambda: stored_candidates(
-                passages, passages.relevance(query.terms, query.vector, embedded), corpora, query, boosts
-            )
-        )
+
+        def ranked() -> tuple[list[Candidate], list[Corpus]]:
+            if not (answers := answering(passages, query, embedded)).any():
+                return [], []
+            relevance = passages.relevance(query.terms, query.vector, embedded) * answers
+            return stored_candidates(passages, relevance, corpora, query, boosts)
+
+        candidates, weaker = await asyncio.to_thread(ranked)
         if weaker:
             notes.append(f"Weaker matches are in: {', '.join(corpus.name for corpus in weaker)}.")
         searched = [c for c in corpora if c.id in passages.members or not _has_failed(refreshes[c.id])]
@@ -175,15 +186,17 @@ class Searcher:
 
     async def _search_tool(self, corpus: Corpus, found: Findings, boosts: Boosts, context: CallContext) -> None:
         try:
-            hits = await self._tools.search(corpus, found.query, context)
+            hits = await self._tools.search(corpus, found.query, context, found.notes.append)
         except UnreadableSource as error:
             found.notes.append(f"`{corpus.name}` could not be searched: {error}")
             return
         weight = corpus.entry.trust * affinity(corpus, found.query, boosts)
         found.searched.append(corpus)
-        found.hits += [
-            replace(hit, score=hit.score * weight * boosts.sources.get((corpus.id, hit.source), 1)) for hit in hits
-        ]
+        for hit in hits:
+            boost = boosts.sources.get((corpus.id, hit.source), 1)  # a source that has helped is not in doubt
+            found.hits.append(
+                replace(hit, score=hit.score * weight * boost, is_doubtful=hit.is_doubtful and boost == 1)
+            )
 
 
 def _has_failed(refresh: Refresh) -> bool:
@@ -197,7 +210,4 @@ def _what_is_missing(refresh: Refresh, has_passages: bool) -> str | None:
         return f"{name} is still being indexed{progress}, so passages may be missing. Search again shortly."
     if refresh.problem:
         return f"{name} could not be read: {refresh.problem}."
-    if refresh.failures:
-        named = "; ".join(f"{source}: {why}" for source, why in list(refresh.failures.items())[:_FAILURES_NAMED])
-        return f"{len(refresh.failures):,} source(s) of {name} could not be read ({named})."
-    return None if has_passages else f"{name} is empty: {EMPTY}."
+    return None if has_passages or refresh.failures else f"{name} is empty: {EMPTY}."

@@ -17,6 +17,7 @@ from contextengine.retrieval.documents.searcher import Findings
 DEFAULT_LIMIT = 10
 MAX_QUERY_CHARACTERS = 10_000
 _NAMED_CHARACTERS = 600
+_NOTHING_ANSWERS = "No passage matches. Nothing in the documents seems to answer this; try other words, or fewer."
 
 
 class SearchArguments(Arguments):
@@ -64,7 +65,9 @@ def answer(found: Findings, budget: int, count: Callable[[str], int]) -> tuple[P
     def render(pack: Pack) -> str:
         shown = sum(decision.form is not None for decision in pack.decisions[: len(passages)])
         if not passages:
-            heading = "No passage matches. Try other words." if found.searched else "Nothing could be searched."
+            heading = _NOTHING_ANSWERS if found.searched else "Nothing could be searched."
+        elif found.hits[0].is_doubtful:
+            heading = f"{shown} passage(s) that may not answer this: they have few of its words."
         elif shown < len(passages):
             heading = f"{shown} of {len(passages)} passages fit the budget, best first."
         else:

@@ -1,0 +1,134 @@
+"""The program that takes the text out of one PDF or DOCX file: its bytes come in, and JSON goes out.
+
+It is a process of its own, so that a file that hangs or crashes a parser, or fills the memory, harms nothing else.
+"""
+
+import faulthandler
+import io
+import json
+import sys
+import unicodedata
+import zipfile
+from contextlib import closing, suppress
+from typing import Any
+
+MAX_PAGES = 10_000
+MAX_XML_BYTES = 32 << 20
+MAX_CHARACTERS = 16_000_000
+_MEMORY_BYTES = 3 << 30
+_A_STAMP = 80  # as many characters as a scanner or a page number adds to a picture
+_COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of old Office files, and of encrypted new ones
+_STYLES = "p[style-name='Title'] => h1:fresh\ncomment-reference => sup"
+_ENCRYPTED = "it is encrypted; save a copy without a password"
+
+
+class Refused(Exception):
+    """Says why the file is not read."""
+
+
+def _pdf(content: bytes) -> dict[str, Any]:
+    import pypdfium2 as pdfium
+
+    try:
+        document = pdfium.PdfDocument(content)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+            raise Refused(_ENCRYPTED) from error
+        raise Refused("it is corrupt, or not a PDF") from error
+    if len(document) > MAX_PAGES:
+        raise Refused(f"it has over {MAX_PAGES:,} pages; split it")
+    pages, textless, damaged, size = [], [], [], 0
+    for number in range(1, len(document) + 1):
+        text = ""
+        try:
+            with closing(document[number - 1]) as page:
+                text = _legible(page.get_textpage().get_text_range())
+                if len(text) < _A_STAMP and _is_picture(page, has_text=bool(text)):
+                    textless.append(number)
+        except pdfium.PdfiumError:
+            damaged.append(number)
+        pages.append(text)
+        _check_size(size := size + len(text))
+    outline = []
+    with suppress(pdfium.PdfiumError, UnicodeError):  # the pages can be read without it
+        for bookmark in document.get_toc():
+            if (target := bookmark.get_dest()) and (index := target.get_index()) is not None:
+                outline.append((index + 1, bookmark.level + 1, bookmark.get_title()))
+    attached = document.count_attachments()
+    return {"pages": pages, "outline": outline, "textless": textless, "damaged": damaged, "attached": attached}
+
+
+def _legible(text: str) -> str:
+    """Nothing, if it is mostly the codes of a font that does not say which letters they are."""
+    # PDFium marks with U+FFFE where it has joined a word that was hyphenated over two lines.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufffe", "").strip()
+    codes = {each for each in set(text) if unicodedata.category(each) in ("Cc", "Co") or each == "\ufffd"} - set("\n\t")
+    if 2 * sum(map(text.count, codes)) > len("".join(text.split())):
+        return ""
+    return text.translate(dict.fromkeys(map(ord, codes), " "))
+
+
+def _is_picture(page: Any, *, has_text: bool) -> bool:
+    """Whether it shows something that its text lacks. A blank page does not."""
+    from pypdfium2 import PdfImage, PdfTextObj
+
+    if not has_text:
+        has_codes = len(page.get_textpage().get_text_range().strip()) > 0
+        return has_codes or not all(isinstance(part, PdfTextObj) for part in page.get_objects())
+    width, height = page.get_size()
+    boxes = (part.get_bounds() for part in page.get_objects() if isinstance(part, PdfImage))
+    return any(2 * (right - left) * (top - bottom) > width * height for left, bottom, right, top in boxes)
+
+
+def _docx(content: bytes) -> dict[str, Any]:
+    import mammoth
+
+    if content.startswith(_COMPOUND_FILE):
+        is_encrypted = "EncryptedPackage".encode("utf-16-le") in content
+        raise Refused(_ENCRYPTED if is_encrypted else "it is in Word's old .doc format; save it as DOCX")
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            parts = archive.infolist()
+        # Pictures are never unpacked, and `zipfile` gives no more of a part than its declared size.
+        if sum(part.file_size for part in parts if part.filename.endswith((".xml", ".rels"))) > MAX_XML_BYTES:
+            raise Refused(f"its text unpacks to over {MAX_XML_BYTES >> 20} MB, as a zip bomb does; split it")
+        if any(part.flag_bits & 1 for part in parts):
+            raise Refused(_ENCRYPTED)
+        converted = mammoth.convert_to_html(
+            io.BytesIO(content), style_map=_STYLES, include_embedded_style_map=False, convert_image=lambda image: []
+        )
+    except (Refused, MemoryError):
+        raise
+    except Exception as error:
+        raise Refused("it is corrupt, or not a DOCX file") from error
+    _check_size(len(converted.value))
+    embedded = sum("/embeddings/" in part.filename and not part.is_dir() for part in parts)
+    inserted = sum(message.message.endswith("w:altChunk") for message in converted.messages)
+    return {"html": converted.value, "attached": embedded + inserted}
+
+
+def _check_size(characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise Refused(f"it has over {MAX_CHARACTERS:,} characters of text; split it")
+
+
+def main(suffix: str, seconds: str) -> None:
+    faulthandler.dump_traceback_later(2 * float(seconds), exit=True)  # in case whoever should stop it was killed
+    if sys.platform == "linux":
+        import resource
+
+        with suppress(ValueError):  # a lower limit is in force
+            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    try:
+        found = (_pdf if suffix == ".pdf" else _docx)(sys.stdin.buffer.read())
+    except Refused as error:
+        found = {"refused": str(error)}
+    except MemoryError:
+        found = {"refused": "reading it takes too much memory; split it"}
+    except ImportError as error:
+        found = {"missing": error.name}
+    sys.stdout.write(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
