@@ -150,8 +150,9 @@ def _run_commands(home, provider, keys):
         keys.add(command, printed)
         return printed
 
-    for command in ("catalog", "doctor", "index", "learned"):
+    for command in ("catalog", "doctor", "index", "learned", "server list"):
         run(command)
+    run("call", "shop__find")
     run("learned", "--reset")
     home.run("token", "create", "--role", "support")
     run("token list")
@@ -186,4 +187,5 @@ def _run_commands(home, provider, keys):
     run("run", "Where is my parcel?")
     run("traces", "--limit", "1000")
     run("traces", "--costs")
+    run("server logs", "shop")
     run("traces", "--why", "shop__track")

@@ -33,13 +33,14 @@ ENGINE_PARTS = {"memory": Memory, "events": Events, "library": Library}
 # What the package's own folders use of one another. A name that is not in the snapshot is not promised.
 WIRING = {
     "ContextEngine": {"around", "call", "warm_up"},
-    "Memory": {"start", "close", "around", "offer", "reminders", "may_replace"},
+    "Memory": {"start", "close", "around", "offer", "reminders", "may_replace", "browse", "lineage", "pin", "correct"},
     "Events": {"publish"},
     "Library": {"start", "close", "tools", "offer", "cited"},
     "AnthropicClient": {"load"},
     "OpenAIClient": {"load"},
     "AnthropicTokenizer": {"acount_request"},
-    "Block": {"open_forms", "ruled_out", "why"},
+    "Block": {"open_forms", "ruled_out", "why", "place"},
+    "Scope": {"entities", "check_reaches"},
     "Trace": {"caller", "route", "definitions", "inner_calls"},
     "Record": {"digest", "conceded"},
     "Erased": {"hidden_too", "logical"},

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import select
 
-from contextengine import ContextEngine, MCPServer, Scope
+from contextengine import ContextEngine, MCPServer, Scope, __version__
 from contextengine.runtime.reports import Reports
 from contextengine.server.auth.authority import Authority
 from contextengine.store.catalog.definitions import DefinitionStore
@@ -131,9 +131,27 @@ async def test_what_the_proxy_kept_is_there(engine, old):
     ).scope == SUPPORT
 
 
+@pytest.mark.parametrize("old", [DATABASES / "0.1.0.sql"], ids=["0.1.0"], indirect=True)
 async def test_a_record_that_an_earlier_analyser_indexed_is_found_by_todays_words(old, tmp_path):
     with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection, connection:
         connection.execute("UPDATE records SET text = 'It is in C#, المَدْرَسَةِ' WHERE text = 'The contract was signed'")
     async with ContextEngine(cache_dir=tmp_path, downloads=False, embedding_model=None, **LASTING) as engine:
         found = [texts((await engine.memory.recall(word, entity="acme")).records) for word in ("C#", "المدرسة", "C")]
     assert [len(some) for some in found] == [1, 1, 0]
+
+
+@pytest.mark.both_stores
+async def test_a_replaced_note_stays_replaced(engine, old):
+    if "record_replacements" not in old.rows:
+        pytest.skip("Notes could not replace one another yet")
+    recalled = await engine.memory.recall("Bob", entity="bob", workspace="other")
+    assert texts(recalled.records) == ["Bob moved to Berlin"]
+
+
+async def test_the_newest_database_has_todays_schema(tmp_path):
+    async with Database(tmp_path):
+        pass
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as connection:
+        [(revision,)] = connection.execute("SELECT version_num FROM alembic_version")
+    newest = (DATABASES / f"{__version__}.sql").read_text(encoding="utf-8")
+    assert f"INSERT INTO \"alembic_version\" VALUES('{revision}');" in newest

@@ -73,6 +73,9 @@ async def remember(memory):
     passed_on = {"open_items": ["Check the margin"], "records": [margin.record.id]}
     await memory.handoff("finance", "Renew the contract", entity="acme", role="sales", **passed_on)
     await memory.remember("enterprise", key="plan", entity="acme", workspace="other")
+    moved = {"entity": "bob", "workspace": "other"}
+    paris = await memory.remember("Bob lives in Paris", **moved)
+    await memory.remember("Bob moved to Berlin", replaces=[paris.record.id], **moved)
     await memory.remember("Forget me", entity="globex")
     await memory.erase(entity="globex")
 
@@ -122,6 +125,8 @@ def dump(file):
 
 
 def main():
+    if (file := DATABASES / f"{__version__}.sql").exists():
+        sys.exit(f"{file.name} exists. Raise the version, or delete the file if that version is not released.")
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with TemporaryDirectory() as scratch, chdir(scratch):
         home = Home(Path(scratch))
@@ -130,7 +135,7 @@ def main():
         asyncio.run(through_the_sdk(home))
         script = dump(home.data / "contextengine.db")
     assert not [path for path in (scratch, ROOT, sys.prefix) if str(path) in script], "It names this machine's paths"
-    (DATABASES / f"{__version__}.sql").write_text(script, encoding="utf-8", newline="\n")
+    file.write_text(script, encoding="utf-8", newline="\n")
 
 
 if __name__ == "__main__":
