@@ -182,7 +182,7 @@ class Router:
                 route = await state.composer.answer(ranking, near_misses, index, context)
                 # A tool is looked up by name after a route has shown it, so its use is credited to that route.
                 if not any(match.named for match in ranking.matches):
-                    self._learner.routed(redacted, [*(match.tool for match in route.matches), *route.more], context)
+                    self._learner.routed(redacted, (match.tool for match in route.matches), route.more, context)
             count = await state.composer.counter()
             listed = list(context.connection.routed)
             subset_tokens = self._remember(route, context, keep, count)
@@ -223,6 +223,10 @@ class Router:
         try:
             with span("rank", offered=len(index.tools)):
                 ranking = await state.chooser.rank(query, limit, server, index, local, context)
+                # A model that left places free has rejected the other tools. One that filled them may have wanted more.
+                is_cut_short = ranking.method != "llm" or len(ranking.matches) == limit
+                if ranking.method == "llm" and is_cut_short and not whole.matches:
+                    await local(query, limit, server)
         finally:
             past_use.cancel()
         named = [t for t in state.view.inventory.named(query.strip(" `\"'\n")) if server in (None, t.server)]
@@ -239,7 +243,9 @@ class Router:
         chosen = {match.tool.name for match in matches}
         rest = [match for match in whole.matches if match.tool.name not in chosen]
         is_search = confidence != "none" and not any(match.named for match in matches)
-        more = [match for match in worth_naming(whole, len(index.tools)) if is_search and match.tool.name not in chosen]
+        is_guess = whole.confidence == "none" and not server
+        likely = worth_naming(whole, len(index.tools)) if is_search and is_cut_short and not is_guess else []
+        more = [match for match in likely if match.tool.name not in chosen]
         return Ranking(matches, ranking.method, confidence, ranking.notice, more=more), rest[:NEAR_MISSES]
 
     def _state(self, scope: Scope | None = None) -> RouterState:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +78,10 @@ class _Server:
         self._finders = {at for at, name in names.items() if name & _FINDS_OR_MAKES}
         self._returning = _postings({at: _returned(tool) for at, tool in yielding_gil(tools.items())})
         self._taking = _postings({at: {*tool.required} for at, tool in tools.items()})
+        # Thousands of tools may ask the same of thousands of others.
+        self._returners = cache(self._all_returning)
+        self._finding = cache(lambda noun: self._finders & self._named.get(noun, set()))
+        self._evidence = cache(self._evidence_for)
 
     def needs_of(self, at: int) -> Iterator[set[int]]:
         """For each thing that the tool needs, the tools that give it."""
@@ -91,25 +97,31 @@ class _Server:
                     yield {first for word in terms(source)[:3] for first in self._called.get(word, ())}
         for parameter in tool.required:
             if _HANDLES.intersection(words := terms(spaced(parameter))):
-                yield self._givers(at, parameter, set(words))
+                yield self._givers(at, parameter, frozenset(words))
         for word in self._names[at] & _SET_UP_BY.keys():
             yield {first for name in _SET_UP_BY[word] for first in self._called.get(name, ())}
 
-    def _givers(self, at: int, parameter: str, words: set[str]) -> set[int]:
+    def _givers(self, at: int, parameter: str, words: frozenset[str]) -> set[int]:
         """The tools that give an id or a path without taking it themselves. The surest evidence decides."""
         if words <= _HANDLES and at in self._finders:  # its path is where to look, or what to make
             return set()
         nouns = words - _HANDLES or self._names[at] - _VERBS
-        about_it = {other for noun in nouns for other in self._named.get(noun, ())}
-        returning = set.intersection(*(self._returning.get(word, set()) for word in words))
-        takers = self._taking.get(parameter, set())
-        evidence = (
-            returning & about_it,
+        by_noun = [self._evidence(parameter, words, noun) for noun in nouns or [""]]
+        return next(filter(None, (set().union(*found) for found in zip(*by_noun, strict=True))), set())
+
+    def _evidence_for(self, parameter: str, words: frozenset[str], noun: str) -> list[list[int]]:
+        """The givers by each kind of evidence, surest first, but no more than show that there are too many."""
+        returning, takers = self._returners(words), self._taking[parameter]
+        kinds = (
+            returning & self._named.get(noun, set()),
             returning,
-            self._finders & about_it,
+            self._finding(noun),
             self._called.get("search", set()),
         )
-        return next(filter(None, (found - takers for found in evidence)), set())
+        return [list(islice((at for at in found if at not in takers), _MOST_GIVERS + 1)) for found in kinds]
+
+    def _all_returning(self, words: frozenset[str]) -> set[int]:
+        return set.intersection(*sorted((self._returning.get(word, set()) for word in words), key=len))
 
 
 def _postings(words: dict[int, set[str]]) -> dict[str, set[int]]:

@@ -42,6 +42,7 @@ _NO_CORPUS = (
 _CUES = {name: re.compile(rf"\b(?:{words})(?:\b|(?<=:))") for name, words in _WORDINGS.items()}
 _SEQUENCE = re.compile(r"\b(?:then|after that|afterwards|finally|lastly)\b")
 _OPENS_WITH_PLAN = re.compile(r"(?:please )?plan\b")
+_OPENS_WITH_CHANGE = re.compile(r"(?:please )?(?:update|edit|fix|write|rewrite|add|generate|build|commit|publish)\b")
 
 
 def with_intent(ranking: Ranking, request: str, limit: int, inventory: Inventory) -> Ranking:
@@ -52,7 +53,7 @@ def with_intent(ranking: Ranking, request: str, limit: int, inventory: Inventory
     """
     words = " ".join(request[:_REQUEST_CHARACTERS].casefold().split())
     cued = [name for name, cue in _CUES.items() if cue.search(words)]
-    if "ce_search" in cued and not _tools(["ce_search"], inventory):
+    if "ce_search" in cued and not _OPENS_WITH_CHANGE.match(words) and not _tools(["ce_search"], inventory):
         ranking = replace(ranking, notice=f"{ranking.notice} {_NO_CORPUS}".strip())
     asked = _tools(cued, inventory)
     stepwise = len(_SEQUENCE.findall(words)) > 1 or _OPENS_WITH_PLAN.match(words)

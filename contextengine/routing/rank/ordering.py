@@ -1,6 +1,7 @@
 """The one step that puts tools in order: by score, but for the places that are reserved."""
 
 from collections.abc import Sequence
+from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -24,10 +25,10 @@ def ordered(by_score: Sequence[T], reserved: Sequence[Reserved[T]]) -> list[T]:
     waiting = list(dict.fromkeys([*by_score, *last_place]))
     order: list[T] = []
     while last_place:
-        for item in waiting:
-            others = (place - len(order) - 1 for other, place in last_place.items() if other != item)
-            if _can_be_kept(sorted(others)):
-                break
+        # Where the places up to some point are all spoken for, the next goes to an item that is due by then.
+        taken = enumerate(sorted(last_place.values()), start=len(order) + 1)
+        due = next((place for at, place in taken if at == place), inf)
+        item = next(item for item in waiting if last_place.get(item, inf) <= due)
         order.append(item)
         waiting.remove(item)
         last_place.pop(item, None)

@@ -21,11 +21,11 @@ from contextengine.search.analyser import terms
 from contextengine.search.fusion import best, weighted_sum
 
 NEAR_MISSES = 20
-RUNNERS_UP = 60
+STEP_PLACES = 12
 
+_RUNNERS_UP = 60
 _REQUEST_CHARACTERS = 8000
 _SIMILAR_REQUEST = 0.5
-STEP_PLACES = 12
 _OVERTAKEN_PLACES = 5
 _LEADERS = 3
 _STEP_COSINES = (0.35, 0.5)  # in a short request, and in a long one
@@ -115,18 +115,20 @@ def _ranked(
     if level == "good":
         scores = scores + past_use.companions(scores, index)
 
-    named = [at for namesakes in index.spelling.named(request) for at in namesakes if allowed[at]]
+    named = list(dict.fromkeys(at for namesakes in index.spelling.named(request) for at in namesakes if allowed[at]))
     siblings: list[Match] = []
     if not similarities and server is None:  # by words alone, a tool with none in common is no match at all
         is_match = (signals.lexical[0] > 0) | (scores > learned) | (found["prerequisite"] > 0)
         is_match[named] = True
         # But it is worth naming if it is on the best tool's server.
-        is_sibling = ~is_match & (index.servers == index.servers[scores.argmax()])
-        unmatched = best(np.where(is_sibling, scores, -np.inf), RUNNERS_UP)
+        top = int(scores.argmax())
+        is_sibling = ~is_match & (index.servers == index.servers[top]) & (index.tools[top].server != BUILTIN_SERVER)
+        unmatched = best(np.where(is_sibling, scores, -np.inf), _RUNNERS_UP)
         siblings = [Match(index.tools[at], float(scores[at])) for at in unmatched if is_sibling[at]]
         scores = np.where(is_match, scores, -np.inf)
-    candidates = [at for at in best(scores, limit + RUNNERS_UP) if np.isfinite(scores[at])]
-    reserved = [Reserved(sorted(named, key=lambda at: -scores[at]), len(named))]
+    candidates = [at for at in best(scores, limit + _RUNNERS_UP) if np.isfinite(scores[at])]
+    named = sorted(named, key=lambda at: -scores[at])[: limit + _RUNNERS_UP]
+    reserved = [Reserved(named, len(named))]
     if candidates:
         reserved += _reserved(candidates[0], leader, index, signals, past_use, allowed, limit)
     order = [at for at in ordered(candidates, reserved) if np.isfinite(scores[at])]

@@ -103,7 +103,8 @@ class Composer:
         servers = len(index.server_numbers.keys() - {BUILTIN_SERVER})
         how = _APPENDED if self._appends(context) else how_to_call(context.connection)
         to_text = partial(render, how=how, low_confidence=ranking.confidence != "good", server_count=servers)
-        more = more_tools(ranking.more, _room_for_names(blocks, self.settings.route_budget), count)
+        room = _room_for_names(blocks, self.settings.route_budget)
+        more = more_tools(ranking.more, room, count, can_call=not self._appends(context))
         if more.tools:
             blocks.append(Block(_MORE, "note", counted({"full": more.text}, count), priority=_NAMED_TOOL_PRIORITY))
         route = self._packed(ranking, blocks, to_text, missing)
@@ -150,13 +151,12 @@ class Composer:
 def _room_for_names(blocks: Sequence[Block], budget: int) -> int:
     """The tokens for naming more tools: up to a third of the budget, and whatever else the cards leave.
 
-    The best cards in full, the others' signatures and the notes come first. Names come before the others' schemas,
-    since one schema costs as much as ten names.
+    The best cards in full, the others' signatures, the notes and a mention of the instructions come first. Names come
+    before the others' schemas, since one schema costs as much as ten names.
     """
     cards = [block for block in blocks if block.kind == "tool"]
-    notes = [block for block in blocks if block.priority == _NOTE_PRIORITY]
     best = [card.forms[0].tokens for card in cards[:_FULL_CARDS] if card.forms[0].tokens < budget // 3]
-    first = sum(best) + sum(block.forms[-1].tokens for block in [*cards, *notes])
+    first = sum(best) + sum(block.forms[-1].tokens for block in blocks if block.kind != "server")
     everything = sum(block.forms[0].tokens for block in blocks)
     room = max(min(budget // 3, budget - first - _FRAME_TOKENS), budget - everything - _FRAME_TOKENS)
     return max(room, 0)

@@ -23,8 +23,8 @@ _SHAPE_CHARACTERS = 400
 
 def card_forms(tool: Tool, count: Callable[[str], int]) -> tuple[Form, ...]:
     description = tool.description.strip()
-    full = _card(_heading(tool), description, _without(tool.schema, _NOISE)) + _returns(tool)
-    brief = _card(_heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema)) + _returns(tool)
+    full = _card(heading(tool), description, _without(tool.schema, _NOISE)) + _returns(tool)
+    brief = _card(heading(tool, SHORTENED), clip(description, 300), bare_schema(tool.schema)) + _returns(tool)
     return counted({"full": full, "brief": brief, "signature": signature(tool)}, count)
 
 
@@ -35,13 +35,13 @@ def bare_schema(schema: Json) -> Json:
 
 def signature(tool: Tool) -> str:
     summary = clip(tool.description.strip(), 90)
-    heading = _heading(tool, SHORTENED, parameters=f"({_parameters(tool)})")
-    return f"{heading} {summary}".rstrip()
+    start = heading(tool, SHORTENED, parameters=f"({_parameters(tool)})")
+    return f"{start} {summary}".rstrip()
 
 
-def _card(heading: str, description: str, schema: Json) -> str:
+def _card(title: str, description: str, schema: Json) -> str:
     takes_nothing = not schema.get("properties") and schema.keys() <= {"type", "properties", "required"}
-    lines = (heading, description, f"Arguments: {'none' if takes_nothing else compact(schema)}")
+    lines = (title, description, f"Arguments: {'none' if takes_nothing else compact(schema)}")
     return "\n".join(line for line in lines if line)
 
 
@@ -66,7 +66,8 @@ def _returns(tool: Tool) -> str:
     return next((f"\nReturns: {text}" for text in shapes if len(text) <= _SHAPE_CHARACTERS), "")
 
 
-def _heading(tool: Tool, *marks: str, parameters: str = "") -> str:
+def heading(tool: Tool, *marks: str, parameters: str = "") -> str:
+    """The tool's name, marked with how it is to be called."""
     if tool.pinned:
         marks = ("call it directly", *marks)
     elif tool.read_only:

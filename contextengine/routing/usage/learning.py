@@ -44,6 +44,8 @@ _NO_PAST_USE = PastUse()
 class _Route:
     query: str
     shown: set[Key]
+    named: set[Key]
+    """Without a card, and not called since."""
     when: float = field(default_factory=time.monotonic)
     used: set[Key] = field(default_factory=set)
 
@@ -54,12 +56,13 @@ class _Client:
     last_called: Key | None = None
 
     def route_that_led_to(self, tool: Key) -> _Route | None:
-        """The latest route, unless only an earlier one showed the tool: clients send routes side by side."""
+        """The latest route, unless an earlier one showed the tool more fully: clients send routes side by side."""
         recent = [route for route in reversed(self.routes) if time.monotonic() - route.when < _ROUTE_SECONDS]
-        for route in recent:
-            if tool in route.used or (tool in route.shown and (route is recent[0] or not route.used)):
-                return route
-        return recent[0] if recent else None
+        waiting = [route for route in recent if route is recent[0] or not route.used]
+        carded = next((r for r in recent if tool in r.used or (tool in r.shown and r in waiting)), None)
+        if carded and tool not in carded.used:
+            return carded
+        return next((route for route in waiting if tool in route.named), carded or next(iter(recent), None))
 
 
 class Learner:
@@ -79,13 +82,14 @@ class Learner:
         """By workspace: when its uses may be loaded again."""
         events.subscribe(Trace, self._traced)
 
-    def routed(self, query: str, shown: Iterable[Tool], context: CallContext) -> None:
+    def routed(self, query: str, shown: Iterable[Tool], named: Iterable[Tool], context: CallContext) -> None:
         """Notes a route, to match later calls with. The query must be redacted already."""
         if self._settings.learn_from_use:
             key = (context.connection.id, context.scope)
             client = self._clients.setdefault(key, _Client())
             text = well_formed(query[:_QUERY_CHARACTERS]).replace("\0", " ")
-            client.routes.append(_Route(text, {(tool.server, tool.original) for tool in shown}))
+            cards, names = ({(tool.server, tool.original) for tool in tools} for tools in (shown, named))
+            client.routes.append(_Route(text, cards, names))
 
     async def past_use(self, workspace: str) -> PastUse:
         """The uses that the store has now, from any process. If it is slow to answer, those that were last loaded."""
@@ -117,6 +121,8 @@ class Learner:
     def _called(self, client: _Client, tool: Key, scope: Scope) -> None:
         previous, client.last_called = client.last_called, tool
         route = client.route_that_led_to(tool)
+        for each in client.routes:
+            each.named.discard(tool)
         if route is None or tool in route.used or len(route.used) >= _TOOLS_PER_ROUTE:
             return
         route.used.add(tool)
