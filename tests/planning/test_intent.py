@@ -31,6 +31,13 @@ async def test_a_route_tells_the_intent_and_offers_its_tools_beside_the_downstre
         assert "ce_recall" in routed(await client.call("ce_route", query="Where did we leave off?"))
 
 
+async def test_a_built_in_that_is_asked_for_comes_before_tools_that_hardly_fit(shops):
+    async with shops.engine() as engine:
+        route = await engine.call("ce_route", {"query": "Keep in mind that my neighbour's parrot has a price"})
+    assert "No tool clearly matches" in text(route)
+    assert routed(route)[0] == "ce_remember" and any("__" in name for name in routed(route))
+
+
 async def test_a_tool_that_is_off_is_not_offered(shops):
     async with shops.engine(memory=False) as engine:
         route = await engine.call("ce_route", {"query": "Do you remember what the docs say on the price?"})

@@ -48,8 +48,8 @@ _OPENS_WITH_CHANGE = re.compile(r"(?:please )?(?:update|edit|fix|write|rewrite|a
 def with_intent(ranking: Ranking, request: str, limit: int, inventory: Inventory) -> Ranking:
     """Adds the built-in tools that the request calls for, and names them in `intents`.
 
-    One that is asked for explicitly has a place reserved. One that is only suggested, as `ce_plan` is by a request
-    with several steps, takes a place only if one is free.
+    One that is asked for explicitly has a place reserved: the first, if no tool clearly fits. One that is only
+    suggested, as `ce_plan` is by a request with several steps, takes a place only if one is free.
     """
     words = " ".join(request[:_REQUEST_CHARACTERS].casefold().split())
     cued = [name for name, cue in _CUES.items() if cue.search(words)]
@@ -68,9 +68,13 @@ def with_intent(ranking: Ranking, request: str, limit: int, inventory: Inventory
     found = {match.tool.name: match for match in meant}
     shown = list(found)[: len(ranking.matches)]
     by_score = list(dict.fromkeys([*shown, *offered, *found]))
-    order = ordered(by_score, [Reserved(shown[:1], 1), Reserved([tool.name for tool in asked], limit)])
+    wanted = [tool.name for tool in asked]
+    leading = shown[:1] if ranking.confidence == "good" or not wanted else wanted[:1]
+    order = ordered(by_score, [Reserved(leading, 1), Reserved(wanted, limit)])
     last = found[shown[-1]].score if shown else 0.0
     matches = [found[name] if name in shown or name not in offered else Match(offered[name], last) for name in order]
+    if shown:
+        matches[0] = replace(matches[0], score=first[0].score)
     places = min(limit, len({*shown, *offered}))
     intents: dict[str, list[str]] = {}
     for tool in offered.values():
