@@ -1,6 +1,6 @@
 """BM25, over texts in memory or over postings read from an index."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,9 @@ class Bm25:
 
     def __contains__(self, term: str) -> bool:
         return term in self._term_ids
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._term_ids)
 
     def scores(self, query: Iterable[str]) -> Scores:
         scores = np.zeros(self._size, dtype=np.float32)

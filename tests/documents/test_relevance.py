@@ -1,5 +1,6 @@
 """A search gives what answers the query, and says so when nothing does."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -48,6 +49,77 @@ async def test_only_what_answers_is_shown(home, library, settings):
     assert not answers["thanks, bye!"].failed
 
 
+SHOP = {
+    "refunds.md": "Refunds take five days.",
+    "post.md": "Parcels ship on Mondays and Thursdays.",
+    "warranty.md": "The warranty lasts two years.",
+}
+CHATTY = {
+    "hi, could you please tell me how long refunds usually take? thanks": "refunds.md",
+    "Hello! I bought a kettle last week and sent it back. Any idea when the refund will show up?": "refunds.md",
+    "I'd really appreciate some details on shipping, if it's not too much trouble": "post.md",
+    "Dear support, I would be grateful if you could clarify your warranty terms. Kind regards, Tom": "warranty.md",
+    "my toaster broke after 18 months, is that still under warranty?": "warranty.md",
+}
+
+
+@pytest.mark.parametrize("corpus", ["shop", "one"])
+async def test_a_chatty_request_is_answered_from_a_few_short_notes(home, library, settings, corpus):
+    files = SHOP if corpus == "shop" else {"warranty.md": SHOP["warranty.md"]}
+    expected = {query: [source] for query, source in CHATTY.items() if source in files}
+    expected |= {"hi, could you please tell me who won the cup? thanks": [], "sorry to bother you": []}
+    async with library({"docs": write(home.path / "docs", files)}, **settings) as reader:
+        assert {query: (await reader.search(query)).sources for query in expected} == expected
+        turn = await reader.engine.assemble("my toaster broke after 18 months, is that still under warranty?")
+    assert SHOP["warranty.md"] in str(turn.messages)
+
+
+async def test_a_question_is_found_among_other_talk(home, library, settings):
+    story = (
+        "Dear colleagues, my bicycle was stolen outside the cinema, the buses were on strike, and a thunderstorm "
+        "flooded the cellar of my grandmother's cottage. Her violin, paintings and piano are ruined."
+    )
+    async with library({"docs": write(home.path / "docs", OFFICE | SHOP)}, **settings) as reader:
+        assert (await reader.search(story)).sources == []
+        answer = await reader.search(f"{story} Anyway, what is the refund period? Yours, Tom")
+    assert answer.sources[:1] == ["refunds.md"]
+
+
+async def test_a_code_or_an_identifier_is_found_however_it_is_written(home, library, settings):
+    files = OFFICE | {
+        "errors.md": "ORA-00942 is a missing table, and TS2345 a mismatch. HTTP 429 and ECONNRESET pass.",
+        "config.md": "Set max_retries, or preview with --dry-run.",
+    }
+    expected = {
+        **dict.fromkeys(("ORA00942", "ora 00942", "TS-2345", "HTTP429"), ("errors.md",)),
+        "read ECONNRESET at TLSWrap.onStreamRead (node:internal/stream_base_commons:217:20)": ("errors.md",),
+        "maxRetries": ("config.md",),
+        "My colleague started the nightly migration script on her laptop with --dry-run, and the schema stayed": (
+            "config.md",
+        ),
+        **dict.fromkeys(("ORA00943", "TS-2346"), ()),
+    }
+    async with library({"docs": write(home.path / "docs", files)}, **settings) as reader:
+        assert {query: tuple((await reader.search(query)).sources[:1]) for query in expected} == expected
+
+
+async def test_other_languages_are_answered_through_their_courtesies_and_endings(home, library, settings):
+    cases = {
+        "Rechnungen werden per Post verschickt.": ("Rechnung", "Guten Tag, eine Frage: wo finde ich meine Rechnung?"),
+        "La livraison est gratuite.": ("Salut, petite question : la livraison coûte combien ?",),
+        "Las facturas se envían por correo.": ("Buenos días, quisiera saber dónde está mi factura",),
+        "Гарантия действует два года.": ("Привет! Хотел узнать про гарантию",),
+        "Dostawa jest darmowa.": ("Jaki jest koszt dostawy?",),
+        "退款会在五个工作日内退回。": ("你好，麻烦问一下退款一般要多久才能到账呢？谢谢",),
+        "返金は五営業日以内に行われます。": ("こんにちは、返金には通常どのくらいかかるか教えていただけますか？",),
+        "환불은 5일이 걸립니다.": ("안녕하세요, 환불이 보통 얼마나 걸리는지 알려주실 수 있나요? 감사합니다",),
+    }
+    expected = {query: [f"{n}.md"] for n, queries in enumerate(cases.values()) for query in queries}
+    files = {f"{n}.md": text for n, text in enumerate(cases)}
+    async with library({"docs": write(home.path / "docs", files)}, **settings) as reader:
+        assert {query: (await reader.search(query)).sources[:1] for query in expected} == expected
+
+
 async def test_other_languages_are_judged_too(home, library, settings):
     cases = {
         "de": ("Hunde sind am Freitag im Büro erlaubt.", "Sind Hunde erlaubt?", "Wie ist das Wetter in der Stadt?"),
@@ -66,10 +138,13 @@ async def test_other_languages_are_judged_too(home, library, settings):
 
 @pytest.mark.sqlite_only
 async def test_a_passage_that_has_no_vector_yet_is_judged_by_its_words(home, library, embedding_model):
+    def drop_vectors():
+        with closing(sqlite3.connect(home.data / "contextengine.db", timeout=60)) as database, database:
+            database.execute("UPDATE passages SET vector = NULL, vector_model = NULL WHERE source != 'pets.md'")
+
     corpus = write(home.path / "docs", OFFICE) | {"ttl": 3600}
     async with library({"docs": corpus}, embedding_model=embedding_model) as reader:
-        with closing(sqlite3.connect(home.data / "contextengine.db")) as database, database:
-            database.execute("UPDATE passages SET vector = NULL, vector_model = NULL WHERE source != 'pets.md'")
+        await asyncio.to_thread(drop_vectors)  # the engine may hold the lock, and needs the loop to let go of it
         assert (await reader.search("may I bring my puppy to work")).sources == ["pets.md"]
         assert (await reader.search("renew an expired certificate")).sources == ["vpn.md"]
         assert (await reader.search("How long do refunds take?")).sources == []

@@ -88,6 +88,18 @@ async def test_the_query_chooses_the_corpus_unless_one_is_named(home, library):
         )
 
 
+async def test_a_corpus_with_only_much_weaker_answers_is_named_but_not_shown(home, library):
+    corpora = {
+        "garage": write(home.path / "a", {"car.md": "Starter. A clicking starter means a worn starter."}),
+        "kitchen": write(home.path / "b", {"bread.md": "Knead the dough and let it rise. " * 40 + "Feed the starter."}),
+    }
+    async with library(corpora) as reader:
+        answer = await reader.search("starter")
+        assert answer.corpora == ["garage"]
+        assert "Weaker matches are in: kitchen." in answer.text
+        assert (await reader.search("starter", corpus="kitchen")).sources == ["bread.md"]
+
+
 @pytest.mark.parametrize("trusted", ["a", "b"])
 async def test_trust_decides_between_like_passages(home, library, trusted):
     texts = {"a": "The rate limit is 100 requests.", "b": "The rate limit is 500 requests, someone said once."}

@@ -2,9 +2,12 @@
 
 import asyncio
 import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from cachetools import LRUCache
@@ -40,6 +43,24 @@ class PassageTerms:
         self.length = sum(map(len, self.terms))
         ids = np.array([entry.corpus for entry in self.entries])
         self.members = {id: np.flatnonzero(ids == id) for id in {entry.corpus for entry in self.entries}}
+
+    @cached_property
+    def _vocabulary(self) -> list[str]:
+        return sorted(self.words)
+
+    def starting_with(self, start: str) -> list[str]:
+        first, end = (bisect_left(self._vocabulary, bound) for bound in (start, start + chr(sys.maxunicode)))
+        return self._vocabulary[first:end]
+
+    def with_phrase(self, phrase: Sequence[str]) -> NDArray[np.bool_]:
+        """The passages that have these terms, each next to the one before."""
+        found = np.full(len(self.terms), bool(phrase))
+        for term in set(phrase):
+            found &= self.words.scores([term]) > 0
+        if pairs := set(pairwise(phrase)):
+            for position in np.flatnonzero(found):
+                found[position] = pairs.issubset(pairwise(self.terms[position]))
+        return found
 
     def vectors_from(self, stored: Sequence[tuple[int, bytes]]) -> PassageVectors | None:
         places = {entry.seq: position for position, entry in enumerate(self.entries)}

@@ -26,6 +26,7 @@ from contextengine.retrieval.documents.corpus import Corpus, Omit, UnreadableSou
 from contextengine.retrieval.documents.hits import DocumentQuery, PassageHit
 from contextengine.retrieval.documents.index import PassageTerms, PassageVectors
 from contextengine.retrieval.documents.prose import HEADING_CHARACTERS, text_passages
+from contextengine.retrieval.documents.wording import respelled
 from contextengine.search.analyser import terms
 from contextengine.search.excerpts import excerpt
 from contextengine.store.documents.passages import Passage
@@ -136,7 +137,7 @@ class SearchTools:
         if texts and query.vector is not None:
             parts = [excerpt(text, query.terms, _EMBEDDED_CHARACTERS) for text in texts[:_MOST_EMBEDDED]]
             embedded = PassageVectors(np.arange(len(parts)), np.stack([self._embedder.embed_now(p) for p in parts]))
-        answers = answering(index, query, embedded, preselected=True)
+        answers = answering(index, respelled(query, index), embedded, preselected=True)
         in_doubt = embedded is None and not answers.any()
         hits: list[PassageHit] = []
         for position in np.flatnonzero(answers | in_doubt):

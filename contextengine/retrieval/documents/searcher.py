@@ -16,6 +16,7 @@ from contextengine.retrieval.documents.index import IndexCache, PassageTerms
 from contextengine.retrieval.documents.live import SearchTools, coverage_score
 from contextengine.retrieval.documents.unread import REASONS_NAMED, unread_notes
 from contextengine.retrieval.documents.upkeep import CorpusUpkeep, Refresh
+from contextengine.retrieval.documents.wording import gist, respelled
 from contextengine.search.analyser import terms
 from contextengine.search.fusion import Scores, best
 from contextengine.store.database import Database
@@ -116,14 +117,13 @@ class Searcher:
     async def search(self, text: str, corpora: Sequence[Corpus], limit: int, context: CallContext) -> Findings:
         stored = [corpus for corpus in corpora if not corpus.entry.tool]
         await self._upkeep.freshen(stored)
-        vector = (await self._embedder.embed_queries([text]))[0] if await self._embedder.usable() else None
-        query = DocumentQuery(text, terms(text), vector)
+        query = await self._query(text, embed=await self._embedder.usable())
         boosts = await self._feedback.boosts(query, context.scope.workspace, [corpus.id for corpus in corpora])
 
-        found = await self._search_stored(query, stored, boosts, limit)
-        if found.changed:
-            await self._upkeep.freshen(found.changed, changed=True)
-            found = await self._search_stored(query, stored, boosts, limit)
+        found = await self._search_current(query, stored, boosts, limit)
+        if stored and not found.hits and (words := terms(shorter := gist(text))) and words != query.terms:
+            plainer = await self._query(shorter, embed=query.vector is not None)
+            found = replace(await self._search_current(plainer, stored, boosts, limit), query=query)
 
         shares = (query.coverage(terms(f"{hit.passage.heading} {hit.passage.text}")) for hit in found.hits[:3])
         answered = max(shares, default=0)
@@ -142,6 +142,18 @@ class Searcher:
             found.notes.append(f"Not asked: {', '.join(unasked)}. Name one as `corpus` to search it.")
         return found
 
+    async def _query(self, text: str, *, embed: bool) -> DocumentQuery:
+        return DocumentQuery(text, terms(text), (await self._embedder.embed_queries([text]))[0] if embed else None)
+
+    async def _search_current(
+        self, query: DocumentQuery, corpora: Sequence[Corpus], boosts: Boosts, limit: int
+    ) -> Findings:
+        found = await self._search_stored(query, corpora, boosts, limit)
+        if not found.changed:
+            return found
+        await self._upkeep.freshen(found.changed, changed=True)
+        return await self._search_stored(query, corpora, boosts, limit)
+
     async def _search_stored(
         self, query: DocumentQuery, corpora: Sequence[Corpus], boosts: Boosts, limit: int
     ) -> Findings:
@@ -153,9 +165,10 @@ class Searcher:
         notes = [note for id, each in refreshes.items() if (note := _what_is_missing(each, id in passages.members))]
 
         def ranked() -> tuple[list[Candidate], list[Corpus]]:
-            if not (answers := answering(passages, query, embedded)).any():
+            asked = respelled(query, passages)
+            if not (answers := answering(passages, asked, embedded)).any():
                 return [], []
-            relevance = passages.relevance(query.terms, query.vector, embedded) * answers
+            relevance = passages.relevance(asked.terms, query.vector, embedded) * answers
             return stored_candidates(passages, relevance, corpora, query, boosts)
 
         candidates, weaker = await asyncio.to_thread(ranked)
