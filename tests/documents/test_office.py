@@ -1,8 +1,12 @@
 """PDF and DOCX files, and what is said of the files that are not read."""
 
+import asyncio
+import os
 import sqlite3
-from contextlib import closing
+import sys
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from contextengine.retrieval.documents import office
@@ -34,6 +38,40 @@ async def test_a_pdf_is_cited_by_page_and_a_docx_keeps_its_headings_tables_and_l
         crates = await reader.search("crates", useful=["[docs:terms.PDF#page=2]"])
         assert crates.body == "[docs:terms.PDF#page=2] Shipping\nCrates go by sea. Track them with [redacted]"
         assert (await reader.search("hotels in Oslo")).body == f"[docs:policy.docx] {HOTELS}"
+
+
+async def test_notes_stand_where_they_are_made_under_a_templates_own_headings(home, library):
+    def noted(text, kind):
+        return f'<w:p><w:r><w:t>{text}</w:t><w:{kind}Reference w:id="2"/></w:r></w:p>'
+
+    file = docx(
+        *(paragraph("Travel", "Acme"), noted("Trains are second class.", "footnote"), noted("Ferries too.", "endnote")),
+        *(paragraph("Pensions", "Acme"), noted("The firm matches.", "comment")),
+        *(paragraph("Parking", "Acme"), paragraph("Twelve spaces.")),
+        styles='<w:style w:type="paragraph" w:styleId="Top"><w:pPr><w:outlineLvl w:val="0"/></w:pPr></w:style>'
+        '<w:style w:type="paragraph" w:styleId="Acme"><w:basedOn w:val="Top"/></w:style>',
+        footnotes=f'<w:footnote w:id="2">{paragraph("Sleepers are")}{paragraph("&lt;exempt&gt;.")}</w:footnote>',
+        endnotes=f'<w:endnote w:id="2">{paragraph("No cabins.")}</w:endnote>',
+        comments=f'<w:comment w:id="2">{paragraph("Ask the actuary.")}</w:comment>',
+    )
+    expected = {
+        "sleepers": "Travel\nTrains are second class. [Footnote: Sleepers are <exempt>.]\n\n"
+        "Ferries too. [Endnote: No cabins.]",
+        "actuary": "Pensions\nThe firm matches. [Comment: Ask the actuary.]",
+        "parking": "Parking\nTwelve spaces.",
+    }
+    async with library({"docs": write(home.path / "docs", {"a.docx": file})}) as reader:
+        found = {query: (await reader.search(query)).body for query in expected}
+    assert found == {query: f"[docs:a.docx] {text}" for query, text in expected.items()}
+
+
+async def test_cells_keep_their_columns_beside_merged_and_empty_ones(home, library):
+    rows = table(("", "Season", "Limit"), ("Oslo", "Winter", "120"), ("^", "Summer", "180"), ("Rome", "90"))
+    for text, merge in (("Oslo", 'vMerge w:val="restart"'), ("^", "vMerge"), ("Rome", 'gridSpan w:val="2"')):
+        rows = rows.replace(paragraph(text), f"<w:tcPr><w:{merge}/></w:tcPr>{paragraph(text.strip('^'))}")
+    async with library({"docs": write(home.path / "docs", {"a.docx": docx(rows)})}) as reader:
+        lines = (await reader.search("Oslo")).body.splitlines()[1:]
+    assert lines == ["| Season | Limit", "Oslo | Winter | 120", "Oslo | Summer | 180", "Rome | | 90"]
 
 
 async def test_one_file_or_an_address_may_be_a_pdf_or_a_docx(home, library, sites):
@@ -100,6 +138,76 @@ async def test_status_doctor_and_an_empty_answer_name_what_is_missing_briefly(ho
     for text in (nothing.text, status.text, home.run("doctor").stdout):
         assert "refunds.pdf: it has no text, as with a scan" in text
         assert "0000.png, 0001.png, 0002.png and 1,197 more: it is an image" in text
+
+
+@pytest.mark.parametrize("limit", [{"roles": ["hr"]}, {"workspaces": ["hr"]}])
+async def test_what_is_not_read_is_named_only_to_those_who_may_search_it(home, library, limit):
+    files = {"open/a.md": "Dogs.", "open/drafts/b.md": "Cats.", "layoffs/c.md": "Ada.", "layoffs.doc": "x"}
+    shared = write(home.path / "all", files | {".gitignore": "layoffs/\ndrafts/"})
+    async with library({"public": shared | {"include": "open/**/*.md"}, "private": shared | limit}) as reader:
+        for who, may in (("hr", True), ("support", False)):
+            for tool, arguments in (("ce_search", {"query": "refunds"}), ("ce_status", {})):
+                text = Answer(await reader.engine.call(tool, arguments, reader.context(who, who))).text
+                assert "open/drafts/" in text
+                assert [name in text for name in ("layoffs/", "layoffs.doc", "private")] == [may] * 3
+
+
+def slow_docx():
+    return docx(paragraph("Crates float.") * 400_000)
+
+
+async def a_reader_under(parent):
+    """Once it is at work on its file."""
+    while True:
+        for child in psutil.Process(parent).children(recursive=True):
+            with suppress(psutil.Error):
+                if ".docx" in child.cmdline() and child.cpu_times().user > 0.3:
+                    return child
+        await asyncio.sleep(0.05)
+
+
+async def has_ended(process):
+    """It fails if the process goes on to do much more work instead."""
+    with suppress(psutil.NoSuchProcess):
+        worked = process.cpu_times().user
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if process.cpu_times().user > worked + 3:
+                process.kill()
+                return False
+            await asyncio.sleep(0.05)
+    return True
+
+
+async def test_a_reader_that_crashes_is_named_and_one_that_is_not_awaited_is_ended(home, library):
+    async with library({"docs": write(home.path / "docs", {"a.docx": slow_docx()})}, index=False) as reader:
+        (await a_reader_under(os.getpid())).kill()
+        while "still being indexed" in (text := (await reader.search("crates")).text):
+            await asyncio.sleep(0.05)
+        assert "a.docx: its reader crashed" in text
+        again = asyncio.create_task(reader.engine.library.index(refetch=True))
+        second = await a_reader_under(os.getpid())
+        again.cancel()
+        assert await has_ended(second)
+
+
+async def test_a_reader_ends_when_its_parent_is_killed(home):
+    home.settings["corpora"] = {"docs": write(home.path / "docs", {"a.docx": slow_docx()})}
+    home.save()
+    command = ["-m", "contextengine", "index", "--config", home.config, "--data-dir", home.data]
+    parent = await asyncio.create_subprocess_exec(sys.executable, *command)
+    try:
+        reader = await a_reader_under(parent.pid)
+    finally:
+        parent.kill()
+        await parent.wait()
+    assert await has_ended(reader)
+
+
+async def test_what_a_library_prints_does_not_spoil_a_reading(home, library, monkeypatch):
+    write(home.path / "site", {"sitecustomize.py": "print('Welcome', end='')"})
+    monkeypatch.syspath_prepend(home.path / "site")
+    async with library({"docs": write(home.path / "docs", {"terms.pdf": TERMS})}) as reader:
+        assert (await reader.search("parcels")).sources == ["terms.pdf"]
 
 
 async def test_a_file_that_takes_too_long_is_given_up_until_a_refetch(home, library, monkeypatch):

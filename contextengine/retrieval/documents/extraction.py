@@ -6,11 +6,15 @@ It is a process of its own, so that a file that hangs or crashes a parser, or fi
 import faulthandler
 import io
 import json
+import os
 import sys
+import threading
+import time
 import unicodedata
 import zipfile
 from contextlib import closing, suppress
 from typing import Any
+from xml.etree import ElementTree
 
 MAX_PAGES = 10_000
 MAX_XML_BYTES = 32 << 20
@@ -19,6 +23,10 @@ _MEMORY_BYTES = 3 << 30
 _A_STAMP = 80  # as many characters as a scanner or a page number adds to a picture
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0a1b11ae1")  # the container of old Office files, and of encrypted new ones
 _STYLES = "p[style-name='Title'] => h1:fresh\ncomment-reference => sup"
+_BODY_TEXT = 9  # the outline level of what is no heading
+_DEEPEST_HEADING = 6
+_DEEPEST_STYLE = 20
+_PULSE_SECONDS = 0.25
 _ENCRYPTED = "it is encrypted; save a copy without a password"
 
 
@@ -81,7 +89,7 @@ def _is_picture(page: Any, *, has_text: bool) -> bool:
 
 
 def _docx(content: bytes) -> dict[str, Any]:
-    import mammoth
+    import mammoth.transforms
 
     if content.startswith(_COMPOUND_FILE):
         is_encrypted = "EncryptedPackage".encode("utf-16-le") in content
@@ -94,8 +102,18 @@ def _docx(content: bytes) -> dict[str, Any]:
             raise Refused(f"its text unpacks to over {MAX_XML_BYTES >> 20} MB, as a zip bomb does; split it")
         if any(part.flag_bits & 1 for part in parts):
             raise Refused(_ENCRYPTED)
+        headings = _heading_styles(content)
+
+        def restyled(paragraph: Any) -> Any:
+            level = headings.get(paragraph.style_id)
+            return paragraph.copy(style_id=f"Heading{level}", style_name=None) if level else paragraph
+
         converted = mammoth.convert_to_html(
-            io.BytesIO(content), style_map=_STYLES, include_embedded_style_map=False, convert_image=lambda image: []
+            io.BytesIO(content),
+            style_map=_STYLES,
+            include_embedded_style_map=False,
+            convert_image=lambda image: [],
+            transform_document=mammoth.transforms.paragraph(restyled),
         )
     except (Refused, MemoryError):
         raise
@@ -107,13 +125,48 @@ def _docx(content: bytes) -> dict[str, Any]:
     return {"html": converted.value, "attached": embedded + inserted}
 
 
+def _heading_styles(content: bytes) -> dict[str | None, int]:
+    """The level of each style that Word's outline shows. A template's own styles inherit theirs."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if "word/styles.xml" not in archive.namelist():
+            return {}
+        styles = ElementTree.fromstring(archive.read("word/styles.xml"))
+    w = styles.tag.removesuffix("styles")
+    by_id = {id: style for style in styles.iter(f"{w}style") if (id := style.get(f"{w}styleId"))}
+
+    def value(id: str, path: str) -> str:
+        found = by_id[id].find(path) if id in by_id else None
+        return "" if found is None else found.get(f"{w}val", "")
+
+    levels: dict[str | None, int] = {}
+    for id in by_id:
+        base = id
+        for _ in range(_DEEPEST_STYLE):
+            if level := value(base, f"{w}pPr/{w}outlineLvl"):
+                break
+            base = value(base, f"{w}basedOn")
+        if level.isdecimal() and int(level) < _BODY_TEXT:
+            levels[id] = min(int(level) + 1, _DEEPEST_HEADING)
+    return levels
+
+
 def _check_size(characters: int) -> None:
     if characters > MAX_CHARACTERS:
         raise Refused(f"it has over {MAX_CHARACTERS:,} characters of text; split it")
 
 
+def _end_with_the_parent() -> None:
+    """However that ends, its pipes close, and a write fails."""
+    with suppress(OSError):
+        while True:
+            os.write(sys.stderr.fileno(), b" ")
+            time.sleep(_PULSE_SECONDS)
+    os._exit(1)
+
+
 def main(suffix: str, seconds: str) -> None:
-    faulthandler.dump_traceback_later(2 * float(seconds), exit=True)  # in case whoever should stop it was killed
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    faulthandler.dump_traceback_later(2 * float(seconds), exit=True)  # in case a parser lets no thread run
     if sys.platform == "linux":
         import resource
 
@@ -127,7 +180,7 @@ def main(suffix: str, seconds: str) -> None:
         found = {"refused": "reading it takes too much memory; split it"}
     except ImportError as error:
         found = {"missing": error.name}
-    sys.stdout.write(json.dumps(found))
+    sys.stdout.write(f"\n{json.dumps(found)}")  # a library may have printed something before
 
 
 if __name__ == "__main__":

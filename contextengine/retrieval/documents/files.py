@@ -4,6 +4,8 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,6 +94,17 @@ class Files:
     def _file(self, source: str) -> Path:
         return self._path / source if self.is_folder else self._path
 
+    def _may_hold_included(self, source: str) -> bool:
+        """A folder beside the way to what `include` names is no part of the corpus, and its name may be private."""
+        if not source.endswith("/"):
+            return False
+        for pattern in self._entry.include:
+            steps = pattern.strip().rstrip("/").split("/")
+            way = takewhile(lambda step: not re.search(r"\*\*|[\\[]", step), filter(None, steps))
+            if not pattern.startswith("!") and (len(steps) == 1 or all(map(fnmatchcase, source[:-1].split("/"), way))):
+                return True
+        return False
+
     def _walk(self) -> Iterator[tuple[str, Listed]]:
         """Unlike a repository's walk, it gives what it passes over too. A folder's name ends in a slash."""
         root = self._path.resolve()
@@ -114,7 +127,7 @@ class Files:
                 source = folder + _NOT_IN_A_CITATION.sub("\ufffd", child.name) + "/" * is_folder
                 if child.name in _NOT_WORTH_NAMING or excluded.match(source):
                     continue
-                if self._entry.include and not is_folder and not included.match(source):
+                if self._entry.include and not (included.match(source) or self._may_hold_included(source)):
                     continue
                 if ignores.match(source):
                     yield source, _skipped('git ignores it; to have it read, give it as the "path" of a corpus')

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from contextengine.core.background import in_daemon_thread
+from contextengine.core.background import in_daemon_thread, in_stoppable_thread
 from contextengine.core.redaction import redact
 from contextengine.models.embedder import Embedder
 from contextengine.retrieval.documents.corpus import FORMAT, BadContent, Corpus, Gone, UnreadableSource
@@ -63,7 +63,7 @@ async def index_files(
     done = 0
     while done < len(changed):
         on_progress(len(listing) - len(changed) + done, len(listing))
-        readings = await in_daemon_thread(partial(read, changed[done : done + _FILES_AT_ONCE]))
+        readings = await in_stoppable_thread(partial(read, changed[done : done + _FILES_AT_ONCE]))
         await writer.put(readings)
         done += len(readings)
     return done
@@ -112,7 +112,7 @@ async def index_pages(
             if source in known and known[source].stamp == stamp and not known[source].problem:
                 return SourceContent(source, known[source]._replace(checked=time.time()))
             cut = partial(_read, source, stamp, page.name, page.content, listed=True, charset=page.charset)
-            return await in_daemon_thread(cut)
+            return await in_stoppable_thread(cut)
         except Exception as error:  # noqa: BLE001 - as for a file
             return _failed(source, error, stamp)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from contextengine.packing.forms import clip
 from contextengine.retrieval.documents.prose import HEADING_CHARACTERS, Headings, text_passages
 from contextengine.store.documents.passages import Passage
 
@@ -17,6 +18,9 @@ _SEPARATORS = {
     **dict.fromkeys(("aside", "details", "figcaption", "address", "form", "button", "label"), "\n"),
 }
 _CELL = " | "
+_LONGEST_GAP = 200
+_MERGED_COLUMNS = 20
+_REPEATED_CHARACTERS = 40
 _SPACE = re.compile(r"\s+")
 
 
@@ -55,9 +59,10 @@ def _content(root: LexborNode) -> Iterator[str | tuple[int, str]]:
     markers: dict[int, str] = {}
     while waiting:
         node = waiting.pop()
-        if node is _CELL and "\n" not in gap:
-            gap = gap.rstrip() + _CELL  # one for each cell, so that an empty one keeps its column
+        if node is _CELL:
+            gap = (gap[:_LONGEST_GAP].rstrip(" ") + _CELL).replace("\n ", "\n")  # an empty cell keeps its column
         elif isinstance(node, str):
+            gap = gap.rstrip("| ") if "\n" in node else gap
             gap = max(gap, node, key=lambda mark: (mark.count("\n"), len(mark)))
         elif node.is_text_node or node.tag == "pre":
             if node.is_text_node:
@@ -77,12 +82,38 @@ def _content(root: LexborNode) -> Iterator[str | tuple[int, str]]:
             marker = ""
         else:
             children = list(node.iter(include_text=True))
+            if node.tag in ("thead", "tbody", "tfoot"):
+                _unmerge(children)
             if node.tag in ("ol", "ul"):
                 markers |= _markers(node, children)
             elif node.tag == "li" and node.text().strip():
                 marker = markers.pop(node.mem_id, "")
             separator = _separator(node)
             waiting += [_CELL if node.tag in ("td", "th") else separator, *reversed(children), separator]
+
+
+def _unmerge(rows: list[LexborNode]) -> None:
+    """Puts in the cells that a merged one covers, so that those after it stay in their columns."""
+    above: dict[int, tuple[int, str]] = {}  # by column: the row before which the merged cell ends, and its text
+    for number, row in enumerate(row for row in rows if row.tag == "tr"):
+        column = covered = 0
+        for cell in [cell for cell in row.iter() if cell.tag in ("td", "th")]:
+            before = [""] * covered
+            while above.get(column, (0,))[0] > number:
+                before.append(above[column][1])
+                column += 1
+            if before:
+                cell.insert_before(_CELL.join([*before, ""]))
+            covered = max(min(_span(cell, "colspan"), _MERGED_COLUMNS - column) - 1, 0)
+            if (end := number + _span(cell, "rowspan")) > number + 1 and column < _MERGED_COLUMNS:
+                above |= dict.fromkeys(range(column + 1, column + 1 + covered), (end, ""))
+                above[column] = (end, clip(cell.text(separator=" "), _REPEATED_CHARACTERS))
+            column += 1 + covered
+
+
+def _span(cell: LexborNode, name: str) -> int:
+    written = cell.attributes.get(name) or ""
+    return int(written[:4]) if written.isdecimal() else 1
 
 
 def _separator(node: LexborNode) -> str:

@@ -5,10 +5,16 @@ import os
 import re
 import subprocess
 import sys
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
+from queue import SimpleQueue
 
+from selectolax.lexbor import LexborHTMLParser
+
+from contextengine.core.background import checkpoint
 from contextengine.core.payloads import Json
 from contextengine.retrieval.documents import extraction
 from contextengine.retrieval.documents.corpus import BadContent, Omit, UnreadableSource
@@ -16,6 +22,8 @@ from contextengine.retrieval.documents.prose import Headings, text_passages
 from contextengine.store.documents.passages import Passage
 
 READING_SECONDS = 120.0
+_POLL_SECONDS = 0.1
+_NOTES = "li[id^=footnote-], li[id^=endnote-], dt[id^=comment-]"
 _RANGES_NAMED = 10
 _TITLE_WORDS = 8
 
@@ -24,7 +32,23 @@ def docx_html(content: bytes, omit: Omit) -> str:
     html: str = _extracted(".docx", content, omit)["html"]
     if not html:
         raise BadContent("it holds no text; text in pictures is not read")
-    return html
+    return _with_notes_in_place(html)
+
+
+def _with_notes_in_place(html: str) -> str:
+    """Footnotes, endnotes and comments come at the end, where they would seem part of the last section."""
+    page = LexborHTMLParser(html)
+    marks = {mark.attributes["href"]: mark for mark in reversed(page.css("sup > a[href^='#'][id]"))}
+    for start in page.css(_NOTES):
+        note = start.next if start.tag == "dt" else start
+        if note and (mark := marks.pop(f"#{start.id}", None)):
+            for block in note.css("p, li, br"):
+                block.insert_after(" ")
+            text = " ".join(note.text().split()).removesuffix("↑").strip()
+            mark.replace_with(f" [{(start.id or '').partition('-')[0].title()}: {text}]")
+            for moved in {start.mem_id: start, note.mem_id: note}.values():
+                moved.remove()
+    return page.html or ""
 
 
 def pdf_passages(content: bytes, omit: Omit, masked: Callable[[str], str]) -> Iterator[Passage]:
@@ -70,26 +94,41 @@ def _numbers(pages: Sequence[int]) -> str:
     return f"{'page' if len(pages) == 1 else 'pages'} {named}{f' and {more:,} more' if more else ''}"
 
 
+def _reading(suffix: str, content: bytes) -> bytes:
+    """What the reader prints. It is ended when it takes too long, and when nobody waits for it any more."""
+    deadline = time.monotonic() + READING_SECONDS
+    with subprocess.Popen(
+        # -P keeps the script's folder off its path, where our modules would hide those of the same name.
+        [sys.executable, "-P", extraction.__file__, suffix, str(READING_SECONDS)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        start_new_session=True,  # or a Ctrl-C that this process outlives would pass for a crash
+    ) as reader:
+        outputs: SimpleQueue[bytes] = SimpleQueue()
+        talk = threading.Thread(target=lambda: outputs.put(reader.communicate(content)[0]), daemon=True)
+        talk.start()
+        try:
+            while talk.is_alive():
+                checkpoint()
+                if (left := deadline - time.monotonic()) < 0:
+                    raise BadContent(f"reading it takes over {READING_SECONDS:g} s; split it")
+                talk.join(min(left, _POLL_SECONDS))
+        finally:
+            reader.kill()
+            talk.join()
+    if reader.returncode or outputs.empty():
+        raise BadContent("its reader crashed or ran out of memory, so it may be corrupt; `index --refetch` tries again")
+    return outputs.get()
+
+
 def _extracted(suffix: str, content: bytes, omit: Omit) -> Json:
-    # -P keeps the script's folder off its path, where our modules would hide those of the same name.
-    command = [sys.executable, "-P", extraction.__file__, suffix, str(READING_SECONDS)]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     try:
-        done = subprocess.run(
-            command,
-            input=content,
-            capture_output=True,
-            timeout=READING_SECONDS,
-            env=environment,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    except subprocess.TimeoutExpired:
-        raise BadContent(f"reading it takes over {READING_SECONDS:g} s; split it") from None
+        found: Json = json.loads(_reading(suffix, content).rpartition(b"\n")[2])
     except OSError as error:
         raise UnreadableSource(f"its reader could not be started ({error.strerror})") from error
-    if done.returncode:
-        raise BadContent("its reader crashed or ran out of memory, so it may be corrupt")
-    found: Json = json.loads(done.stdout)
     if "missing" in found:
         raise UnreadableSource(f"its reader, {found['missing']}, cannot be loaded; install contextengine again")
     if "refused" in found:
