@@ -72,6 +72,30 @@ def test_code_in_such_a_folder_is_source_if_it_repeats_nothing(guard, repo, real
     assert packed(guard, repo, files | beside)[0] == real
 
 
+@pytest.mark.parametrize(
+    ("real", "variant"),
+    [
+        ("lib/node/store.js", "lib/browser/store.js"),
+        ("lib/node/store.js", "lib/store.js"),
+        ("lib/types/string.js", "lib/base.js"),
+        ("lib/store.ts", "src/store.ts"),
+        ("es/store.js", "en/store.js"),
+        ("build/store.php", "run/store.php"),
+        ("dist/store.php", "local/store.php"),
+        ("app/store.js", "app/store.ts"),
+    ],
+)
+def test_a_variant_with_the_same_names_and_its_own_words_is_no_copy(guard, repo, real, variant):
+    text = "<?php\n" * real.endswith(".php") + functions("readToken", "writeToken")
+    files = {real: text.replace("return", "keychain(vault, unlock, prompt, retry); return"), variant: text}
+    assert packed(guard, repo, files, "The keychain is slow") == [real]
+
+
+def test_a_file_that_a_compiler_signed_is_a_copy_whatever_it_added(guard, repo):
+    added = "Object.defineProperty(exports, '__esModule', { value: true })\nvar extend = Object.assign || shim\n"
+    assert packed(guard, repo, {"src/till.ts": SOURCE, "lib/till.js": added + COMMONJS}) == ["src/till.ts"]
+
+
 def test_what_was_written_by_hand_in_a_built_folder_is_still_found(guard, repo):
     files = {"src/till.ts": SOURCE, "lib/till.js": COMMONJS, "lib/weather.js": functions("forecast")}
     files |= {"build/till.js": COMMONJS, "build/Dockerfile": "RUN forecast\n"}

@@ -4,12 +4,13 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from posixpath import basename, commonprefix, dirname
 from typing import NamedTuple
 
 import numpy as np
 
-from contextengine.retrieval.code.index.repository import CHUNKS, ROLE, TEXT, Index, Vocabulary
+from contextengine.retrieval.code.index.repository import CHUNKS, PATH, POSTINGS, ROLE, TEXT, Index, Vocabulary
 from contextengine.retrieval.code.index.roles import Role, is_code, is_named_as_test, is_stub
 from contextengine.search.bm25 import Integers
 
@@ -25,6 +26,9 @@ _SCRIPTS = (*_TYPED, ".js", ".jsx", ".mjs", ".cjs", ".vue", ".svelte", ".coffee"
 _COMPILED = re.compile(r"\.(?:[cm]?js|jsx|d\.[cm]?ts)$")
 _DISTINCT_NAME = 8  # characters, in one name or several; fewer are shared by chance
 _FEWEST_BUNDLED = 3
+_COMPILERS_MARKS = ("__esModule", "sourceMappingURL")
+# The share of a file's words that its source may lack. With a few of its own it is kept, since it may be a variant.
+_OWN_IN_BUILD, _OWN_IN_COPY = 0.2, 0.03
 _EVERYWHERE = frozenset({"", "index", "main", "constructor"})
 
 # Each says whether a script has it, since a binding in JavaScript repeats the names of the C or Java that it wraps.
@@ -73,7 +77,8 @@ def _compiled_in_place(index: Index) -> Iterator[int]:
     for file, path in enumerate(index.paths if typed else ()):
         if (ending := _COMPILED.search(path)) and (source := typed.get(path[: ending.start()])) is not None:
             names = _names(index, [file])
-            if not names or _mostly_in(names, _names(index, [source])):
+            repeats = not names or _mostly_in(names, _names(index, [source]))
+            if repeats and (is_stub(path) or _own_shares(index, {file}, [source])[file] <= _OWN_IN_BUILD):
                 yield file
 
 
@@ -118,8 +123,13 @@ def _mark_folders(
         originals = known_in_src if folder.name == "lib/" else known
         by_chance = code and sum(len(name) for _, name in names & originals) < _DISTINCT_NAME
         repeats = _mostly_in(names, originals) and not by_chance
-        if repeats or (folder.name.startswith("dist") and _is_bundle(index, code, known)):
+        suspect = repeats or (folder.name.startswith("dist") and _is_bundle(index, code, known))
+        # Two platforms' variants have the same names too, so the words decide. A bundle has its dependencies' words.
+        bundled = {file for file in code if folder.name.startswith("dist") and _COMPILED.search(index.paths[file])}
+        own = dict.fromkeys(bundled, 0.0) | _own_shares(index, set(code) - bundled, sources) if suspect else {}
+        if suspect and 2 * sum(share <= _OWN_IN_BUILD for share in own.values()) >= len(own):
             _mark_built(index, roles, folder, files, outside + sources)
+            roles[[file for file, share in own.items() if share > _OWN_IN_COPY]] = Role.OTHER
         elif not folder.for_any_output or index.files[code, CHUNKS].sum() > index.files[sources, CHUNKS].sum():
             if folder.for_any_output:
                 roles[code] = Role.SOURCE
@@ -137,6 +147,33 @@ def _mark_built(index: Index, roles: Integers, folder: _Folder, files: list[int]
             continue
         names = set() if folder.for_any_output else _names(index, [file])
         roles[file] = Role.OTHER if names and names.isdisjoint(known) else Role.COPY
+
+
+def _own_shares(index: Index, files: set[int], sources: list[int]) -> dict[int, float]:
+    """For each file, the share of its words that its source lacks. It is 0 if a compiler signed the file.
+
+    Its source is any file of its name or, if it defines most of the sources' names, all of them.
+    """
+    all_names = _names(index, sources)
+    namesakes: dict[str | None, list[int]] = defaultdict(list, {None: sources})
+    for source in sources:
+        namesakes[_stem(index.paths[source])].append(source)
+    known = cache(lambda stem: {term for source in namesakes[stem] for term in index.file(source).terms.tolist()})
+    marks, in_paths = [set(Vocabulary(TEXT).keys_in(mark)) for mark in _COMPILERS_MARKS], Vocabulary(PATH)
+    shares = {}
+    for file in files:
+        path, indexed = index.paths[file], index.file(file)
+        terms = indexed.terms
+        if _COMPILED.search(path):
+            if any(map(set(terms.tolist()).issuperset, marks)):
+                shares[file] = 0.0
+                continue
+            helpers = np.array([name.startswith("_") for name in indexed.names], bool)  # which a compiler adds
+            terms = terms[~helpers.repeat(indexed.chunks[:, POSTINGS])]
+        words = set(terms.tolist()).difference(in_paths.keys_in(path))
+        is_bundle = _mostly_in(all_names, _names(index, [file]))
+        shares[file] = len(words - known(None if is_bundle else _stem(path))) / max(len(words), 1)
+    return shares
 
 
 def _likeliest_first(folder: _Folder, code: list[int]) -> tuple[bool, bool, bool, bool, int]:
