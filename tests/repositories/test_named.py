@@ -83,6 +83,72 @@ def test_a_function_is_whole_without_a_grammar_or_the_risk_says_so(guard, repo, 
     assert f"`settle` ({path}:" in risk["reason"]
 
 
+IN_RUBY = "class Till\n«  def NAME(n)\nBODY  end»\nend\n"
+IN_PYTHON = "class Till:\n«    def NAME(self):\nBODY»\n"
+WRITTEN = [
+    *(("a.rb", name, IN_RUBY.replace("NAME", name.partition("#")[2])) for name in ("#settle", "Till#[]", "Till#<=>")),
+    ("a.rb", "Till.new", IN_RUBY.replace("NAME", "initialize")),
+    *(("a.py", name, IN_PYTHON.replace("NAME", "settle")) for name in ("a.py:settle", "'settle'", "**settle**")),
+    *(
+        ("a.py", name, IN_PYTHON.replace("NAME", "settle_up"))
+        for name in (
+            "settle_up/pay_out",
+            "@settle_up",
+            "the settle_up-function",
+            "修复settle_up函数",
+            ":\n  - settle_up",
+        )
+    ),
+    ("a.py", "Till.json", IN_PYTHON.replace("NAME", "json")),
+    ("a.py", "the Till constructor", IN_PYTHON.replace("NAME", "__init__")),
+    ("a.cs", "the constructor of Till", "class Till {\n«  public Till() {\nBODY  }»\n}\n"),
+    *(
+        ("a.php", name, "<?php\nclass Till {\n«  function settle($n) {\nBODY  }»\n}\n")
+        for name in ("\\App\\Till::settle", "Till@settle")
+    ),
+    ("a.cpp", "::settle", "«void settle(int n) {\nBODY}»\n"),
+    ("a.kt", "till?.settle", "class Till {\n«  fun settle() {\nBODY  }»\n}\n"),
+    ("a.go", "(*Till).Settle", "package a\n«func (t *Till) Settle() {\nBODY}»\n"),
+    ("a.js", "$settle", "«function $settle() {\nBODY}»\n"),
+    ("a.js", "Till.#settle", "class Till {\n«  #settle() {\nBODY  }»\n}\n"),
+    ("a.js", "settleUp", "«const settleUp = useCallback(async () => {\nBODY}, [])»\n"),
+    ("a.tsx", "TillView", "«const TillView: FC<A> = memo(forwardRef<A, B>(\n  (props, ref) => {\nBODY  }\n))»\n"),
+    ("a.html", "settleUp", "<script>\n«function settleUp(a) {\nBODY}»\n</script>\n"),
+    (
+        "a.m",
+        "-[Till settleUp:with:]",
+        "@implementation Till\n«- (void)settleUp:(int)a\n  with:(int)b {\nBODY}»\n@end\n",
+    ),
+    ("a.lua", "M:settle", "«function M:settle(a)\nBODYend»\n"),
+    ("a.lua", "M.is", "«function M.is(a)\nBODYend»\n"),
+    ("a.ex", "Till.settle/2", "defmodule Till do\n«  def settle(a, b) do\nBODY  end»\nend\n"),
+    ("a.ex", "settled?", "defmodule Till do\n«  def settled?(a) do\nBODY  end»\nend\n"),
+    ("a.clj", "settle-up", "«(defn settle-up [a]\nBODY  )»\n"),
+]
+
+
+@pytest.mark.parametrize(("path", "name", "template"), WRITTEN, ids=[name for _, name, _ in WRITTEN])
+def test_a_function_is_named_as_its_language_writes_it(guard, repo, path, name, template):
+    text, function = sample(template, 700)
+    write(repo, RIVALS | {path: text + "\n\n" + "rest();\n" * 600})
+    task = f"The wrong total comes from {name} on empty input"
+    run = guard.pack_context(task, repo, max_tokens=5200)
+    assert function in prompt(run)
+    assert run["quality_risk"]["level"] != "high"
+    risk = guard.pack_context(task, repo, max_tokens=1500)["quality_risk"]
+    assert risk["level"] == "high"
+    assert "is not whole in the pack" in risk["reason"]
+
+
+def test_overloads_named_in_passing_count_as_one_function(guard, repo):
+    overloads = "".join(f"  void SettleUp({kind} n) {{\n{body(60)}  }}\n" for kind in ("int", "long", "char", "byte"))
+    write(repo, RIVALS | {"Till.cs": f"class Till {{\n{overloads}}}\n"})
+    task = "The total is wrong\n" + "It is the wrong total. " * 20 + "See SettleUp()."
+    assert (
+        "not whole in the pack: `SettleUp`" in guard.pack_context(task, repo, max_tokens=900)["quality_risk"]["reason"]
+    )
+
+
 def test_a_function_whose_end_cannot_be_told_is_not_called_whole(guard, repo):
     write(repo, {"a.fs": ": settle_up\n" + "dup drop\n" * 900 + ";\n"})
     risk = guard.pack_context("Fix settle_up", repo, max_tokens=400)["quality_risk"]
@@ -95,6 +161,21 @@ def test_a_function_of_many_chunks_is_whole_even_when_named_by_a_plain_word(guar
     assert function in prompt(
         guard.pack_context("Fix settle", write(repo, RIVALS | {"a.py": function}), max_tokens=5500)
     )
+
+
+def test_a_plain_word_is_a_name_before_its_file(guard, repo):
+    function = f"def settle(n):\n{body(100)}"
+    write(repo, {"till.py": f"{function}\n\ndef fix_till(till):\n    settle(till.fix)\n"})
+    risk = guard.pack_context("Fix settle in till.py", repo, max_tokens=200)["quality_risk"]
+    assert "`settle` (till.py:1-101) is not whole" in risk["reason"]
+
+
+def test_a_better_match_that_does_not_fit_beside_the_named_function_is_a_lesser_gap(guard, repo):
+    function = "def pay_out(n):\n    return n\n"
+    write(repo, {"a.py": function, "wrong_total.py": "def wrong_total():\n" + "    wrong(total, pay_out)\n" * 200})
+    run = guard.pack_context("pay_out gives the wrong total", repo, max_tokens=200)
+    assert function in prompt(run)
+    assert run["quality_risk"]["level"] == "medium"
 
 
 def test_every_overload_is_packed_and_a_class_picks_among_namesakes(guard, repo):
@@ -145,6 +226,68 @@ def test_a_file_that_is_not_utf8_is_named_when_its_words_match(guard, shop):
     assert "menu_prices" not in prompt(run)
 
 
+def test_a_file_that_only_shares_words_with_a_whole_function_is_a_lesser_gap(guard, repo):
+    other = "// caf\xe9\nvoid SettleUp() {\n  settle(up);\n}\n".encode("latin-1")
+    write(repo, {"a.cs": "class A {\n  void settleUp() {\n  }\n}\n", "a.cpp": other})
+    risk = guard.pack_context("Fix settleUp", repo)["quality_risk"]
+    assert risk["level"] == "medium"
+    assert "a.cpp matches the task and was skipped: it is not UTF-8" in risk["reason"]
+
+
+def test_a_traceback_through_a_dependency_is_a_lesser_gap(guard, shop):
+    write(shop, {".venv/lib/smtp.py": "send = 1\n"})
+    task = f'send_receipt fails\nTraceback:\n  File "{shop}/.venv/lib/smtp.py", line 1, in send'
+    assert guard.pack_context(task, shop)["quality_risk"]["level"] == "medium"
+    assert guard.pack_context("The receipt fails in .venv/lib/smtp.py", shop)["quality_risk"]["level"] == "high"
+
+
+@pytest.mark.parametrize(
+    "path", ["app/[id]/page.tsx", "app/(shop)/page.tsx", "My App/page.tsx", "app/old page.tsx", "c++/page.tsx"]
+)
+def test_a_path_may_have_spaces_and_brackets(guard, repo, path):
+    write(repo, {"app/page.tsx": "page(app)\n", "app/new/page.tsx": "page(app)\n", path: "show()\n"})
+    run = guard.pack_context(f"Tidy {path}", repo)
+    assert run["files_included"][0] == path
+    assert run["quality_risk"]["level"] != "high"
+
+
+def test_an_empty_file_is_not_missed(guard, shop):
+    run = guard.pack_context("Import send_receipt in shop/__init__.py", write(shop, {"shop/__init__.py": ""}))
+    assert (run["quality_risk"]["level"], run["files_skipped"]) == ("low", [])
+
+
+@pytest.mark.parametrize(
+    ("named", "missed"),
+    [
+        ("Coupon::cancel", "cancel"),
+        ("Coupon#cancel", "cancel"),
+        ("the class Basket", "Basket"),
+        ("Basket#send_receipt", "Basket"),
+    ],
+)
+def test_a_class_or_its_member_can_be_missed(guard, shop, named, missed):
+    risk = guard.pack_context(f"Fix the receipt in {named}", shop)["quality_risk"]
+    assert risk["level"] == "high"
+    assert f"Not found in the repository: `{missed}`" in risk["reason"]
+
+
+@pytest.mark.parametrize(
+    ("task", "files"),
+    [("Fix void_it()", {"a.py": "void_it(1)\n"}), ("Fix void_it", {"CHANGELOG.md": "Removed void_it.\n"})],
+)
+def test_a_function_that_is_only_called_or_written_about_is_not_taken_for_packed(guard, shop, task, files):
+    risk = guard.pack_context(task, write(shop, files))["quality_risk"]
+    assert risk["level"] == "medium"
+    assert "No definition was found of `void_it`" in risk["reason"]
+
+
+@pytest.mark.parametrize(
+    "ending", ["fails with FastAPI and NumPy", "should return `null` or `undefined`", "fails on x86_64"]
+)
+def test_a_product_or_a_value_that_is_nowhere_is_a_lesser_gap(guard, shop, ending):
+    assert guard.pack_context(f"send_receipt {ending}", shop)["quality_risk"]["level"] == "medium"
+
+
 @pytest.mark.parametrize("name", ["cancel_order", "cancelOrder", "CancelOrder", "shop/basket.py", "lib/mail.py"])
 def test_what_is_nowhere_is_said_to_be(guard, shop, name):
     risk = guard.pack_context(f"Fix the receipt in {name}", shop)["quality_risk"]
@@ -158,6 +301,9 @@ def test_what_is_nowhere_is_said_to_be(guard, shop, name):
         "Add a function cancel_order beside send_receipt",
         "Add support for gift_cards to send_receipt",
         "Rename send_receipt to mail_receipt",
+        "send_receipt needs a retry_count parameter",
+        "Give send_receipt a dry_run flag",
+        "send_receipt should be O(n) in Vue.js/Next.js, says @john_doe on the branch fix/late_mail",
         "Create shop/basket.py and call send_receipt from it",
         "send_receipt raises UnicodeDecodeError on macOS, e.g. under Node.js or GitHub; see https://a.example/b_c.py",
         "send_receipt fails:\n```\nmy_order = load_it('mine.py')\n```",

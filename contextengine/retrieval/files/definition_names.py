@@ -95,7 +95,8 @@ def _swift(node: "Node") -> Named | None:
 
 def _ruby(node: "Node") -> Named | None:
     if node.type != "call":
-        return _plain(node)
+        operator = _child(node, "operator")
+        return (text_of(operator), operator) if operator else _plain(node)
     arguments = node.child_by_field_name("arguments")
     symbol = _child(arguments, "simple_symbol") if arguments else None
     defines = text_of(node.child_by_field_name("method")) in ("define_method", "define_singleton_method")

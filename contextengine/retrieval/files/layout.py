@@ -15,9 +15,13 @@ _AFTER_TYPE = re.compile(rf"\s*(?:[\w:<>\[\],*&?.@\"]++\s++)++{_QUALIFIER}|{_QUA
 _STATEMENT = re.compile(
     r"\b(?:return|if|elif|else|unless|while|for|in|switch|match|when|case|await|new|throw|try)\b|\b(?:class|struct) $"
 )
-_ASSIGNED = re.compile(r"[\"']?\s*(?:=|<-|:=?)\s*(?:async\s*)?(?:(?:function|func|fn|sub)\b|\([^()]*\)\s*[-=]>)")
+# It may be wrapped, as in `const Row = memo((props) => {`, and have its parameters on lines of their own.
+_ASSIGNED = re.compile(
+    r"[\"']?\s*(?:(?::[^=\n]*)?=|<-|:)\s*+(?:[\w.]++(?:<[^()]*>)?\(\s*+)*(?:async\s*)?"
+    r"(?:(?:function|func|fn|sub)\b|(?:\([^()]*+\)(?::[^=\n]*+)?|\w++)\s*=>|\([^()]*+\)\s*->)"
+)
 _NOT_CODE = re.compile(r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])'|//.*|/\*.*?(?:\*/|$)""")
-_STILL_THE_HEAD = re.compile(r"\s*(?:[{:,#]|->|(?:where|throws|const|noexcept|override)\b)")
+_STILL_THE_HEAD = re.compile(r"\s*(?:[{:,#]|->|\w+: ?\(|(?:where|throws|const|noexcept|override)\b)")
 # Lines of a function that are often written no deeper than its head.
 _INSIDE = re.compile(
     r"(?i)[{)|]|(?:begin|is|as|where|else|rescue|ensure|catch|after|exception|contains)\b|(?:var|\w+:)$"
@@ -28,13 +32,14 @@ _END = re.compile(r"(?i)end(?: ?(?:function|sub|subroutine|procedure|proc|macro)
 
 def functions_named(name: str, lines: Sequence[str], *, has_grammar: bool) -> Iterator[tuple[int, int]]:
     """The first and last line of each, counting from 1. With no grammar, a block that starts with the name counts."""
-    word = re.compile(rf"(?<![\w$-]){re.escape(name)}(?![\w?!]|-\w)")
+    word = re.compile(rf"(?<![\w$-]){re.escape(name)}(?![\w?!$]|-\w)")
     end = 0
     for row, line in enumerate(lines):
         if row < end or name not in line or not (found := word.search(line, 0, _LONGEST_HEAD)):
             continue
         before, after = line[: found.start()], line[found.end() :]
-        declared = _AFTER_KEYWORD.fullmatch(before) or (_ASSIGNED.match(after) and not line.lstrip().startswith(_ASIDE))
+        head = "\n".join(text[:_LONGEST_HEAD] for text in (after, *lines[row + 1 : row + _MOST_HEAD_LINES]))
+        declared = _AFTER_KEYWORD.fullmatch(before) or (_ASSIGNED.match(head) and not line.lstrip().startswith(_ASIDE))
         typed = _AFTER_TYPE.fullmatch(before) and not _STATEMENT.search(before) and not before.lstrip().startswith("*")
         starts_a_block = not has_grammar and before in ("", "let ")
         if not (declared or typed or starts_a_block):

@@ -23,6 +23,7 @@ class Skip(Enum):
     TOO_LARGE = "too large (over 1 MiB)"
     NOT_UTF8 = "not UTF-8; save it as UTF-8"
     BAD_NOTEBOOK = "not a valid notebook"
+    EMPTY = "empty"
     LINK = "a link or a special file"
     UNREADABLE = "not readable"
 

@@ -117,7 +117,9 @@ def _entries(root: Path, excluded: Ignores, max_bytes: float | None, skipped: di
                     skipped[path] = Skip.LINK
                 elif status.st_size > (max_bytes or size_limit(name)):
                     skipped[path] = Skip.TOO_LARGE
-                elif status.st_size:
+                elif not status.st_size:
+                    skipped[path] = Skip.EMPTY
+                else:
                     yield FileEntry(path, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns))
             except OSError:
                 skipped[path] = Skip.UNREADABLE

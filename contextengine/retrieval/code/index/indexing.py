@@ -42,7 +42,7 @@ _MOST_WORKERS = 4
 _BATCH = 50
 
 _work: Callable[[Any], Any]
-_FORMAT = f"{VERSION}/4"
+_FORMAT = f"{VERSION}/5"
 _SECOND = 10**9
 # In a hundred languages, a catalog's translations are most of a repository's different words, and slow to analyse.
 _TRANSLATION = re.compile(r'\nmsgstr.*(?:\n".*)*')

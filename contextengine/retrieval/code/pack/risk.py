@@ -42,13 +42,15 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _not_there(wanted: Wanted) -> Iterator[_Gap]:
-    for path, (why, symbol) in wanted.skipped.items():
+    for path, (why, symbol, needed) in wanted.skipped.items():
         subject = f"{_listed([symbol])} is in {path}, which" if symbol else path
-        yield "high", f"{subject} was skipped: it is {why.value}."
+        yield "high" if needed else "medium", f"{subject} was skipped: it is {why.value}."
     if central := [name for name, is_central in wanted.missing.items() if is_central]:
         yield "high", f"Not found in the repository: {_listed(central)}. Check the spelling and the folder."
     if passing := [name for name, is_central in wanted.missing.items() if not is_central]:
         yield "medium", f"Named in passing and not found: {_listed(passing)}."
+    if wanted.undefined:
+        yield "medium", f"No definition was found of {_listed(wanted.undefined)}. It may be another library's, or gone."
 
 
 def _not_whole(index: Index, wanted: Wanted, packed: set[int]) -> Iterator[_Gap]:
@@ -89,12 +91,14 @@ def _left_out(
         yield "high", "Nothing matches the task, so these are the most central files. Name a file or a symbol."
         return
     strong = best(scores, int(np.count_nonzero((scores >= STRONG * scores.max()) & (ranking.matching > 0))))
+    # Where the task names a function and that was found, code that only shares its words is not what it is about.
+    found = any(symbol.central and not symbol.plain for symbol, _ in wanted.functions)
     for file, why in unread.items():
         if index.paths[file] not in wanted.skipped:
-            level: Risk = "high" if file in index.owners[strong] else "medium"
+            level: Risk = "high" if file in index.owners[strong] and not found else "medium"
             yield level, f"{index.paths[file]} matches the task and was skipped: it is {why.value}."
     missing = [number for number in strong if number not in packed and index.owners[number] not in unread]
-    if (strong and strong[0] in missing) or not (packed or unread):
+    if (strong and strong[0] in missing and not found) or not (packed or unread):
         yield "high", f"The best match, in {index.paths[index.owners[scores.argmax()]]}, did not fit. Raise max_tokens."
     elif missing:
         advice = "Raise max_tokens or top_files, or narrow the task."

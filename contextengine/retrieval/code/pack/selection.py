@@ -138,7 +138,7 @@ class Selector:
         packed = {number for block, form in pack.chosen if form.name != "outline" for number in offers[block]}
         unread = {file: why for file, why in self.codebase.unread.items() if file in files}
         risk = assess(index, self.ranking, self.wanted, packed, unread)
-        skipped = {path: why for path, (why, _) in self.wanted.skipped.items()}
+        skipped = {path: file.why for path, file in self.wanted.skipped.items()}
         skipped |= {index.paths[file]: why for file, why in unread.items()}
         return Selection(parts(pack), text, count(text), pack, *risk, skipped)
 

@@ -14,7 +14,7 @@ from contextengine.retrieval.files.walking import first_bytes, read_or_skip
 
 _MOST_IGNORED_ENTRIES = 2000
 _SEARCHED_BYTES = 32 * MAX_FILE_BYTES
-_NEVER_OPENED = (Skip.SECRET, Skip.EXCLUDED, Skip.LINK, Skip.FOREIGN)
+_NEVER_OPENED = (Skip.SECRET, Skip.EXCLUDED, Skip.LINK, Skip.FOREIGN, Skip.EMPTY)
 
 
 class Skipped:

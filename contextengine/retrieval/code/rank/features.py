@@ -33,7 +33,7 @@ class Features(NamedTuple):
 
 def features_of(index: Index, task: str, recency: Mapping[str, float]) -> Features:
     query, roles, owners, size = TaskQuery(task), roles_in(index), index.owners, len(index.paths)
-    named, frames = mentioned(index, query.places())
+    named, frames = mentioned(index, query.places(index.paths))
     named_first = np.zeros_like(named)
     for file in np.flatnonzero(named).tolist():
         if index.paths[file].rpartition("/")[2] in query.title:

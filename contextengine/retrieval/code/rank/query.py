@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache
+from itertools import filterfalse, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +20,15 @@ _PLAIN_WORD = 0.25
 _IN_SNIPPET = 0.6
 _TITLE_CHARACTERS = 200
 _MOST_PLACES = 200
+_SEARCHED_FOR_PATHS = 20_000
 
 _DOTTED = re.compile(r"(?<!\w)[^\W\d]\w*+(?:(?:\.|::|#)[^\W\d]\w*+)*+")
 _PAIRS = re.compile(r"(?<!\w)([A-Za-z]{2,30})[ -](?=([A-Za-z]{2,30})\b)")
 _SNIPPET = re.compile(r"(?m)^```(?s:.*?)(?:^```|\Z)|^(?:[ \t]|>>>|\$ ).*")
 _LOOKS_LIKE_CODE = re.compile(r"_|.[A-Z]|\W")
-_PLACE = re.compile(
-    r"(?<![\w./\\@-])(?P<path>[\w./\\@-]++)"
-    r"(?:(?:\", line |:|#L)(?P<line>\d{1,7})(?:[,:] in (?P<function>\w+))?| in (?P<inside>\w+)\()?"
-)
+_IN_PATH = r"[\w./\\@-]"
+_USUAL_PATH = re.compile(f"{_IN_PATH}+")
+_IN_FILE = r"(?:(?:\", line |:|#L)(?P<line>\d{1,7})(?:[,:] in (?P<function>\w+))?| in (?P<inside>\w+)\()?"
 _VERBS = r"add|write|create|fix|update|improve|extend|repair|refactor|remove|rewrite|port|speed up|missing"
 _ABOUT = {
     Role.TEST: re.compile(
@@ -91,10 +92,20 @@ class TaskQuery:
                 weights[term] = max(weight, weights.get(term, 0))
         return weights
 
-    def places(self) -> list[Place]:
+    def path_pattern(self, known: Iterable[str]) -> str:
+        """What matches a path. With a space or a bracket, as in `app/[id]/page.tsx`, it must be one that is known."""
+        is_written, unusual = cache(self.task[:_SEARCHED_FOR_PATHS].__contains__), set()
+        for path in filterfalse(_USUAL_PATH.fullmatch, known):
+            parts = path.split("/")
+            if "." in parts[-1] and is_written(parts[-1]):
+                unusual.add(next(filter(is_written, ("/".join(parts[depth:]) for depth in range(len(parts))))))
+        longest_first = sorted(filterfalse(_USUAL_PATH.fullmatch, unusual), key=len, reverse=True)[:_MOST_PLACES]
+        return rf"(?<!{_IN_PATH})(?:{'|'.join([*map(re.escape, longest_first), _IN_PATH])})++"
+
+    def places(self, known: Iterable[str]) -> list[Place]:
         named: list[Place] = []
         frames: list[Place] = []
-        for found in _PLACE.finditer(self.task):
+        for found in re.finditer(f"(?P<path>{self.path_pattern(known)}){_IN_FILE}", self.task):
             path = found["path"].replace("\\", "/").rstrip(".-")
             if "." in path or "/" in path:
                 line, function = int(found["line"] or 0), found["function"] or found["inside"] or ""
