@@ -51,6 +51,12 @@ def test_a_bundle_that_is_mostly_its_dependencies_is_a_copy(guard, repo):
     assert packed(guard, repo, {"src/till.js": own, "dist/shop.umd.js": bundle}) == ["src/till.js"]
 
 
+def test_a_bundle_with_a_few_words_of_the_bundlers_is_a_copy(guard, repo):
+    sources = {f"src/{name}.js": functions(name) for name in ("applyDiscount", "emptyBasket", "printReceipt")}
+    bundle = "var runtime = polyfill\n" + "".join(sources.values())
+    assert "es/shop.js" not in packed(guard, repo, sources | {"es/shop.js": bundle})
+
+
 def test_a_copy_stays_one_when_source_imports_it(guard, repo):
     files = {"src/till.ts": SOURCE, "dist/till.js": COMMONJS, "bin/shop.js": "require('../dist/till')\n"}
     assert packed(guard, repo, files) == ["src/till.ts"]

@@ -152,7 +152,7 @@ def _mark_built(index: Index, roles: Integers, folder: _Folder, files: list[int]
 def _own_shares(index: Index, files: set[int], sources: list[int]) -> dict[int, float]:
     """For each file, the share of its words that its source lacks. It is 0 if a compiler signed the file.
 
-    Its source is any file of its name or, if it defines most of the sources' names, all of them.
+    Its source is any file of its name. A bundle's is all of them, and a few words of its own are the bundler's.
     """
     all_names = _names(index, sources)
     namesakes: dict[str | None, list[int]] = defaultdict(list, {None: sources})
@@ -171,8 +171,10 @@ def _own_shares(index: Index, files: set[int], sources: list[int]) -> dict[int, 
             helpers = np.array([name.startswith("_") for name in indexed.names], bool)  # which a compiler adds
             terms = terms[~helpers.repeat(indexed.chunks[:, POSTINGS])]
         words = set(terms.tolist()).difference(in_paths.keys_in(path))
-        is_bundle = _mostly_in(all_names, _names(index, [file]))
-        shares[file] = len(words - known(None if is_bundle else _stem(path))) / max(len(words), 1)
+        names = _names(index, [file])
+        is_bundle = _mostly_in(all_names, names) and not _mostly_in(names, _names(index, namesakes[_stem(path)]))
+        share = len(words - known(None if is_bundle else _stem(path))) / max(len(words), 1)
+        shares[file] = 0 if is_bundle and len(sources) >= _FEWEST_BUNDLED and share <= _OWN_IN_BUILD else share
     return shares
 
 
