@@ -99,6 +99,7 @@ WRITTEN = [
             ":\n  - settle_up",
         )
     ),
+    ("a.py", "`get合计`", IN_PYTHON.replace("NAME", "get合计")),
     ("a.py", "Till.json", IN_PYTHON.replace("NAME", "json")),
     ("a.py", "the Till constructor", IN_PYTHON.replace("NAME", "__init__")),
     ("a.cs", "the constructor of Till", "class Till {\n«  public Till() {\nBODY  }»\n}\n"),
@@ -249,6 +250,13 @@ def test_a_path_may_have_spaces_and_brackets(guard, repo, path):
     run = guard.pack_context(f"Tidy {path}", repo)
     assert run["files_included"][0] == path
     assert run["quality_risk"]["level"] != "high"
+
+
+@pytest.mark.parametrize("path", ["shop/mail.py", "shop/邮件/mail.py", "shop/邮件.py"])
+def test_a_path_is_found_among_words_with_no_spaces(guard, shop, path):
+    run = guard.pack_context(f"请修复{path}中的错误", write(shop, {path: "\0"}))
+    assert run["files_skipped"] == [{"path": path, "reason": "binary"}]
+    assert "Not found" not in run["quality_risk"]["reason"]
 
 
 def test_an_empty_file_is_not_missed(guard, shop):

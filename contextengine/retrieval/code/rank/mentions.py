@@ -7,7 +7,7 @@ from textwrap import dedent
 from typing import NamedTuple
 
 from contextengine.retrieval.code.index.roles import is_code
-from contextengine.retrieval.code.rank.query import TaskQuery
+from contextengine.retrieval.code.rank.query import UNSPACED, TaskQuery
 
 _SHORT_TASK = 400
 _MOST_CHARACTERS = 20_000
@@ -20,8 +20,7 @@ _SYMBOL = re.compile(
     r"(?P<name>operator ?(?:[-+*/<>=!&|^%]+|\[\]|\(\))|(?<=\w\w#)(?:\[\]=?|[-+*/<>=]{1,3})"
     r"|[~$]?[^\W\d][\w$]*+(?:-\w++)*+)(?P<mark>[?!=]?)"
 )
-# Chinese, Japanese and Korean put no space between a name and the words around it.
-_UNSPACED = re.compile(r"(?<=[!-~])(?=[\u3000-\u9fff\uac00-\ud7af])|(?<=[\u3000-\u9fff\uac00-\ud7af])(?=[!-~])")
+_MISSING_SPACE = re.compile(rf"`[^`]*`|(?<=[A-Za-z\d])(?={UNSPACED})|(?<={UNSPACED})(?=[A-Za-z])")
 _ARITY = re.compile(r"/\d\b(?![/.]\w)")  # as Erlang and Elixir write it
 _LIST_ITEM = re.compile(r"(?m)^[ \t]+(?=(?:[-*]|\d+\.) \S)")
 _CONSTRUCTOR = re.compile(r"\b([A-Z]\w*)(?:\.new\b|`?(?:'s)? constructor\b)|\bconstructor of (?:the )?`?([A-Z]\w*)")
@@ -96,7 +95,7 @@ def symbols(task: str) -> list[Symbol]:
     """From the prose, in order. What a snippet or a traceback holds is left to the ranking."""
     found: dict[tuple[str, tuple[str, ...]], Symbol] = {}
     for line, central in _lines(task):
-        for symbol in _symbols_in(line, central):
+        for symbol in _symbols_in(_MISSING_SPACE.sub(lambda found: found[0] or " ", line), central):
             known = found.get((symbol.name, symbol.scope))
             if known is None or (known.plain and not symbol.plain):
                 found[symbol.name, symbol.scope] = symbol
@@ -134,7 +133,7 @@ def members(task: str) -> Iterator[Symbol]:
 def _lines(task: str) -> Iterator[tuple[str, bool]]:
     """Each line of prose, and whether it is central."""
     written = _LIST_ITEM.sub("", dedent(task[:_MOST_CHARACTERS]).strip())
-    prose = _UNSPACED.sub(" ", _URL.sub(" ", TaskQuery(written).prose))
+    prose = _URL.sub(" ", TaskQuery(written).prose)
     for number, line in enumerate(prose.split("\n")):
         if len(task) > _SHORT_TASK and not number and (gist := re.match(r".{100,}?[.?!] |.{600}\S*", line)):
             yield gist[0], True

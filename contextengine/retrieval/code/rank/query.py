@@ -26,8 +26,11 @@ _DOTTED = re.compile(r"(?<!\w)[^\W\d]\w*+(?:(?:\.|::|#)[^\W\d]\w*+)*+")
 _PAIRS = re.compile(r"(?<!\w)([A-Za-z]{2,30})[ -](?=([A-Za-z]{2,30})\b)")
 _SNIPPET = re.compile(r"(?m)^```(?s:.*?)(?:^```|\Z)|^(?:[ \t]|>>>|\$ ).*")
 _LOOKS_LIKE_CODE = re.compile(r"_|.[A-Z]|\W")
-_IN_PATH = r"[\w./\\@-]"
-_USUAL_PATH = re.compile(f"{_IN_PATH}+")
+UNSPACED = r"[\u3040-\u9fff\uac00-\ud7af]"
+"""A letter of Chinese, Japanese or Korean, which put no space between a name and the words around it."""
+
+_IN_PATH = rf"(?:(?!{UNSPACED})[\w./\\@-]|(?<=\w)\+(?=[A-Z]))"  # a plus as in `Date+Format.swift`
+_USUAL_PATH = re.compile(f"{_IN_PATH}++")
 _IN_FILE = r"(?:(?:\", line |:|#L)(?P<line>\d{1,7})(?:[,:] in (?P<function>\w+))?| in (?P<inside>\w+)\()?"
 _VERBS = r"add|write|create|fix|update|improve|extend|repair|refactor|remove|rewrite|port|speed up|missing"
 _ABOUT = {
