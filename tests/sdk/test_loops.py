@@ -182,7 +182,7 @@ async def test_a_schema_that_a_provider_refuses_is_converted_and_its_arguments_a
     assert received == {"$filter": "a", "_filter": {"_filter_2": 1}, "pair": ["x", {"@id": 2}]}
 
 
-@pytest.mark.parametrize(("seed", "api"), enumerate(["messages", "messages", "messages", "chat", "responses"]))
+@pytest.mark.parametrize(("seed", "api"), [*enumerate(["messages", "messages", "messages", "chat", "responses"])])
 async def test_no_long_loop_is_refused_or_loses_its_task(start, provider, seed, api):
     chance, budget = random.Random(seed), [5000, 9000, 4000][seed % 3]
     settings = {"model": "claude-sonnet-4-5", "budget": budget, "reserved_output": 0, "turn_days": [7, 0, 0][seed % 3]}

@@ -170,4 +170,5 @@ async def test_one_window_embeds_and_another_takes_over_when_it_dies(home, embed
         [worker] = filter(has_the_model, (first, second))
         worker.process.kill()
         assert embedded() < len(notes)
-        await eventually(lambda: embedded() == len(notes))
+        while (done := embedded()) < len(notes):  # at the lowest priority, so a busy machine makes it slow
+            await eventually(lambda: embedded() > done)
