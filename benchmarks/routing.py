@@ -161,7 +161,7 @@ class Benchmark:
     async def lists(self) -> None:
         for suite in (suite for suite in self.suites if suite.name == LIST_SUITE):
             async with self.engine(suite, {}) as engine:
-                exposure, answers, after = Exposure(engine), [], []
+                exposure, answers, after = Exposure(engine.runtime), [], []
                 first = self.count(compact(await exposure.tools()))
                 for query in suite.queries:
                     context = client(engine, "routed")
