@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 
 import numpy as np
@@ -78,10 +77,10 @@ class _Server:
         self._finders = {at for at, name in names.items() if name & _FINDS_OR_MAKES}
         self._returning = _postings({at: _returned(tool) for at, tool in yielding_gil(tools.items())})
         self._taking = _postings({at: {*tool.required} for at, tool in tools.items()})
+        self._finding = _postings({at: self._names[at] for at in self._finders})
         # Thousands of tools may ask the same of thousands of others.
-        self._returners = cache(self._all_returning)
-        self._finding = cache(lambda noun: self._finders & self._named.get(noun, set()))
-        self._evidence = cache(self._evidence_for)
+        self._returners: dict[frozenset[str], set[int]] = {}
+        self._found: dict[tuple[str, str], list[list[int]]] = {}
 
     def needs_of(self, at: int) -> Iterator[set[int]]:
         """For each thing that the tool needs, the tools that give it."""
@@ -109,19 +108,26 @@ class _Server:
         by_noun = [self._evidence(parameter, words, noun) for noun in nouns or [""]]
         return next(filter(None, (set().union(*found) for found in zip(*by_noun, strict=True))), set())
 
-    def _evidence_for(self, parameter: str, words: frozenset[str], noun: str) -> list[list[int]]:
+    def _evidence(self, parameter: str, words: frozenset[str], noun: str) -> list[list[int]]:
         """The givers by each kind of evidence, surest first, but no more than show that there are too many."""
-        returning, takers = self._returners(words), self._taking[parameter]
-        kinds = (
-            returning & self._named.get(noun, set()),
-            returning,
-            self._finding(noun),
-            self._called.get("search", set()),
-        )
-        return [list(islice((at for at in found if at not in takers), _MOST_GIVERS + 1)) for found in kinds]
+        if (parameter, noun) not in self._found:
+            returning, takers = self._all_returning(words), self._taking[parameter]
+            kinds = (
+                returning & self._named.get(noun, set()),
+                returning,
+                self._finding.get(noun, set()),
+                self._called.get("search", set()),
+            )
+            self._found[parameter, noun] = [
+                list(islice((at for at in found if at not in takers), _MOST_GIVERS + 1)) for found in kinds
+            ]
+        return self._found[parameter, noun]
 
     def _all_returning(self, words: frozenset[str]) -> set[int]:
-        return set.intersection(*sorted((self._returning.get(word, set()) for word in words), key=len))
+        if words not in self._returners:
+            by_word = sorted((self._returning.get(word, set()) for word in words), key=len)
+            self._returners[words] = set.intersection(*by_word)
+        return self._returners[words]
 
 
 def _postings(words: dict[int, set[str]]) -> dict[str, set[int]]:
