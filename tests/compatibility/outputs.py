@@ -181,6 +181,7 @@ def _run_commands(home, provider, keys):
         with postgres.new_database() as url:
             run(MIGRATE, "--to", url)
 
+    run("run", "track my parcel")  # one tool matches, and the others of its server are only named
     model = Model(provider)  # so that there are costs to list
     model.servers, model.tools = {"servers": ["shop"], "queries": []}, {"tools": ["shop__find"]}
     home.settings |= {"router_model": CLAUDE, "router_timeout": 60}
