@@ -155,17 +155,19 @@ def _check_size(characters: int) -> None:
         raise Refused(f"it has over {MAX_CHARACTERS:,} characters of text; split it")
 
 
-def _end_with_the_parent() -> None:
+def _end_with_the_parent(writing: threading.Lock) -> None:
     """However that ends, its pipes close, and a write fails."""
     with suppress(OSError):
         while True:
-            os.write(sys.stderr.fileno(), b" ")
+            with writing:
+                os.write(sys.stdout.fileno(), b" ")
             time.sleep(_PULSE_SECONDS)
     os._exit(1)
 
 
 def main(suffix: str, seconds: str) -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    writing = threading.Lock()
+    threading.Thread(target=_end_with_the_parent, args=[writing], daemon=True).start()
     faulthandler.dump_traceback_later(2 * float(seconds), exit=True)  # in case a parser lets no thread run
     if sys.platform == "linux":
         import resource
@@ -180,7 +182,8 @@ def main(suffix: str, seconds: str) -> None:
         found = {"refused": "reading it takes too much memory; split it"}
     except ImportError as error:
         found = {"missing": error.name}
-    sys.stdout.write(f"\n{json.dumps(found)}")  # a library may have printed something before
+    with writing:
+        print(f"\n{json.dumps(found)}", end="", flush=True)  # a library may have printed something before
 
 
 if __name__ == "__main__":

@@ -102,7 +102,7 @@ def _reading(suffix: str, content: bytes) -> bytes:
         [sys.executable, "-P", extraction.__file__, suffix, str(READING_SECONDS)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,  # under Wine, a pipe here stays open after the reader has ended
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         start_new_session=True,  # or a Ctrl-C that this process outlives would pass for a crash
