@@ -183,7 +183,8 @@ def main(suffix: str, seconds: str) -> None:
     except ImportError as error:
         found = {"missing": error.name}
     with writing:
-        print(f"\n{json.dumps(found)}", end="", flush=True)  # a library may have printed something before
+        sys.stdout.write(f"\n{json.dumps(found)}")  # a library may have printed something before
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
